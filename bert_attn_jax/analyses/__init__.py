@@ -1,0 +1,1 @@
+"""What each head looks at, as reducers and the host code that finishes them."""

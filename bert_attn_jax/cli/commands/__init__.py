@@ -1,0 +1,1 @@
+"""One module a command. Each imports its pipeline late, so that --help is instant."""

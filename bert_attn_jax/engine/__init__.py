@@ -1,0 +1,1 @@
+"""Batching, device placement, the compiled step, chunks and resuming."""

@@ -1,0 +1,1 @@
+"""Tree embeddings, word senses and the context atlas."""

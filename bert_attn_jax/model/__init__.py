@@ -1,0 +1,1 @@
+"""The Flax encoder, Hugging Face weights, tokenizing and word alignment."""

@@ -1,0 +1,1 @@
+"""One function a command: corpus + engine + analysis → output folder."""

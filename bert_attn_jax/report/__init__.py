@@ -1,0 +1,1 @@
+"""Result JSON → figures and HTML: the only place that plots."""

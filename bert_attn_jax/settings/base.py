@@ -1,0 +1,168 @@
+"""How a setting is declared and checked.
+
+A field `name: Annotated[type, Help(...)] = default` of a `Settings` class is at once a keyword
+argument in Python, a flag, a line of `--help` and an entry in the run's record.
+"""
+
+import dataclasses
+import functools
+import inspect
+import numbers
+import os
+import types
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, ParamSpec, TypeVar
+
+from bert_attn_jax.errors import BertAttnError
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
+# Layers, ranks or seeds: 7, [1, 2], "1-4,7", "all" or "none". See `numbering.choose`.
+Numbers = str | int | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Help:
+    text: str
+    minimum: float | None = None
+    maximum: float | None = None
+    # False where a run may be resumed with another value: speed settings, and paths whose
+    # content is compared instead.
+    decides_result: bool = True
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a field's annotation says. `kind` is bool, int, float or str."""
+
+    name: str
+    help: Help
+    default: Any
+    kind: type
+    many: bool
+    optional: bool
+    choices: tuple[str, ...]
+
+    @property
+    def required(self) -> bool:
+        return self.default is dataclasses.MISSING
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Checks values against their annotations; turns paths into strings and lists into tuples."""
+
+    def __post_init__(self) -> None:
+        for setting in declared(type(self)):
+            object.__setattr__(self, setting.name, _checked(setting, getattr(self, setting.name)))
+
+    def as_json(self, *, deciding_only: bool = False) -> dict[str, Any]:
+        return {
+            setting.name: _as_json(getattr(self, setting.name))
+            for setting in declared(type(self))
+            if setting.help.decides_result or not deciding_only
+        }
+
+
+@functools.cache
+def declared(settings: type) -> tuple[Setting, ...]:
+    """The fields of a settings class, its own before those it inherits."""
+    rank = {
+        name: depth
+        for depth, base in reversed(list(enumerate(settings.__mro__)))
+        for name in inspect.get_annotations(base)
+    }
+    fields = sorted(dataclasses.fields(settings), key=lambda field: rank[field.name])
+    return tuple(_describe(field) for field in fields)
+
+
+def _describe(field: dataclasses.Field[Any]) -> Setting:
+    annotation, help_ = typing.get_args(field.type)
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    options = typing.get_args(annotation) if is_union else (annotation,)
+    lists = [option for option in options if typing.get_origin(option) is Sequence]
+    first = typing.get_args(options[0])[0] if options[0] in lists else options[0]
+    choices = typing.get_args(first) if typing.get_origin(first) is Literal else ()
+    return Setting(
+        name=field.name,
+        help=help_,
+        default=field.default,
+        kind=first if first in (bool, int, float) else str,
+        many=bool(lists) and Sequence[int] not in options[1:],
+        optional=type(None) in options,
+        choices=choices,
+    )
+
+
+def _checked(setting: Setting, value: Any) -> Any:
+    if value is None:
+        if not setting.optional:
+            raise BertAttnError(f"--{setting.name} needs a value")
+        return None
+    if isinstance(value, list | tuple | range):
+        if not setting.many and (setting.kind is not str or setting.choices):
+            raise BertAttnError(f"--{setting.name} takes one value, but got {value!r}")
+        return tuple(_checked_item(setting, item) for item in value)
+    item = _checked_item(setting, value)
+    return (item,) if setting.many else item
+
+
+def _checked_item(setting: Setting, value: Any) -> Any:
+    def refusal(expected: str) -> BertAttnError:
+        return BertAttnError(f"--{setting.name} must be {expected}, but is {value!r}")
+
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if setting.choices and value not in setting.choices:
+        raise refusal("one of " + ", ".join(setting.choices))
+    if setting.kind is bool and not isinstance(value, bool):
+        raise refusal("true or false")
+    if setting.kind is int and not isinstance(value, numbers.Integral):
+        raise refusal("a whole number")
+    if setting.kind is float and not isinstance(value, numbers.Real):
+        raise refusal("a number")
+    if setting.help.minimum is not None and not value >= setting.help.minimum:
+        raise refusal(f"at least {setting.help.minimum:g}")
+    if setting.help.maximum is not None and not value <= setting.help.maximum:
+        raise refusal(f"at most {setting.help.maximum:g}")
+    if setting.kind is str:
+        return int(value) if isinstance(value, numbers.Integral) else value
+    return setting.kind(value)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_as_json(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    # A model or a function that was passed from Python.
+    return getattr(value, "name", None) or getattr(value, "__name__", type(value).__name__)
+
+
+Arguments = ParamSpec("Arguments")
+Chosen = TypeVar("Chosen")
+Result = TypeVar("Result")
+
+
+def takes(
+    settings: Callable[Arguments, Chosen],
+) -> Callable[[Callable[[Chosen], Result]], Callable[Arguments, Result]]:
+    """Gives a function of one settings object the typed arguments of that settings class."""
+
+    def decorate(function: Callable[[Chosen], Result]) -> Callable[Arguments, Result]:
+        @functools.wraps(function)
+        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            return function(settings(*args, **kwargs))
+
+        signature = inspect.signature(settings)
+        call.__signature__ = signature.replace(  # type: ignore[attr-defined]
+            parameters=[p.replace(annotation=p.empty) for p in signature.parameters.values()],
+            return_annotation=signature.empty,
+        )
+        lines = [f"    {s.name}: {s.help.text}" for s in declared(typing.cast(type, settings))]
+        call.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Args:", *lines])
+        return call
+
+    return decorate

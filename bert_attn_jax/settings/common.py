@@ -1,0 +1,107 @@
+"""The settings that commands share."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal, Union
+
+from bert_attn_jax.settings.base import Help, PathLike, Paths, Settings
+from bert_attn_jax.settings.reading import ReadSettings
+
+if TYPE_CHECKING:
+    from bert_attn_jax.model.loading import Model
+
+DEFAULT_MODEL = "google-bert/bert-base-uncased"
+
+ModelSource = Union[str, os.PathLike[str], "Model"]
+Precision = Literal["float32", "tensorfloat32", "bfloat16"]
+Level = Literal["token", "word"]
+Pooling = Literal["mean", "first"]
+
+Input = Annotated[
+    Paths,
+    Help("Corpus files, folders or globs; - is standard input.", decides_result=False),
+]
+OutputDir = Annotated[PathLike, Help("The folder to write to.", decides_result=False)]
+CacheDir = Annotated[
+    PathLike | None,
+    Help(
+        "Where extracted features are kept for later runs; safe to delete. By default, features/"
+        " in the output folder.",
+        decides_result=False,
+    ),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenSettings(Settings):
+    max_length: Annotated[
+        int | None,
+        Help("The most pieces in one input, special ones included. By default, the model's limit."),
+    ] = None
+    long_inputs: Annotated[
+        Literal["skip", "truncate", "split"],
+        Help("What happens to a longer input. Each case is counted, and skips are listed."),
+    ] = "skip"
+    segment_ids: Annotated[
+        Literal["pairs", "zeros", "ones"],
+        Help("0 then 1 for a pair; all 0, as in Clark et al.'s code; or all 1, as in Hewitt's."),
+    ] = "pairs"
+    keep_mask: Annotated[
+        bool, Help("Read [MASK] or <mask> in the text as the mask token, not as ordinary text.")
+    ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSettings(Settings):
+    precision: Annotated[
+        Precision, Help("Arithmetic of the encoder's matrix products. All else is float32.")
+    ] = "float32"
+    batch_tokens: Annotated[
+        int | None,
+        Help(
+            "Pieces in a batch, for each device. By default, what suits the device.",
+            minimum=1,
+            decides_result=False,
+        ),
+    ] = None
+    memory_gb: Annotated[
+        float | None,
+        Help(
+            "Working memory for batches, for each device. By default, a share of the device's.",
+            minimum=0.001,
+            decides_result=False,
+        ),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(TokenSettings, EngineSettings):
+    """All that it takes to run a model on text."""
+
+    model: Annotated[
+        ModelSource, Help("A Hugging Face model's name, or a folder.", decides_result=False)
+    ] = DEFAULT_MODEL
+    pooling: Annotated[
+        Pooling,
+        Help("A word's attention: the mean of its pieces', or its first piece's (Clark et al.)."),
+    ] = "mean"
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputSettings(Settings):
+    overwrite: Annotated[
+        bool,
+        Help("Replace another run, or write among other files.", decides_result=False),
+    ] = False
+    progress: Annotated[bool, Help("Show progress.", decides_result=False)] = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(ModelSettings, ReadSettings, OutputSettings):
+    """All that it takes to run a model over a corpus, into an output folder."""
+
+    seed: Annotated[int, Help("Seeds everything random.", minimum=0, maximum=2**31 - 1)] = 0
+    chunk_size: Annotated[
+        int,
+        Help("Characters of text in a chunk, the unit that is saved and resumed.", minimum=1),
+    ] = 500_000

@@ -1,0 +1,1 @@
+"""Extracted arrays on disk."""
