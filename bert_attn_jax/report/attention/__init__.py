@@ -1,0 +1,1 @@
+"""Sections and figures for the attention analyses."""

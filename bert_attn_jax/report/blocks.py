@@ -1,0 +1,116 @@
+"""What a section of a report is made of.
+
+Every `str` is shown as text, whatever it holds. For emphasis or code, pass
+`markupsafe.Markup("<b>{}</b>").format(text)`, which escapes its arguments.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Note:
+    """A caution that stands out from the text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Link:
+    """A link to another file of the output folder."""
+
+    text: str
+    file: str
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A table cell with its interval. It sorts by `value`."""
+
+    value: float | None
+    interval: Sequence[float | None] | None = None
+
+
+@dataclass(frozen=True)
+class Head:
+    """A table cell that names a head, such as 8-10, and opens its profile."""
+
+    name: str
+
+
+Cell = str | int | float | Estimate | Head | None
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    # A format specification such as ".1%", ".3f" or ","; a column of words has none.
+    format: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Sorts by any column. The first cell names its row; None shows as a dash."""
+
+    columns: Sequence[Column | str]
+    rows: Sequence[Sequence[Cell]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Saved as figures/NAME.png, .svg and .pdf. `draw` runs only if those are out of date."""
+
+    name: str
+    draw: Callable[[], "Canvas"]
+    title: str
+    # What the figure shows and how to read it, in plain words.
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Details:
+    """Blocks that stay folded until they are asked for."""
+
+    summary: str
+    blocks: Sequence["Block"]
+
+
+@dataclass(frozen=True)
+class Widget:
+    """An interactive part: a template, with the scripts, styles and data that it needs."""
+
+    template: str
+    scripts: Sequence[str] = ()
+    styles: Sequence[str] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)
+
+
+# A plain string is a paragraph.
+Block = str | Heading | Note | Link | Table | Figure | Details | Widget
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+    # The main result in one sentence, for the top of the report.
+    finding: str = ""
+
+
+@dataclass(frozen=True)
+class Score:
+    """A number that a comparison of two runs lines up by its label."""
+
+    label: str
+    value: float | None
+    format: str = ".1%"

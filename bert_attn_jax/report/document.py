@@ -1,0 +1,119 @@
+"""Sections → one page, with their figures saved beside it."""
+
+import base64
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+from bert_attn_jax.progress import Progress
+from bert_attn_jax.report.blocks import (
+    Block,
+    Details,
+    Figure,
+    Heading,
+    Link,
+    Note,
+    Section,
+    Table,
+    Widget,
+)
+from bert_attn_jax.report.drawing import FORMATS
+from bert_attn_jax.report.figure_files import FigureFiles
+from bert_attn_jax.report.page import Page, build_page, render_template
+from bert_attn_jax.report.tables import table_html
+
+
+@dataclass(frozen=True)
+class Part:
+    """A section in its place on the page."""
+
+    anchor: str
+    section: Section
+    # Changes whenever the data behind the section's figures does.
+    sources: str = ""
+
+
+def document(
+    title: str,
+    subtitle: str,
+    notes: Sequence[str],
+    parts: Sequence[Part],
+    files: FigureFiles,
+    *,
+    progress: bool = False,
+) -> Page:
+    blocks = [(part, block) for part in parts for block in _unfolded(part.section.blocks)]
+    figures = [(part, block) for part, block in blocks if isinstance(block, Figure)]
+    svgs = {}
+    with Progress("Drawing", len(figures), unit="figures", enabled=progress, delay=2) as bar:
+        for part, figure in figures:
+            svgs[figure.name] = files.svg(figure, part.sources)
+            bar.advance()
+    files.finish()
+
+    widgets = [block for _, block in blocks if isinstance(block, Widget)]
+    data: dict[str, Any] = {name: value for w in widgets for name, value in w.data.items()}
+    body = render_template(
+        "assets/report.html",
+        title=title,
+        subtitle=subtitle,
+        notes=notes,
+        parts=[(part, _blocks_html(part.section.blocks, svgs)) for part in parts],
+    )
+    return build_page(
+        title,
+        body,
+        styles=["assets/report.css", *(style for w in widgets for style in w.styles)],
+        scripts=["assets/tables.js", *(script for w in widgets for script in w.scripts)],
+        data=data,
+        height=900,
+    )
+
+
+def _unfolded(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block in blocks:
+        if isinstance(block, Details):
+            yield from _unfolded(block.blocks)
+        else:
+            yield block
+
+
+def _blocks_html(blocks: Sequence[Block], svgs: dict[str, bytes]) -> Markup:
+    return Markup("\n").join(_block_html(block, svgs) for block in blocks)
+
+
+def _block_html(block: Block, svgs: dict[str, bytes]) -> Markup:
+    match block:
+        case str():
+            return Markup("<p>{}</p>").format(block)
+        case Heading(text):
+            return Markup("<h3>{}</h3>").format(text)
+        case Note(text):
+            return Markup('<p class="note">{}</p>').format(text)
+        case Link(text, file):
+            return Markup('<p><a href="./{}">{}</a></p>').format(file, text)
+        case Table():
+            return table_html(block)
+        case Figure():
+            return _figure_html(block, svgs[block.name])
+        case Details(summary, blocks):
+            inside = _blocks_html(blocks, svgs)
+            return Markup("<details><summary>{}</summary>{}</details>").format(summary, inside)
+        case Widget():
+            return render_template(block.template)
+
+
+def _figure_html(figure: Figure, svg: bytes) -> Markup:
+    size = re.search(rb'width="([\d.]+)pt" height="([\d.]+)pt"', svg)
+    assert size, "matplotlib gives every SVG its size"
+    return render_template(
+        "assets/figure.html",
+        figure=figure,
+        formats=FORMATS,
+        width=round(float(size[1])),
+        height=round(float(size[2])),
+        svg=base64.b64encode(svg).decode(),
+    )

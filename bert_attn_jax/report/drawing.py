@@ -1,0 +1,146 @@
+"""The look of all figures, and how they become files. Needs no display and no pyplot."""
+
+import contextlib
+import functools
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import matplotlib.style
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from bert_attn_jax.report import palette
+
+logger = logging.getLogger(__name__)
+
+FORMATS = ("png", "svg", "pdf")
+# Inches: the text width of a two-column paper, and one of its columns.
+WIDE = 7.0
+NARROW = 4.2
+
+# DejaVu Sans comes with matplotlib and covers Latin, Greek, Cyrillic, Hebrew and Arabic.
+_FALLBACK_FONTS = (
+    "Noto Sans CJK SC",
+    "Noto Sans CJK JP",
+    "Source Han Sans SC",
+    "PingFang SC",
+    "Hiragino Sans GB",
+    "Microsoft YaHei",
+    "Malgun Gothic",
+    "WenQuanYi Zen Hei",
+    "WenQuanYi Micro Hei",
+    "Droid Sans Fallback",
+    "Noto Sans Devanagari",
+    "Noto Sans Thai",
+    "Nirmala UI",
+    "Arial Unicode MS",
+)
+
+_STYLE: dict[str, Any] = {
+    "text.parse_math": False,
+    "text.color": palette.INK,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.labelcolor": palette.INK,
+    "axes.edgecolor": palette.MUTED,
+    "axes.linewidth": 0.7,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.prop_cycle": cycler(color=palette.SERIES),
+    "grid.color": palette.FAINT,
+    "grid.linewidth": 0.7,
+    "xtick.color": palette.MUTED,
+    "ytick.color": palette.MUTED,
+    "xtick.labelcolor": palette.INK,
+    "ytick.labelcolor": palette.INK,
+    "xtick.labelsize": 8.5,
+    "ytick.labelsize": 8.5,
+    "lines.linewidth": 1.6,
+    "lines.markersize": 4.5,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "image.cmap": palette.ORDERED,
+    "savefig.dpi": 200,
+    # Text stays text in SVG, so the browser finds glyphs that no font here has.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "bert-attn",
+    # Publishers refuse Type 3 fonts.
+    "pdf.fonttype": 42,
+}
+# Without dates, the same result gives the same bytes.
+_METADATA: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+def new_figure(width: float = WIDE, height: float = 3.2) -> Canvas:
+    """An empty figure of this size in inches, which lays out its axes so that labels fit."""
+    return Canvas(figsize=(width, height), layout="constrained")
+
+
+def render(draw: Callable[[], Canvas], formats: Sequence[str] = FORMATS) -> dict[str, bytes]:
+    """Calls `draw` in the project's style, and returns the figure's bytes in each format."""
+    files = {}
+    with _style(), _one_warning_for_missing_glyphs():
+        figure = draw()
+        # Solving the layout is the slow part, so do it once for all the formats.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+            figure.set_layout_engine(None)
+        for format_ in formats:
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=format_, metadata=_METADATA.get(format_))
+            files[format_] = buffer.getvalue()
+    return files
+
+
+def layer_axis(axes: Axes, first: int, last: int) -> None:
+    """Makes the x axis one of whole layer numbers."""
+    axes.set_xlim(first - 0.5, last + 0.5)
+    axes.set_xticks(range(first, last + 1, 1 + (last - first) // 14))
+    axes.set_xlabel("Layer")
+
+
+def percent_axis(axis: Any) -> None:
+    """Shows the fractions on `axes.xaxis` or `axes.yaxis` as percentages."""
+    axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(PercentFormatter(1))
+
+
+def printable(text: str, limit: int = 24) -> str:
+    """A word as a label: at most `limit` characters, and none that XML forbids."""
+    shown = "".join(c if c.isprintable() or c in "\u200c\u200d" else "\ufffd" for c in text)
+    return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+
+
+@functools.cache
+def _font_families() -> list[str]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    # The generic name is for SVG viewers that lack DejaVu.
+    return ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed), "sans-serif"]
+
+
+def _style() -> contextlib.AbstractContextManager[None]:
+    # Start from the defaults, since a user's matplotlibrc may ask for LaTeX or a dark page.
+    return matplotlib.style.context(["default", {**_STYLE, "font.family": _font_families()}])
+
+
+@contextlib.contextmanager
+def _one_warning_for_missing_glyphs() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", message="Glyph .* missing from")
+        yield
+    others = [warning for warning in caught if not str(warning.message).startswith("Glyph ")]
+    for warning in others:
+        warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+    if len(others) < len(caught):
+        logger.warning(
+            "No installed font has all of a figure's characters, so its PNG and PDF show boxes."
+            " Use the SVG, or install a font for them, such as Noto Sans CJK."
+        )

@@ -1,0 +1,1 @@
+"""Sections and figures for tree embeddings, senses and the atlas."""

@@ -1,0 +1,1 @@
+"""Sections and figures for the results of the probes."""

@@ -1,0 +1,54 @@
+"""A table's cells as the page shows and sorts them."""
+
+import math
+import numbers
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from bert_attn_jax.report.blocks import Cell, Column, Estimate, Head, Table
+from bert_attn_jax.report.page import render_template
+
+MISSING = "–"
+
+
+@dataclass(frozen=True)
+class _Shown:
+    text: str
+    # Empty where the cell sorts by its text.
+    sort: str = ""
+    interval: str = ""
+    is_head: bool = False
+
+
+def number(value: float | None, format_: str) -> str:
+    """A number as text, with a true minus sign; a dash if it is undefined."""
+    if value is None or not math.isfinite(value):
+        return MISSING
+    text = format(value, format_)
+    # What rounds to zero has no sign.
+    return text.replace("-", "−") if text.strip("+-0.,%") else text.lstrip("+-")
+
+
+def table_html(table: Table) -> Markup:
+    columns = [Column(c) if isinstance(c, str) else c for c in table.columns]
+    rows = [
+        [(column, _shown(cell, column)) for column, cell in zip(columns, row, strict=True)]
+        for row in table.rows
+    ]
+    return render_template("assets/table.html", caption=table.caption, columns=columns, rows=rows)
+
+
+def _shown(cell: Cell, column: Column) -> _Shown:
+    if isinstance(cell, Head):
+        return _Shown(cell.name, is_head=True)
+    if isinstance(cell, str):
+        return _Shown(cell)
+    estimate = cell if isinstance(cell, Estimate) else Estimate(cell)
+    if estimate.value is None or not math.isfinite(estimate.value):
+        return _Shown(MISSING)
+    format_ = column.format or ("d" if isinstance(estimate.value, numbers.Integral) else ".4g")
+    bounds = [] if estimate.interval is None else list(estimate.interval)
+    ends = [number(bound, format_).removesuffix("%") for bound in bounds]
+    interval = "" if MISSING in ends else (" to " if "−" in "".join(ends) else "–").join(ends)
+    return _Shown(number(estimate.value, format_), repr(float(estimate.value)), interval)
