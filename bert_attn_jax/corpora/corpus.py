@@ -1,0 +1,144 @@
+"""A corpus: any number of files, in any of the formats, as one stream of sentences."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from bert_attn_jax.corpora.conllu import read_conllu
+from bert_attn_jax.corpora.detection import detect_format
+from bert_attn_jax.corpora.finding import find, kind_by_name
+from bert_attn_jax.corpora.json_files import read_json, read_json_lines
+from bert_attn_jax.corpora.penn import unescaped
+from bert_attn_jax.corpora.plain_text import read_text
+from bert_attn_jax.corpora.sentence import Skipped
+from bert_attn_jax.corpora.source import NotACorpus, Source
+from bert_attn_jax.corpora.stream import MALFORMED, Documents, Stream
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.settings.base import Paths
+from bert_attn_jax.settings.reading import ReadSettings
+
+_log = logging.getLogger(__name__)
+
+_READERS: dict[str, Callable[[Source, ReadSettings, Documents], Stream]] = {
+    "text": read_text,
+    "json": read_json,
+    "jsonl": read_json_lines,
+    "conllu": read_conllu,
+}
+
+
+class Corpus:
+    """Streams its files anew each time that it is iterated, in flat memory.
+
+    `formats` has the format of each of `files`. `passed_over` maps each file that a folder or a
+    glob held, but that is no corpus, to what it is.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[tuple[Source, str]],
+        settings: ReadSettings,
+        passed_over: dict[str, str],
+    ) -> None:
+        self._files = files
+        self._settings = settings
+        self.files = tuple(source.name for source, _ in files)
+        self.formats = tuple(format_ for _, format_ in files)
+        self.passed_over = passed_over
+
+    def __iter__(self) -> Stream:
+        documents = Documents()
+        stop_at_faults = self._settings.malformed == "error"
+        unescape = self._settings.penn_escapes == "unescape"
+        item = None
+        for source, format_ in self._files:
+            documents.end()
+            for item in _READERS[format_](source, self._settings, documents):
+                if not isinstance(item, Skipped):
+                    yield unescaped(item) if unescape else item
+                elif item.reason == MALFORMED and stop_at_faults:
+                    raise BertAttnError(
+                        f"{item.source}:{item.line}: {item.detail}.\n"
+                        "Mend it, or pass --malformed=skip to leave out and list such sentences"
+                    )
+                else:
+                    yield item
+        if item is None:
+            raise BertAttnError(f"expected a corpus, but {_listed(self.files)} has no sentences")
+
+    def __repr__(self) -> str:
+        return f"Corpus({_listed(self.files)})"
+
+    def fingerprint(self) -> list[dict[str, Any]]:
+        """The path, size and SHA-256 of each file as it is stored."""
+        return [dict(source.fingerprint) for source, _ in self._files]
+
+
+def open_corpus(paths: Paths, settings: ReadSettings | None = None) -> Corpus:
+    """Finds the files and their formats. `paths` are files, folders, globs, URLs, or "-"."""
+    settings = settings or ReadSettings()
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    if not paths:
+        raise BertAttnError("expected a corpus, but no file, folder or glob was given")
+    files: list[tuple[Source, str]] = []
+    passed_over: dict[str, str] = {}
+    for path in map(os.fspath, paths):
+        sources, searched = find(path)
+        if searched:
+            files += _corpus_files(path, sources, settings, passed_over)
+        else:
+            files += [(source, detect_format(source, settings)) for source in sources]
+    times = Counter(os.path.realpath(source.path) for source, _ in files)
+    if repeated := [path for path, count in times.items() if count > 1]:
+        _log.warning("Given more than once, so counted more than once: %s", _listed(repeated))
+    return Corpus(files, settings, passed_over)
+
+
+def _corpus_files(
+    path: str, sources: list[Source], settings: ReadSettings, passed_over: dict[str, str]
+) -> list[tuple[Source, str]]:
+    """Sorts what a folder or a glob holds into corpus files and the rest."""
+    files, others = [], {}
+    for source in sources:
+        # A glob such as *.md asks for just those files.
+        asked_for = source.suffix and "*" in path and path.lower().endswith(source.suffix)
+        kind = kind_by_name(source.name)
+        if kind and (kind == "documentation" or not asked_for):
+            others[source.name] = kind
+            continue
+        try:
+            files.append((source, detect_format(source, settings)))
+        except NotACorpus as refusal:
+            others[source.name] = refusal.kind
+    # Treebanks ship x.txt beside x.conllu, with the same sentences.
+    treebanks = {_stem(source) for source, format_ in files if format_ == "conllu"}
+    for source, format_ in files:
+        if format_ == "text" and _stem(source) in treebanks:
+            others[source.name] = "the raw text of a treebank beside it"
+    files = [(source, format_) for source, format_ in files if source.name not in others]
+
+    described = _listed([f"{os.path.basename(name)} ({kind})" for name, kind in others.items()])
+    if not files:
+        raise BertAttnError(f"expected a corpus in {path}, but found {described or 'no files'}")
+    if others:
+        expected = set(others.values()) == {"documentation"}
+        _log.log(
+            logging.INFO if expected else logging.WARNING, "Passed over in %s: %s", path, described
+        )
+    formats = Counter(format_ for _, format_ in files)
+    if len(formats) > 1:
+        mixture = ", ".join(f"{count} as {format_}" for format_, count in formats.items())
+        _log.warning("The files in %s differ in format, and all are read: %s", path, mixture)
+    passed_over.update(others)
+    return files
+
+
+def _stem(source: Source) -> str:
+    return source.name.lower().rpartition(source.suffix or "/")[0]
+
+
+def _listed(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

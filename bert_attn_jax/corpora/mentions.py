@@ -1,0 +1,84 @@
+"""Coreference brackets, as CorefUD and CoNLL-2012 write them, to the mentions of one sentence."""
+
+import re
+from collections.abc import Iterable
+
+from bert_attn_jax.corpora.sentence import Mention
+from bert_attn_jax.corpora.stream import Malformed, shown
+
+CROSSES_SENTENCES = "mention left out: it runs past the end of its sentence"
+NEVER_OPENED = "closing bracket ignored: its mention does not start in this sentence"
+DISCONTINUOUS = "mention left out: it is discontinuous"
+NO_WORDS = "mention left out: it has only empty nodes"
+REPEATED = "mention left out: it is given twice"
+
+# "(name", "(name)" or "name)"
+_BRACKET = re.compile(r"\(([^()]+)(\))?|([^()]+)\)")
+_PART = re.compile(r"\[(\d+)/\d+\]$")
+
+
+class Brackets:
+    """Pairs each closing bracket with the latest open one of the same entity."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, list[int]] = {}
+        self._mentions: dict[Mention, None] = {}
+        self._notes: list[str] = []
+
+    def open(self, entity: str, start: int) -> None:
+        self._open.setdefault(entity, []).append(start)
+
+    def close(self, entity: str, end: int) -> None:
+        if not self._open.get(entity):
+            self._notes.append(NEVER_OPENED)
+            return
+        mention = Mention(self._open[entity].pop(), end, entity)
+        if part := _PART.search(entity):
+            if part[1] == "1":
+                self._notes.append(DISCONTINUOUS)
+        elif mention.start == end:
+            self._notes.append(NO_WORDS)
+        elif mention in self._mentions:
+            self._notes.append(REPEATED)
+        else:
+            self._mentions[mention] = None
+
+    def finish(self) -> tuple[tuple[Mention, ...], tuple[str, ...]]:
+        """The mentions by their start, the longer first, and a note for each one left out."""
+        unclosed = [CROSSES_SENTENCES] * sum(map(len, self._open.values()))
+        mentions = sorted(self._mentions, key=lambda mention: (mention.start, -mention.end))
+        return tuple(mentions), (*self._notes, *unclosed)
+
+
+def entity_mentions(
+    rows: Iterable[tuple[int, bool, str, int]],
+) -> tuple[tuple[Mention, ...], tuple[str, ...]]:
+    """Reads CorefUD. A row is (words before it, whether it is a word, its MISC column, line)."""
+    brackets = Brackets()
+    for position, is_word, misc, line in rows:
+        for attribute in misc.split("|"):
+            if not attribute.startswith("Entity="):
+                continue
+            value = attribute.removeprefix("Entity=")
+            for name, opens, closes in split_brackets(value, line):
+                entity = name.partition("-")[0]
+                if opens:
+                    brackets.open(entity, position)
+                if closes:
+                    brackets.close(entity, position + is_word)
+    return brackets.finish()
+
+
+def split_brackets(value: str, line: int) -> list[tuple[str, bool, bool]]:
+    """Each bracket's name, whether it opens a mention, and whether it closes one."""
+    found, position = [], 0
+    while position < len(value):
+        match = _BRACKET.match(value, position)
+        if not match:
+            raise Malformed(
+                f"expected coreference brackets such as (1, 1) or (1), but found {shown(value)}",
+                line,
+            )
+        found.append((match[1] or match[3], bool(match[1]), bool(match[2] or match[3])))
+        position = match.end()
+    return found
