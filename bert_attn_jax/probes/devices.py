@@ -1,0 +1,116 @@
+"""Data-parallel steps under `jax.pmap`, which no other module uses.
+
+Every device, on every host, holds the same parameters and takes its own rows of a global batch.
+A row's weight is 1 / (real examples in the global batch), or 0 for an empty slot, and gradients
+are summed. So neither padding nor the number of devices changes a step, beyond rounding.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Float
+
+from bert_attn_jax.probes.examples import Batch, Examples
+
+Parameters = dict[str, Any]
+Example = Mapping[str, Array]
+Loss = Callable[[Parameters, Example], Float[Array, ""]]
+
+_AXIS = "devices"
+_ADAM = optax.scale_by_adam()
+
+
+class State(NamedTuple):
+    parameters: Parameters
+    optimiser: optax.ScaleByAdamState
+
+
+def initial_state(parameters: Parameters) -> State:
+    """On the host, with Adam's moments at zero."""
+    parameters = {name: np.asarray(value, np.float32) for name, value in parameters.items()}
+    shapes = jax.eval_shape(_ADAM.init, parameters)
+    return State(parameters, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+
+
+class Devices:
+    """`count` of this host's devices, by default all, and as many on every other host."""
+
+    def __init__(self, count: int | None = None) -> None:
+        local = jax.local_devices()[:count]
+        self._local_count = len(local)
+        self._all = tuple(
+            device
+            for process in range(jax.process_count())
+            for device in jax.local_devices(process)[:count]
+        )
+        self._first = self._all.index(local[0])
+        self._sharding = NamedSharding(Mesh(np.array(local), (_AXIS,)), PartitionSpec(_AXIS))
+
+    def replicate(self, tree: Any) -> Any:
+        copies = jax.tree.map(lambda x: np.stack([x] * self._local_count), tree)
+        return jax.device_put(copies, self._sharding)
+
+    @staticmethod
+    def fetch(tree: Any) -> Any:
+        """A host copy of what is replicated. Other hosts take no part."""
+        return jax.tree.map(lambda x: np.array(x.addressable_data(0))[0, ...], tree)
+
+    def feed(self, examples: Examples, names: Iterable[str], batch: Batch) -> dict[str, Array]:
+        """This host's rows of a batch, on its devices, with their `mask` and `weight`."""
+        rows = -(-batch.slots // len(self._all))
+        slots = np.arange(self._first * rows, (self._first + self._local_count) * rows)
+        is_real = slots < len(batch.indices)
+        # An empty slot repeats a real example, as zeros could give NaN, which no weight removes.
+        arrays = examples.padded(names, batch.indices[np.where(is_real, slots, 0)], batch.width)
+        arrays["weight"] = (is_real / len(batch.indices)).astype(np.float32)
+        split = {k: v.reshape(self._local_count, rows, *v.shape[1:]) for k, v in arrays.items()}
+        return jax.device_put(split, self._sharding)
+
+    def step(
+        self, loss: Loss, state: State, rate: Array, example: Example, weight: Array
+    ) -> tuple[State, Array]:
+        """One Adam step, which uses up `state`, and the batch's mean loss before it."""
+        return _compiled_step(loss, self._all)(state, rate, example, weight)
+
+    def mean_loss(self, loss: Loss, state: State, example: Example, weight: Array) -> Array:
+        return _compiled_loss(loss, self._all)(state.parameters, example, weight)
+
+    def agree(self, number: int) -> bool:
+        """Whether every host gave the same number. All of them must call this."""
+        if jax.process_count() == 1:
+            return True
+        spread = jax.pmap(
+            lambda x: jax.lax.pmax(x, _AXIS) - jax.lax.pmin(x, _AXIS), _AXIS, devices=self._all
+        )
+        return bool(self.fetch(spread(self.replicate(np.int32(number % 2**30)))) == 0)
+
+
+def _weighted(loss: Loss, parameters: Parameters, example: Example, weight: Array) -> Array:
+    with jax.default_matmul_precision("highest"):
+        return jnp.sum(jax.vmap(loss, (None, 0))(parameters, example) * weight)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_step(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., tuple[State, Array]]:
+    def step(state: State, rate: Array, example: Example, weight: Array) -> tuple[State, Array]:
+        share = jax.value_and_grad(_weighted, argnums=1)(loss, state.parameters, example, weight)
+        value, gradient = jax.lax.psum(share, _AXIS) if len(devices) > 1 else share
+        direction, optimiser = _ADAM.update(gradient, state.optimiser)
+        update = jax.tree.map(lambda x: -rate * x, direction)
+        return State(optax.apply_updates(state.parameters, update), optimiser), value  # type: ignore[arg-type]
+
+    return jax.pmap(step, _AXIS, devices=devices, donate_argnums=0)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_loss(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., Array]:
+    def mean_loss(parameters: Parameters, example: Example, weight: Array) -> Array:
+        return jax.lax.psum(_weighted(loss, parameters, example, weight), _AXIS)
+
+    return jax.pmap(mean_loss, _AXIS, devices=devices)

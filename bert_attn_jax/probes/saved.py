@@ -1,0 +1,102 @@
+"""A trained probe as one safetensors file, whose header says what it was trained on."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder, require_version
+
+FORMAT_VERSION = 1
+SUFFIX = ".safetensors"
+_HEADER_KEY = "bert_attn_probe"
+# The format's own limit. A larger claim means that the file is something else.
+_LONGEST_HEADER = 100_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class SavedProbe:
+    """`arrays["projection"]` of a distance, depth or semantic probe is [dim, rank]: use h @ it."""
+
+    kind: str
+    arrays: Mapping[str, np.ndarray]
+    model: str
+    # Tells the model's weights and tokenizer from any others, wherever they are kept.
+    fingerprint: str
+    # The hidden layer, or None for a probe on attention.
+    layer: int | None = None
+    # The settings that shaped its features, which new sentences must be read with too.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    # Anything else worth keeping, as JSON: the seed, the scores.
+    details: Mapping[str, Any] = field(default_factory=dict)
+    path: str = ""
+
+    def write(self, folder: Folder, name: str) -> None:
+        header = {
+            "format_version": FORMAT_VERSION,
+            "kind": self.kind,
+            "model": self.model,
+            "fingerprint": self.fingerprint,
+            "layer": self.layer,
+            "settings": dict(self.settings),
+            "details": dict(self.details),
+        }
+        arrays = {key: np.array(value, order="C") for key, value in self.arrays.items()}
+        metadata = {_HEADER_KEY: json.dumps(header, allow_nan=False)}
+        folder.write_bytes(name, safetensors.numpy.save(arrays, metadata))
+
+    def require(
+        self,
+        *,
+        kinds: tuple[str, ...] | None = None,
+        model: tuple[str, str] | None = None,
+        layer: int | None = None,
+    ) -> None:
+        """Refuses a use that the probe was not made for. `model` is a name and a fingerprint."""
+        where = self.path or "the probe"
+        if kinds is not None and self.kind not in kinds:
+            raise BertAttnError(
+                f"{where} is a probe of kind {self.kind}, but this needs {' or '.join(kinds)}"
+            )
+        if model is not None and model[1] != self.fingerprint:
+            raise BertAttnError(
+                f"{where} was trained on {self.model} ({self.fingerprint[:12]}), but {model[0]}"
+                f" ({model[1][:12]}) has other weights or another tokenizer. Use that model, or"
+                " train a probe for this one"
+            )
+        if layer is not None and layer != self.layer:
+            trained_on = "attention" if self.layer is None else f"layer {self.layer}"
+            raise BertAttnError(
+                f"{where} was trained on {trained_on}, not on layer {layer}. Leave out the layer,"
+                " or use a probe trained on it"
+            )
+
+
+def read_probe(path: str | os.PathLike[str]) -> SavedProbe:
+    """Reads a probe's file, from a disk or an fsspec URL."""
+    path = os.fspath(path)
+    parent, slash, name = path.rpartition("/")
+    try:
+        content = Folder(parent or slash or ".").read_bytes(name)
+    except FileNotFoundError:
+        raise BertAttnError(f"there is no probe at {path}") from None
+    except IsADirectoryError:
+        raise BertAttnError(
+            f"{path} is a folder. Name one probe, a {SUFFIX} file in the probes/ folder of a run"
+        ) from None
+    try:
+        length = min(int.from_bytes(content[:8], "little"), _LONGEST_HEADER)
+        header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"][_HEADER_KEY])
+        require_version(header, FORMAT_VERSION, path)
+        del header["format_version"]
+        return SavedProbe(arrays=safetensors.numpy.load(content), path=path, **header)
+    except (ValueError, KeyError, TypeError, safetensors.SafetensorError):
+        raise BertAttnError(
+            f"{path} is not a probe that bert-attn saved, or it is damaged"
+        ) from None

@@ -1,0 +1,68 @@
+"""Hewitt and Manning's distance and depth probes, for one padded sentence.
+
+`example["hidden"]` has a vector for each word, and `example["mask"]` is true on real words.
+"""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from bert_attn_jax.probes.devices import Example, Parameters
+
+TASKS = ("distance", "depth")
+INITIAL_RANGE = 0.05
+
+
+def initial_parameters(dim: int, rank: int, seed: int) -> Parameters:
+    values = np.random.default_rng(seed).uniform(-INITIAL_RANGE, INITIAL_RANGE, (dim, rank))
+    return {"projection": values.astype(np.float32)}
+
+
+def squared_distances(points: Float[Array, "word rank"]) -> Float[Array, "word word"]:
+    """‖p_i − p_j‖² = G_ii + G_jj − 2 G_ij with G = P Pᵀ, which forms no vector for a pair."""
+    gram = points @ points.T
+    norms = jnp.where(jnp.eye(len(gram), dtype=bool), gram, 0).sum(axis=1)
+    return norms[:, None] + norms[None, :] - 2 * gram
+
+
+def decayed(
+    vectors: Float[Array, "word dim"], mask: Bool[Array, " word"]
+) -> Float[Array, "word dim"]:
+    """Each word's mean over the sentence, with weights that halve with each word of distance."""
+    position = jnp.arange(len(mask))
+    weights = jnp.exp2(-jnp.abs(position[:, None] - position[None, :]).astype(jnp.float32))
+    weights = jnp.where(mask[None, :] | ~mask[:, None], weights, 0)
+    return weights / weights.sum(axis=1, keepdims=True) @ vectors
+
+
+@dataclass(frozen=True)
+class Structural:
+    """Predicts ‖B(h_i − h_j)‖² for each pair of words, or ‖B h_i‖² for each word."""
+
+    task: str
+    decay: bool = False
+
+    def __call__(self, parameters: Parameters, example: Example) -> Array:
+        points = example["hidden"].astype(jnp.float32) @ parameters["projection"]
+        if self.decay:
+            # Both maps are linear, and averaging after the projection is the cheaper order.
+            points = decayed(points, example["mask"])
+        if self.task == "depth":
+            return jnp.square(points).sum(axis=-1)
+        return squared_distances(points)
+
+
+@dataclass(frozen=True)
+class StructuralLoss:
+    """The mean of |predicted − gold| over the n real words, or over their n² pairs."""
+
+    probe: Structural
+
+    def __call__(self, parameters: Parameters, example: Example) -> Float[Array, ""]:
+        mask = example["mask"]
+        if self.probe.task == "distance":
+            mask = mask[:, None] & mask[None, :]
+        error = jnp.abs(self.probe(parameters, example) - example["gold"].astype(jnp.float32))
+        return jnp.where(mask, error, 0).sum() / mask.sum()
