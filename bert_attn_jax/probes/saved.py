@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors
@@ -12,6 +12,9 @@ import safetensors.numpy
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
+
+if TYPE_CHECKING:
+    from bert_attn_jax.model.loading import Model
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
@@ -27,8 +30,8 @@ class SavedProbe:
     kind: str
     arrays: Mapping[str, np.ndarray]
     model: str
-    # Tells the model's weights and tokenizer from any others, wherever they are kept.
-    fingerprint: str
+    # `Model.identity()`: hashes of the weights and the tokenizer, wherever they are kept.
+    identity: Mapping[str, str]
     # The hidden layer, or None for a probe on attention.
     layer: int | None = None
     # The settings that shaped its features, which new sentences must be read with too.
@@ -42,7 +45,7 @@ class SavedProbe:
             "format_version": FORMAT_VERSION,
             "kind": self.kind,
             "model": self.model,
-            "fingerprint": self.fingerprint,
+            "identity": dict(self.identity),
             "layer": self.layer,
             "settings": dict(self.settings),
             "details": dict(self.details),
@@ -55,20 +58,23 @@ class SavedProbe:
         self,
         *,
         kinds: tuple[str, ...] | None = None,
-        model: tuple[str, str] | None = None,
+        model: "Model | None" = None,
         layer: int | None = None,
     ) -> None:
-        """Refuses a use that the probe was not made for. `model` is a name and a fingerprint."""
+        """Refuses a use that the probe was not made for."""
         where = self.path or "the probe"
         if kinds is not None and self.kind not in kinds:
             raise BertAttnError(
                 f"{where} is a probe of kind {self.kind}, but this needs {' or '.join(kinds)}"
             )
-        if model is not None and model[1] != self.fingerprint:
+        found = self.identity if model is None else model.identity()
+        differing = [
+            key.removesuffix("_sha256") for key in found if found[key] != self.identity.get(key)
+        ]
+        if model is not None and differing:
             raise BertAttnError(
-                f"{where} was trained on {self.model} ({self.fingerprint[:12]}), but {model[0]}"
-                f" ({model[1][:12]}) has other weights or another tokenizer. Use that model, or"
-                " train a probe for this one"
+                f"{where} was trained on another model, {self.model}: {model.name} differs in its"
+                f" {' and '.join(differing)}. Use that model, or train a probe for this one"
             )
         if layer is not None and layer != self.layer:
             trained_on = "attention" if self.layer is None else f"layer {self.layer}"

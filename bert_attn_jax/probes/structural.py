@@ -3,6 +3,7 @@
 `example["hidden"]` has a vector for each word, and `example["mask"]` is true on real words.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -10,14 +11,25 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from bert_attn_jax.probes.devices import Example, Parameters
+from bert_attn_jax.probes.examples import Field
+from bert_attn_jax.probes.trees import Tree
 
 TASKS = ("distance", "depth")
 INITIAL_RANGE = 0.05
 
 
 def initial_parameters(dim: int, rank: int, seed: int) -> Parameters:
-    values = np.random.default_rng(seed).uniform(-INITIAL_RANGE, INITIAL_RANGE, (dim, rank))
-    return {"projection": values.astype(np.float32)}
+    """B, as [rank, dim]: on a CPU its gradient is a third faster that way round."""
+    values = np.random.default_rng(seed).uniform(-INITIAL_RANGE, INITIAL_RANGE, (rank, dim))
+    return {"matrix": values.astype(np.float32)}
+
+
+def gold_fields(trees: Sequence[Tree]) -> dict[str, Field]:
+    """What each task predicts, under the task's name."""
+    return {
+        "distance": Field(lambda index: trees[index].distances, (0, 1)),
+        "depth": Field(lambda index: trees[index].depths),
+    }
 
 
 def squared_distances(points: Float[Array, "word rank"]) -> Float[Array, "word word"]:
@@ -45,7 +57,9 @@ class Structural:
     decay: bool = False
 
     def __call__(self, parameters: Parameters, example: Example) -> Array:
-        points = example["hidden"].astype(jnp.float32) @ parameters["projection"]
+        points = jnp.einsum(
+            "wd,rd->wr", example["hidden"].astype(jnp.float32), parameters["matrix"]
+        )
         if self.decay:
             # Both maps are linear, and averaging after the projection is the cheaper order.
             points = decayed(points, example["mask"])
