@@ -6,15 +6,21 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from bert_attn_jax.corpora.conll2012 import read_conll2012
 from bert_attn_jax.corpora.conllu import read_conllu
+from bert_attn_jax.corpora.dependency_text import read_dependency_text
 from bert_attn_jax.corpora.detection import detect_format
 from bert_attn_jax.corpora.finding import find, kind_by_name
 from bert_attn_jax.corpora.json_files import read_json, read_json_lines
+from bert_attn_jax.corpora.parquet import read_parquet
 from bert_attn_jax.corpora.penn import unescaped
 from bert_attn_jax.corpora.plain_text import read_text
+from bert_attn_jax.corpora.semcor import read_semcor
+from bert_attn_jax.corpora.sense_xml import read_sense_xml
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.corpora.source import NotACorpus, Source
 from bert_attn_jax.corpora.stream import MALFORMED, Documents, Stream
+from bert_attn_jax.corpora.tables import read_table
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.base import Paths
 from bert_attn_jax.settings.reading import ReadSettings
@@ -25,7 +31,13 @@ _READERS: dict[str, Callable[[Source, ReadSettings, Documents], Stream]] = {
     "text": read_text,
     "json": read_json,
     "jsonl": read_json_lines,
+    "csv": read_table,
+    "parquet": read_parquet,
     "conllu": read_conllu,
+    "conll2012": read_conll2012,
+    "dependency_text": read_dependency_text,
+    "semcor": read_semcor,
+    "sense_xml": read_sense_xml,
 }
 
 
@@ -61,7 +73,8 @@ class Corpus:
                 elif item.reason == MALFORMED and stop_at_faults:
                     raise BertAttnError(
                         f"{item.source}:{item.line}: {item.detail}.\n"
-                        "Mend it, or pass --malformed=skip to leave out and list such sentences"
+                        "Mend it, or pass --malformed=skip to leave out and list such sentences."
+                        f" If the file's format is not {format_}, give --input_format"
                     )
                 else:
                     yield item

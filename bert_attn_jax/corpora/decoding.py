@@ -9,6 +9,7 @@ from bert_attn_jax.corpora.source import NotACorpus, Source
 from bert_attn_jax.errors import BertAttnError
 
 BLOCK_BYTES = 1 << 16
+_SAMPLE_CHARACTERS = 30_000
 
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -33,6 +34,7 @@ _SIGNATURES = (
 _CONTROL = bytes([*range(9), *range(14, 26), *range(28, 32)])
 # Two carriage returns are what a Windows program leaves when it translates line ends twice.
 _LINE_END = re.compile(r"\r\r\n|\r\n?")
+_XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w-]+)""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -59,6 +61,22 @@ def lines(source: Source, encoding: str | None) -> Iterator[str]:
         begun.append(rest)
     if last := "".join(begun).lstrip("\ufeff"):
         yield last
+
+
+def first_lines(source: Source, encoding: str | None) -> list[str]:
+    """Enough lines to tell a file's layout. The last is cut short only if it is the only one."""
+    parts: list[str] = []
+    size = seen = 0
+    for block in blocks(source, encoding):
+        parts.append(block)
+        size += len(block)
+        seen += len(block.strip())
+        if seen > _SAMPLE_CHARACTERS or size > MAX_CHARACTERS:
+            text = "".join(parts)
+            whole = text.rpartition("\n")[0]
+            parts = [whole if whole.strip() else text]
+            break
+    return "".join(parts).replace("\ufeff", "").split("\n")
 
 
 def blocks(source: Source, encoding: str | None) -> Iterator[str]:
@@ -101,14 +119,11 @@ def without_surrogates(text: str) -> str:
 
 def _choose_encoding(name: str, start: bytes, asked: str | None) -> tuple[str, bytes]:
     """The encoding, and the file's first bytes without their byte order mark."""
-    if asked:
-        try:
-            "a".encode(asked)
-        except (LookupError, ValueError):
-            raise BertAttnError(
-                f"--encoding={asked} is not a known text encoding. Try utf-8, cp1252 or latin-1"
-            ) from None
-        asked = codecs.lookup(asked).name
+    if asked and not _text_encoding(str(asked)):
+        raise BertAttnError(
+            f"--encoding={asked} is not a known text encoding. Try utf-8, cp1252 or latin-1"
+        )
+    asked = asked and _text_encoding(str(asked))
     for mark, encoding in _MARKS:
         if start.startswith(mark):
             return encoding, start[len(mark) :]
@@ -124,7 +139,24 @@ def _choose_encoding(name: str, start: bytes, asked: str | None) -> tuple[str, b
         raise NotACorpus(
             name, "a binary file", "Expected text or Parquet; if it is text, give its --encoding"
         )
-    return asked or "utf-8", start
+    return asked or _declared_in_xml(start) or "utf-8", start
+
+
+def _declared_in_xml(start: bytes) -> str | None:
+    declaration = _XML_ENCODING.match(start)
+    name = _text_encoding(declaration[1].decode()) if declaration else None
+    # Having been read as ASCII, the file is not UTF-16, whatever it says.
+    return name if name and "<".encode(name) == b"<" else None
+
+
+def _text_encoding(name: str) -> str | None:
+    """Python's name for it. Some of Python's codecs, such as zlib, are not for text files."""
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        return None
+    name = codecs.lookup(name).name.removesuffix("-sig")
+    return None if "escape" in name or name in ("idna", "punycode") else name
 
 
 def _unmarked_utf16(start: bytes) -> str | None:

@@ -37,11 +37,12 @@ def find(path: str) -> tuple[list[Source], bool]:
     return [Source(name) for name in sorted(set(names), key=lambda n: n.split("/"))], searched
 
 
-def one_file(path: str | os.PathLike[str], holding: str) -> Source:
-    """For inputs that are a single file, such as word vectors."""
-    sources, _ = find(os.fspath(path))
-    if len(sources) > 1:
+def one_file(path: str | os.PathLike[str], holding: str, named: str = "") -> Source:
+    """For inputs that are a single file. In a folder, one whose name starts with `named` wins."""
+    sources, searched = find(os.fspath(path))
+    if searched:
         sources = [source for source in sources if not kind_by_name(source.name)]
+        sources = [s for s in sources if os.path.basename(s.name).startswith(named)] or sources
     if len(sources) != 1:
         raise BertAttnError(
             f"expected one file of {holding}, but {path} has {len(sources)}. Name the file itself"

@@ -15,6 +15,7 @@ from bert_attn_jax.settings.reading import ReadSettings
 
 # In order of preference.
 INPUT_NAMES = ("words", "tokens", "text", "sentence")
+LIST_NAMES = ("words", "words_pair", "tokens", "heads", "relns", "relations", "deprels")
 DOCUMENT_NAMES = ("doc_id", "document_id", "docid")
 
 BAD_CHARACTER = "half a surrogate pair replaced with U+FFFD"
@@ -77,6 +78,11 @@ class Records:
 
     def _sentence(self, record: Any, line: int) -> Sentence | Skipped:
         if isinstance(record, str | list) and not self._text_column:
+            if isinstance(record, list) and record and all(map(_is_phrase, record)):
+                raise Malformed(
+                    f"expected a list of words, but found {shown(record)}; write a pair as an"
+                    " object with text and text_pair"
+                )
             record = {"text" if isinstance(record, str) else "words": record}
         if not isinstance(record, dict):
             raise Malformed(f"expected an object with text or words, but found {shown(record)}")
@@ -84,9 +90,12 @@ class Records:
         fields = _as_json(record, notes, 1)
         roles = _roles(tuple(fields), self._text_column, self._pair_column)
         self._require_columns(roles, fields, line)
-        name = next((name for name in roles.inputs if not _is_blank(fields[name])), None)
-        if name is None:
+        given = [name for name in roles.inputs if not _is_blank(fields[name])]
+        if len(roles.inputs) > 1:
+            given = [name for name in given if not _is_count_or_ids(name, fields[name])]
+        if not given:
             return Skipped(self._source, line, EMPTY)
+        name = given[0]
         segments = self._segments(name, roles, fields)
         heads, relations = _tree(segments, roles, fields, notes)
         if roles.document and fields[roles.document] != self._document:
@@ -138,6 +147,19 @@ class Records:
 
 def _is_blank(value: Any) -> bool:
     return value is None or value == [] or (isinstance(value, str) and not value.strip())
+
+
+def _is_phrase(value: Any) -> bool:
+    return isinstance(value, str) and " " in value
+
+
+def _is_count_or_ids(name: str, value: Any) -> bool:
+    """Beside a text, `words` may be its length, and `tokens` some tokenizer's numbers."""
+    if plain_name(name) not in LIST_NAMES:
+        return False
+    if isinstance(value, list):
+        return all(isinstance(item, int) for item in value)
+    return isinstance(value, int | float) or (isinstance(value, str) and value.isdecimal())
 
 
 def _segment(name: str, value: Any, form: str) -> str | tuple[str, ...]:

@@ -1,0 +1,135 @@
+"""The elements of sense-tagged corpora, whether they come from SemCor's SGML or from XML."""
+
+import re
+from collections.abc import Mapping
+
+from bert_attn_jax.corpora.limits import MAX_CHARACTERS, MAX_WORDS
+from bert_attn_jax.corpora.sentence import SenseTag, Sentence, Skipped
+from bert_attn_jax.corpora.stream import EMPTY, Documents, Malformed, shown
+from bert_attn_jax.corpora.wordnet import SENSE_KEY, part_of_speech, plain_key
+from bert_attn_jax.errors import BertAttnError
+
+WORD_ELEMENTS = frozenset({"wf", "punc", "instance"})
+_SENTENCE_ELEMENTS = ("s", "sentence")
+_DOCUMENT_ELEMENTS = ("context", "text")
+
+BAD_KEY = "sense tag left out: it has no lemma, or no valid sense key"
+
+# Universal tags, Penn tags and WordNet's letters.
+_PARTS_OF_SPEECH = (
+    ("NOUN", re.compile(r"NOUN|PROPN|N|NN\w*")),
+    ("VERB", re.compile(r"VERB|AUX|V|VB\w*")),
+    ("ADJ", re.compile(r"ADJ|[AJS]|JJ\w*")),
+    ("ADV", re.compile(r"ADV|R|RB\w*")),
+)
+
+
+class SenseSentences:
+    """Takes a file's elements in order, and collects the sentences that they complete."""
+
+    def __init__(self, source: str, documents: Documents) -> None:
+        self._source = source
+        self._documents = documents
+        self._document_name = ""
+        self._finished: list[Sentence | Skipped] = []
+        self._line = 0  # Where the open sentence starts; 0 between sentences.
+        self._begin("")
+
+    def take(self) -> list[Sentence | Skipped]:
+        finished, self._finished = self._finished, []
+        return finished
+
+    def start(self, name: str, attributes: Mapping[str, str], line: int) -> None:
+        if name in _DOCUMENT_ELEMENTS:
+            self.end_of_sentences()
+            self._documents.end()
+            self._document_name = attributes.get("filename", "")
+        elif name in _SENTENCE_ELEMENTS:
+            self.end_of_sentences()
+            self._line = line
+            number = attributes.get("snum", f"line{line}")
+            self._begin(attributes.get("id") or f"{self._document_name}.s{number}")
+
+    def end(self, name: str) -> None:
+        if name in _SENTENCE_ELEMENTS and self._line:
+            self._finished.append(self._sentence())
+            self._line = 0
+
+    def end_of_sentences(self) -> None:
+        if self._line:
+            self.fault("expected this sentence to be closed, but found no end tag", self._line)
+            self.end("s")
+
+    def word(self, name: str, attributes: Mapping[str, str], text: str, line: int) -> None:
+        if not self._line:
+            self.fault(f"expected <{name}> inside a sentence, but it stands outside", line)
+            return
+        if name == "instance":
+            self._instance(attributes, line)
+        elif "lexsn" in attributes:
+            self._semcor_tag(attributes)
+        self._words.append(" ".join(text.replace("_", " ").split()) or text.strip())
+        self._size += len(text)
+        if len(self._words) > MAX_WORDS or self._size > MAX_CHARACTERS:
+            raise BertAttnError(
+                f"{self._source}:{self._line}: this sentence is longer than the limit of"
+                f" {MAX_WORDS:,} words or {MAX_CHARACTERS:,} characters. Split it"
+            )
+
+    def stray_text(self, text: str, line: int) -> None:
+        self.fault(f"expected each word in an element such as <wf>, but found {shown(text)}", line)
+
+    def fault(self, detail: str, line: int) -> None:
+        skipped = Malformed(detail).skipped(self._source, line)
+        if self._line:
+            self._fault = self._fault or skipped
+        else:
+            self._finished.append(skipped)
+
+    def _begin(self, name: str) -> None:
+        self._name = name
+        self._words: list[str] = []
+        self._size = 0
+        self._tags: list[SenseTag] = []
+        self._notes: list[str] = []
+        self._fault: Skipped | None = None
+
+    def _instance(self, attributes: Mapping[str, str], line: int) -> None:
+        tag = attributes.get("pos", "").strip().upper()
+        pos = next((pos for pos, tags in _PARTS_OF_SPEECH if tags.fullmatch(tag)), None)
+        lemma, name = _lemma(attributes), attributes.get("id", "").strip()
+        if pos and lemma and name:
+            self._tags.append(SenseTag(len(self._words), lemma, pos, (), name))
+        else:
+            self.fault(
+                "expected an instance to have an id, a lemma, and NOUN, VERB, ADJ or ADV as its"
+                f" pos, but found {shown(dict(attributes), 80)}",
+                line,
+            )
+
+    def _semcor_tag(self, attributes: Mapping[str, str]) -> None:
+        lemma = _lemma(attributes)
+        keys = tuple(plain_key(f"{lemma}%{sense}") for sense in attributes["lexsn"].split(";"))
+        if not SENSE_KEY.fullmatch(keys[0]):
+            self._notes.append(BAD_KEY)
+            return
+        name = f"{self._name}.t{len(self._tags):03d}"
+        self._tags.append(SenseTag(len(self._words), lemma, part_of_speech(keys[0]), keys, name))
+
+    def _sentence(self) -> Sentence | Skipped:
+        if self._fault or not self._words:
+            return self._fault or Skipped(self._source, self._line, EMPTY)
+        return Sentence(
+            source=self._source,
+            line=self._line,
+            document=self._documents.current(),
+            words=tuple(self._words),
+            senses=tuple(self._tags),
+            fields={"sent_id": self._name},
+            notes=tuple(self._notes),
+        )
+
+
+def _lemma(attributes: Mapping[str, str]) -> str:
+    """As WordNet spells it."""
+    return "_".join(attributes.get("lemma", "").lower().split())

@@ -1,0 +1,122 @@
+"""Sense-tagged XML: Raganato et al.'s format, and NLTK's copy of SemCor.
+
+No entity is expanded but XML's own five, and no DTD or other file is ever fetched.
+"""
+
+import re
+from xml.parsers import expat
+
+from bert_attn_jax.corpora.decoding import blocks
+from bert_attn_jax.corpora.limits import MAX_CHARACTERS, MAX_NESTING
+from bert_attn_jax.corpora.sense_markup import WORD_ELEMENTS, SenseSentences
+from bert_attn_jax.corpora.source import Source
+from bert_attn_jax.corpora.stream import Documents, Stream
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.settings.reading import ReadSettings
+
+_OTHER_ENTITY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)[\w.:-]{1,60};")
+_NO_ENTITIES = "which is never expanded. Write out its characters"
+
+
+def read_sense_xml(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
+    sentences = SenseSentences(source.name, documents)
+    parser = _Parser(source.name, sentences)
+    for block in blocks(source, settings.encoding):
+        parser.feed(block)
+        yield from sentences.take()
+    parser.feed("", final=True)
+    yield from sentences.take()
+
+
+class _Parser:
+    def __init__(self, source: str, sentences: SenseSentences) -> None:
+        self._source = source
+        self._sentences = sentences
+        self._expat = expat.ParserCreate("utf-8")
+        self._expat.SetParamEntityParsing(expat.XML_PARAM_ENTITY_PARSING_NEVER)
+        self._expat.specified_attributes = True
+        self._expat.StartElementHandler = self._start
+        self._expat.EndElementHandler = self._end
+        self._expat.CharacterDataHandler = self._characters
+        self._expat.StartDoctypeDeclHandler = self._doctype
+        self._expat.EntityDeclHandler = self._entity
+        self._has_begun = self._has_doctype = False
+        self._blank_lines = 0
+        self._lines_fed = 0
+        self._waiting = ""
+        self._tail = ""
+        self._since_tag = 0
+        self._depth = 0
+        self._word: tuple[str, dict[str, str], int] | None = None
+        self._text: list[str] = []
+
+    def feed(self, text: str, *, final: bool = False) -> None:
+        if not self._has_begun:
+            # XML allows nothing before its declaration, but editors leave blank lines there.
+            stripped = text.lstrip()
+            self._blank_lines += text.count("\n", 0, len(text) - len(stripped))
+            text, self._has_begun = stripped, bool(stripped)
+        self._waiting += text
+        # Expat scans an unfinished tag anew on every call, so a long one gets longer helpings.
+        if len(self._waiting) < self._since_tag // 2 and not final:
+            return
+        text, self._waiting = self._waiting, ""
+        self._since_tag += len(text)
+        try:
+            self._expat.Parse(text, final)
+        except expat.ExpatError as error:
+            raise self._refusal(
+                f"expected well-formed XML ({expat.ErrorString(error.code)}). Mend the file there",
+                error.lineno,
+            ) from None
+        if self._since_tag > MAX_CHARACTERS:
+            raise self._refusal(f"no tag ends within the limit of {MAX_CHARACTERS:,} characters")
+        self._refuse_undeclared_entities(text)
+
+    def _refuse_undeclared_entities(self, text: str) -> None:
+        """Where a DTD that it has not read might declare them, Expat drops them in silence."""
+        recent = self._tail + text
+        self._tail = recent[-64:]
+        self._lines_fed += text.count("\n")
+        if self._has_doctype and (entity := _OTHER_ENTITY.search(recent)):
+            line = self._lines_fed + 1 - recent.count("\n", entity.start())
+            raise self._refusal(f"found the entity {entity[0]}, {_NO_ENTITIES}", line)
+
+    def _start(self, name: str, attributes: dict[str, str]) -> None:
+        self._since_tag = 0
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise self._refusal(f"elements nest deeper than the limit of {MAX_NESTING} levels")
+        if self._word:
+            self._sentences.fault(f"expected a word's text, but found <{name}>", self._line())
+        if name in WORD_ELEMENTS:
+            self._word, self._text = (name, attributes, self._line()), []
+        else:
+            self._sentences.start(name, attributes, self._line())
+
+    def _end(self, name: str) -> None:
+        self._depth -= 1
+        if self._word:
+            element, attributes, line = self._word
+            self._sentences.word(element, attributes, "".join(self._text), line)
+            self._word = None
+        self._sentences.end(name)
+
+    def _characters(self, text: str) -> None:
+        if self._word:
+            self._text.append(text)
+        elif not text.isspace():
+            self._sentences.stray_text(text.strip(), self._line())
+
+    def _doctype(self, *_: object) -> None:
+        self._has_doctype = True
+
+    def _entity(self, name: str, *_: object) -> None:
+        raise self._refusal(f"the file declares the entity &{name[:60]};, {_NO_ENTITIES}")
+
+    def _line(self) -> int:
+        return self._expat.CurrentLineNumber + self._blank_lines
+
+    def _refusal(self, detail: str, line: int | None = None) -> BertAttnError:
+        line = self._line() if line is None else line + self._blank_lines
+        return BertAttnError(f"{self._source}:{line}: {detail}")

@@ -1,0 +1,186 @@
+"""CSV and TSV, as spreadsheets, pandas and benchmark suites write them."""
+
+import ast
+import csv
+import itertools
+import json
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from bert_attn_jax.corpora.decoding import first_lines, lines
+from bert_attn_jax.corpora.limits import MAX_CHARACTERS
+from bert_attn_jax.corpora.records import LIST_NAMES, Records, plain_name
+from bert_attn_jax.corpora.sentence import Skipped
+from bert_attn_jax.corpora.source import Source
+from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
+from bert_attn_jax.corpora.table_layout import NO_DELIMITER, Layout, find_layout, first_row
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.settings.reading import ReadSettings
+
+_log = logging.getLogger(__name__)
+
+REPEATED_HEADER = "the header row again"
+
+
+def read_table(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
+    sample = first_lines(source, settings.encoding)
+    layout = find_layout(sample, settings)
+    if layout is None:
+        raise _ask_for_column(source.name, sample, settings)
+    if layout.titles:
+        numbers = ", ".join(map(str, layout.titles))
+        _log.warning("%s: passed over what stands above the header (line %s)", source.name, numbers)
+    names = _distinct(layout, source.name, settings)
+    lists = [name for name in names if plain_name(name) in LIST_NAMES]
+    records = Records(source.name, settings, documents)
+    for line, cells in _rows(source, settings.encoding, layout):
+        if isinstance(cells, Malformed):
+            yield cells.skipped(source.name, line)
+        elif not any(cells):
+            continue
+        elif len(cells) < len(names) or any(cells[len(names) :]):
+            yield _wrong_width(cells, layout).skipped(source.name, line)
+        elif layout.has_header and tuple(cells[: len(names)]) == layout.names:
+            yield Skipped(source.name, line, REPEATED_HEADER)
+        else:
+            record: dict[str, Any] = dict(zip(names, cells, strict=False))
+            record.update((name, _as_list(record[name])) for name in lists)
+            yield records.read(record, line)
+
+
+def _ask_for_column(source: str, sample: list[str], settings: ReadSettings) -> BertAttnError:
+    guess = first_row(sample, settings)
+    found = ", ".join(shown(name, 30) for name in guess.names[:12]) or "nothing"
+    return BertAttnError(
+        f"{source}:{max(guess.skip, 1)}: expected a column named {settings.text_column or 'text'},"
+        f" but found {found}.\nChoose one with --text_column (its number, if there is no header"
+        " row) and a pair's second with --pair_column, or read whole lines with --input_format=text"
+    )
+
+
+def _distinct(layout: Layout, source: str, settings: ReadSettings) -> list[str]:
+    """A name for each column, also where the header leaves one out or gives it twice."""
+    names: dict[str, None] = {}
+    chosen = [settings.text_column or "text", settings.pair_column or "text_pair"]
+    inputs = {plain_name(str(name)) for name in chosen} | {"sentence"}
+    seen = set()
+    for number, name in enumerate(layout.names, 1):
+        if plain_name(name) in inputs and name in seen:
+            raise BertAttnError(
+                f"{source}:{layout.skip}: two columns are named {shown(name)}."
+                " Rename one, and choose with --text_column"
+            )
+        seen.add(name)
+        while not name or name in names:
+            name = f"{name} column {number}".strip()
+        names[name] = None
+    return list(names)
+
+
+def _wrong_width(cells: list[str], layout: Layout) -> Malformed:
+    detail = f"expected {len(layout.names)} columns, but found {len(cells)}"
+    if len(cells) > len(layout.names):
+        detail += f" (a cell with {layout.delimiter!r} in it needs double quotes around it)"
+    return Malformed(detail)
+
+
+def _rows(
+    source: Source, encoding: str | None, layout: Layout
+) -> Iterator[tuple[int, list[str] | Malformed]]:
+    """Each row below the header, with the number of its first line."""
+    quoted = layout.delimiter not in ("\t", NO_DELIMITER) or _uses_quotes(source, encoding, layout)
+    first, size = layout.skip + 1, 0
+
+    def measured() -> Iterator[str]:
+        nonlocal size
+        for line in itertools.islice(lines(source, encoding), layout.skip, None):
+            size += len(line) + 1
+            if size > MAX_CHARACTERS:
+                raise BertAttnError(
+                    f"{source.name}:{first}: this row is longer than the limit of"
+                    f" {MAX_CHARACTERS:,} characters. Close the double quote that opens in it"
+                )
+            # Spaces after a last cell's closing quote would count as a fault.
+            trimmed = line.rstrip(" " if layout.delimiter == "\t" else " \t")
+            yield (trimmed if trimmed.endswith('"') else line) + "\n"
+
+    # The module's own limit on a cell is 131,072 characters, and there is only one for all.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
+    reader = csv.reader(
+        measured(),
+        delimiter=layout.delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=layout.delimiter != " ",
+        strict=True,
+    )
+    while True:
+        try:
+            yield first, [cell.strip() for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error:
+            last = layout.skip + reader.line_num
+            reach = f"; the row runs to line {last}" if last > first else ""
+            detail = 'expected a quoted cell to end with its quote, and any inside to be ""'
+            yield first, Malformed(detail + reach)
+        first, size = layout.skip + reader.line_num + 1, 0
+
+
+def _uses_quotes(source: Source, encoding: str | None, layout: Layout) -> bool:
+    """Spreadsheets quote the cells of a TSV file, but GLUE and most scripts write them bare.
+
+    Read in the wrong way, a quotation loses its marks or swallows the rows below it. So the first
+    line that only one kind of writer could have made decides.
+    """
+    edge = re.escape(layout.delimiter)
+    whole = re.compile(r'"(?:[^"]|"")*+"')
+    opening = re.compile(r'"(?:[^"]|"")*+')
+    doubled = re.compile(rf'(?:^|{edge})"(?:[^"{edge}]*+"")++[^"{edge}]*+"(?:$|{edge})')
+    rows = itertools.islice(lines(source, encoding), layout.skip, None)
+    for line in rows:
+        if '"' not in line:
+            continue
+        if doubled.search(line):
+            return True
+        cells = [cell.strip() for cell in line.split(layout.delimiter)]
+        odd = [cell for cell in cells if '"' in cell and not whole.fullmatch(cell)]
+        if not odd:
+            continue
+        if not opening.fullmatch(odd[0]):
+            return False
+        # A quote stays open. Either the cell has a tab or a line break in it, or it is bare.
+        if any(cells[len(layout.names) :]) or len(cells) < len(layout.names):
+            return True
+        return _is_closed_below(rows, layout)
+    return True
+
+
+def _is_closed_below(rows: Iterator[str], layout: Layout) -> bool:
+    """Whether the next lines read as the rest of a cell, rather than as rows of their own."""
+    for line in itertools.islice(rows, 1000):
+        line = line.replace('""', "").rstrip()
+        if layout.delimiter in line:
+            return False
+        if '"' in line:
+            return line.index('"') == len(line) - 1
+    return False
+
+
+def _as_list(cell: str) -> Any:
+    """A list written as JSON, or as pandas writes it. Anything else stays a string."""
+    if not cell.startswith("["):
+        return cell
+    try:
+        return json.loads(cell)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(cell) if len(cell) < 1_000_000 else None
+        # NumPy prints no commas, and Python would join such words into one.
+        return value if isinstance(value, list) and repr(value) == cell else cell
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return cell

@@ -1,0 +1,70 @@
+"""WordNet's sense keys, and its index.sense."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from bert_attn_jax.corpora.decoding import lines
+from bert_attn_jax.corpora.finding import one_file
+from bert_attn_jax.corpora.stream import shown
+from bert_attn_jax.errors import BertAttnError
+
+# lemma%type:file:id:head word:head id
+SENSE_KEY = re.compile(r"[^\s%]+%[1-5]:\d\d:\d\d:\S*")
+
+# Type 5 is the satellite adjectives, which share their sense numbers with type 3.
+_PART_OF_SPEECH = {"1": "NOUN", "2": "VERB", "3": "ADJ", "4": "ADV", "5": "ADJ"}
+_POSITION_MARK = re.compile(r"\((?:a|p|ip)\)")
+
+
+def plain_key(key: str) -> str:
+    """As index.sense has it: in lower case, without an adjective's (a), (p) or (ip)."""
+    key = key.strip().lower()
+    return _POSITION_MARK.sub("", key) if "(" in key else key
+
+
+def part_of_speech(key: str) -> str:
+    return _PART_OF_SPEECH[key.partition("%")[2][0]]
+
+
+class SenseIndex:
+    """The senses of each lemma and part of speech (NOUN, VERB, ADJ or ADV), commonest first."""
+
+    def __init__(self, numbers: Mapping[str, int]) -> None:
+        """`numbers` maps each sense key to its sense number."""
+        self._numbers = numbers
+        self._senses: dict[tuple[str, str], list[str]] = {}
+        for key in sorted(numbers, key=numbers.__getitem__):
+            self._senses.setdefault((key.partition("%")[0], part_of_speech(key)), []).append(key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def senses(self, lemma: str, pos: str) -> tuple[str, ...]:
+        return tuple(self._senses.get((lemma.lower().replace(" ", "_"), pos), ()))
+
+    def first_sense(self, lemma: str, pos: str) -> str | None:
+        return next(iter(self.senses(lemma, pos)), None)
+
+
+def read_sense_index(path: str | os.PathLike[str], encoding: str | None = None) -> SenseIndex:
+    """`path` is index.sense, or a WordNet folder that holds it."""
+    source = one_file(path, "WordNet senses", named="index.sense")
+    numbers = {}
+    for number, line in enumerate(lines(source, encoding), 1):
+        if not (cells := line.split()):
+            continue
+        key = plain_key(cells[0])
+        is_numbered = len(cells) == 4 and cells[2].isdecimal() and len(cells[2]) < 10
+        if not (is_numbered and SENSE_KEY.fullmatch(key)):
+            raise BertAttnError(
+                f"{source.name}:{number}: expected a sense key, an offset, a sense number and a"
+                f" count, but found {shown(line)}. Give WordNet's index.sense"
+            )
+        numbers[key] = int(cells[2])
+    if not numbers:
+        raise BertAttnError(f"{source.name} is empty. Give WordNet's index.sense")
+    return SenseIndex(numbers)
