@@ -1,9 +1,10 @@
 """SemCor's tagfiles: SGML with unquoted attributes and a bare &, which no XML parser takes."""
 
+import functools
 import re
 
 from bert_attn_jax.corpora.decoding import lines
-from bert_attn_jax.corpora.sense_markup import WORD_ELEMENTS, SenseSentences
+from bert_attn_jax.corpora.sense_markup import WORD_ELEMENTS, SenseSentences, Word, read_word
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Stream
 from bert_attn_jax.settings.reading import ReadSettings
@@ -20,25 +21,38 @@ _ESCAPE = re.compile("|".join(_ESCAPES))
 def read_semcor(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
     sentences = SenseSentences(source.name, documents)
     for number, line in enumerate(lines(source, settings.encoding), 1):
-        _read_line(line, number, sentences)
-        yield from sentences.take()
+        if len(line) < 200 and (word := _lone_word(line)):
+            sentences.word(word, number)
+        else:
+            yield from _read_line(line, number, sentences)
     sentences.end_of_sentences()
     yield from sentences.take()
 
 
-def _read_line(line: str, number: int, sentences: SenseSentences) -> None:
+# Nearly every line is one word, and most of them have occurred before.
+@functools.lru_cache(maxsize=1 << 15)
+def _lone_word(line: str) -> Word | None:
+    item = _ITEM.fullmatch(line)
+    return _word(item) if item and item[1] else None
+
+
+def _read_line(line: str, number: int, sentences: SenseSentences) -> Stream:
     for item in _ITEM.finditer(line):
-        element, attributes, word, slash, name, others, stray = item.groups()
+        element, _, _, slash, name, attributes, stray = item.groups()
         if element:
-            tags = _attributes(attributes) if "lexsn" in attributes.lower() else {}
-            sentences.word("wf", tags, _unescaped(word), number)
+            sentences.word(_word(item), number)
         elif stray or name.lower() in WORD_ELEMENTS:
             sentences.stray_text(line[item.start() :].strip(), number)
-            return
+            break
         elif slash:
             sentences.end(name.lower())
         else:
-            sentences.start(name.lower(), _attributes(others), number)
+            sentences.start(name.lower(), _attributes(attributes), number)
+    yield from sentences.take()
+
+
+def _word(item: re.Match[str]) -> Word:
+    return read_word("wf", _attributes(item[2]), _unescaped(item[3]))
 
 
 def _attributes(text: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from bert_attn_jax.corpora.limits import MAX_CHARACTERS, MAX_WORDS
 from bert_attn_jax.corpora.sentence import SenseTag, Sentence, Skipped
@@ -22,6 +23,37 @@ _PARTS_OF_SPEECH = (
     ("ADJ", re.compile(r"ADJ|[AJS]|JJ\w*")),
     ("ADV", re.compile(r"ADV|R|RB\w*")),
 )
+
+
+class Word(NamedTuple):
+    """A word apart from its place; its tag has no position yet."""
+
+    text: str
+    tag: SenseTag | None = None
+    note: str = ""
+    fault: str = ""
+
+
+def read_word(element: str, attributes: Mapping[str, str], text: str) -> Word:
+    """`_` joins the parts of a compound, and is read as a space unless it is the whole word."""
+    text = " ".join(text.replace("_", " ").split()) or text.strip()
+    if element != "instance" and "lexsn" not in attributes:
+        return Word(text)
+    lemma = "_".join(attributes.get("lemma", "").lower().split())
+    if element != "instance":
+        keys = tuple(plain_key(f"{lemma}%{sense}") for sense in attributes["lexsn"].split(";"))
+        if not SENSE_KEY.fullmatch(keys[0]):
+            return Word(text, note=BAD_KEY)
+        return Word(text, SenseTag(0, lemma, part_of_speech(keys[0]), keys))
+    given = attributes.get("pos", "").strip().upper()
+    pos = next((pos for pos, tags in _PARTS_OF_SPEECH if tags.fullmatch(given)), None)
+    if pos and lemma and (name := attributes.get("id", "").strip()):
+        return Word(text, SenseTag(0, lemma, pos, (), name))
+    return Word(
+        text,
+        fault="expected an instance to have an id, a lemma, and NOUN, VERB, ADJ or ADV as its"
+        f" pos, but found {shown(dict(attributes), 80)}",
+    )
 
 
 class SenseSentences:
@@ -60,16 +92,20 @@ class SenseSentences:
             self.fault("expected this sentence to be closed, but found no end tag", self._line)
             self.end("s")
 
-    def word(self, name: str, attributes: Mapping[str, str], text: str, line: int) -> None:
+    def word(self, word: Word, line: int) -> None:
         if not self._line:
-            self.fault(f"expected <{name}> inside a sentence, but it stands outside", line)
+            self.fault(f"expected a sentence around the word {shown(word.text)}", line)
             return
-        if name == "instance":
-            self._instance(attributes, line)
-        elif "lexsn" in attributes:
-            self._semcor_tag(attributes)
-        self._words.append(" ".join(text.replace("_", " ").split()) or text.strip())
-        self._size += len(text)
+        if word.tag:
+            _, lemma, pos, keys, name = word.tag
+            name = name or f"{self._name}.t{len(self._tags):03d}"
+            self._tags.append(SenseTag(len(self._words), lemma, pos, keys, name))
+        elif word.fault:
+            self.fault(word.fault, line)
+        elif word.note:
+            self._notes.append(word.note)
+        self._words.append(word.text)
+        self._size += len(word.text)
         if len(self._words) > MAX_WORDS or self._size > MAX_CHARACTERS:
             raise BertAttnError(
                 f"{self._source}:{self._line}: this sentence is longer than the limit of"
@@ -94,28 +130,6 @@ class SenseSentences:
         self._notes: list[str] = []
         self._fault: Skipped | None = None
 
-    def _instance(self, attributes: Mapping[str, str], line: int) -> None:
-        tag = attributes.get("pos", "").strip().upper()
-        pos = next((pos for pos, tags in _PARTS_OF_SPEECH if tags.fullmatch(tag)), None)
-        lemma, name = _lemma(attributes), attributes.get("id", "").strip()
-        if pos and lemma and name:
-            self._tags.append(SenseTag(len(self._words), lemma, pos, (), name))
-        else:
-            self.fault(
-                "expected an instance to have an id, a lemma, and NOUN, VERB, ADJ or ADV as its"
-                f" pos, but found {shown(dict(attributes), 80)}",
-                line,
-            )
-
-    def _semcor_tag(self, attributes: Mapping[str, str]) -> None:
-        lemma = _lemma(attributes)
-        keys = tuple(plain_key(f"{lemma}%{sense}") for sense in attributes["lexsn"].split(";"))
-        if not SENSE_KEY.fullmatch(keys[0]):
-            self._notes.append(BAD_KEY)
-            return
-        name = f"{self._name}.t{len(self._tags):03d}"
-        self._tags.append(SenseTag(len(self._words), lemma, part_of_speech(keys[0]), keys, name))
-
     def _sentence(self) -> Sentence | Skipped:
         if self._fault or not self._words:
             return self._fault or Skipped(self._source, self._line, EMPTY)
@@ -128,8 +142,3 @@ class SenseSentences:
             fields={"sent_id": self._name},
             notes=tuple(self._notes),
         )
-
-
-def _lemma(attributes: Mapping[str, str]) -> str:
-    """As WordNet spells it."""
-    return "_".join(attributes.get("lemma", "").lower().split())

@@ -8,7 +8,7 @@ from xml.parsers import expat
 
 from bert_attn_jax.corpora.decoding import blocks
 from bert_attn_jax.corpora.limits import MAX_CHARACTERS, MAX_NESTING
-from bert_attn_jax.corpora.sense_markup import WORD_ELEMENTS, SenseSentences
+from bert_attn_jax.corpora.sense_markup import WORD_ELEMENTS, SenseSentences, read_word
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Stream
 from bert_attn_jax.errors import BertAttnError
@@ -98,7 +98,7 @@ class _Parser:
         self._depth -= 1
         if self._word:
             element, attributes, line = self._word
-            self._sentences.word(element, attributes, "".join(self._text), line)
+            self._sentences.word(read_word(element, attributes, "".join(self._text)), line)
             self._word = None
         self._sentences.end(name)
 
