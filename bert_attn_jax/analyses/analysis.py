@@ -1,0 +1,34 @@
+"""The three steps of an analysis: reduce on the device, tally on the host, divide at the end."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from bert_attn_jax.engine.reducer import Activations, Needs, Reducer
+from bert_attn_jax.model.encoded import Encoded
+
+FORMAT_VERSION = 1
+
+# int64 or float64 arrays that add up across batches, chunks and hosts. An absent key is zero.
+Totals = Mapping[str, np.ndarray]
+# What a reducer gave for each sequence of a batch, stacked along the first axis.
+Outputs = Mapping[str, np.ndarray]
+Result = dict[str, Any]
+# Followed by a sampled input's position: its predictions, which only one batch ever adds to.
+EXAMPLE = "example:"
+
+
+class Analysis(Protocol):
+    @property
+    def reducer(self) -> Reducer: ...
+
+    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
+        """One batch's totals. They may depend on each sequence, never on its neighbours."""
+
+    def finalize(self, totals: Totals) -> Result: ...
+
+
+def weighted(seen: Activations, needs: Needs) -> Activations:
+    """Norm-weighted if this reducer asked for the norms, whatever the others in its pass did."""
+    return seen.norm_weighted() if needs.value_norms else seen

@@ -1,0 +1,79 @@
+"""The map of heads (Clark et al., figure 6): where each lies, and what it is known to do."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from jaxtyping import Float
+
+from bert_attn_jax.analyses.analysis import Result
+from bert_attn_jax.analyses.resampling import rounded
+from bert_attn_jax.numbering import head_name
+
+THRESHOLDS = {"next": 0.5, "previous": 0.5, "cls": 0.6, "sep": 0.6, "punctuation": 0.6}
+# The paper's 3.8 nats are for 128 pieces. As a share of ln T they serve inputs of any length.
+BROAD_SHARE = 3.8 / math.log(128)
+# In the paper's table 1, these two single out pobj, det, dobj, poss and auxpass.
+SPECIALIST_ACCURACY = 0.75
+SPECIALIST_GAIN = 0.2
+NEIGHBOURS = 5
+
+
+def head_map(divergence: Float[np.ndarray, "head head"], heads: int, seed: int) -> Result:
+    """Coordinates, neighbours and mean divergences, for a model with `heads` in each layer."""
+    names = [head_name(*divmod(flat, heads)) for flat in range(len(divergence))]
+    layer = np.arange(len(names)) // heads
+    same_layer = layer[:, None] == layer[None, :]
+    within = divergence[same_layer & ~np.eye(len(names), dtype=bool)]
+    between = divergence[~same_layer]
+    points, stress = scale(divergence, seed)
+
+    def nearest(flat: int) -> list[Result]:
+        others = [other for other in np.argsort(divergence[flat], kind="stable") if other != flat]
+        return [
+            {"head": names[other], "divergence": float(divergence[flat, other])}
+            for other in others[:NEIGHBOURS]
+        ]
+
+    return {
+        "names": names,
+        "coordinates": rounded(points),
+        "stress": rounded(stress),
+        "nearest": {name: nearest(flat) for flat, name in enumerate(names)},
+        "within_layer": rounded(within.mean()) if within.size else None,
+        "between_layers": rounded(between.mean()) if between.size else None,
+    }
+
+
+def scale(
+    divergence: Float[np.ndarray, "head head"], seed: int
+) -> tuple[Float[np.ndarray, "head 2"], float]:
+    """Metric MDS, and its stress √(Σ (distance − divergence)² / Σ divergence²)."""
+    if not divergence.any():
+        return np.zeros((len(divergence), 2)), 0.0
+    # Importing scikit-learn takes a second, which the other analyses needn't pay.
+    from sklearn.manifold import smacof
+
+    points, _ = smacof(divergence, n_components=2, n_init=4, max_iter=500, random_state=seed)
+    distances = np.linalg.norm(points[:, None] - points[None, :], axis=-1)
+    return points, float(np.linalg.norm(distances - divergence) / np.linalg.norm(divergence))
+
+
+def behaviours(results: Mapping[str, Result]) -> dict[str, list[str]]:
+    """Labels from the surface result, and from syntax and coreference where they are there."""
+    surface = results["surface"]
+    passing = {name: np.array(surface[name]) > least for name, least in THRESHOLDS.items()}
+    passing["broad"] = np.array(surface["entropy"]) > BROAD_SHARE * surface["uniform_entropy"]
+    found = [(head_name(*at), name) for name, grid in passing.items() for at in np.argwhere(grid)]
+    if coreference := results.get("coreference"):
+        best = coreference["earlier_words"]
+        if best["all"] >= coreference["nearest"]["all"] + SPECIALIST_GAIN:
+            found.append((best["head"], "coreference"))
+    for relation, row in results.get("syntax", {}).get("relations", {}).items():
+        least = max(SPECIALIST_ACCURACY, row["baseline_accuracy"] + SPECIALIST_GAIN)
+        if relation != "all" and row["accuracy"] >= least:
+            found.append((row["head"], relation))
+    labels: dict[str, list[str]] = {}
+    for head, label in found:
+        labels.setdefault(head, []).append(label)
+    return labels

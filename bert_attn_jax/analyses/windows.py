@@ -1,0 +1,127 @@
+"""Longer inputs made of consecutive sentences: coreference windows, and two-segment packs."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from bert_attn_jax.analyses.antecedents import anaphors
+from bert_attn_jax.analyses.mentions import Described, describe
+from bert_attn_jax.analyses.resampling import seeded_hash
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.encoded import Encoded
+
+Item = Sentence | Skipped
+CountPieces = Callable[[Sentence], int]
+
+ONE_SEGMENT = "a pack holds one sentence, so it has one segment"
+
+
+class _Run(NamedTuple):
+    sentences: list[Sentence]
+    pieces: int
+
+    def joined(self, **content: object) -> Sentence:
+        first = self.sentences[0]
+        notes = tuple(chain.from_iterable(sentence.notes for sentence in self.sentences))
+        whole = Sentence(first.source, first.line, first.document, notes=notes)
+        return dataclasses.replace(whole, **content)  # type: ignore[arg-type]
+
+
+def _runs(items: Iterable[Item], count: CountPieces, room: int) -> Iterator[_Run | Skipped]:
+    """Greedy runs within a document, of at most `room` pieces; a longer sentence stands alone.
+
+    A skipped input ends a run, since its neighbours are not consecutive.
+    """
+    held: list[Sentence] = []
+    used = 0
+    for item in items:
+        size = count(item) if isinstance(item, Sentence) else 0
+        if held and (
+            isinstance(item, Skipped)
+            or item.document != held[0].document
+            or (item.words is None) != (held[0].words is None)
+            or used + size > room
+        ):
+            yield _Run(held, used)
+            held, used = [], 0
+        if isinstance(item, Skipped):
+            yield item
+        else:
+            held.append(item)
+            used += size
+    if held:
+        yield _Run(held, used)
+
+
+def windows(
+    items: Iterable[Item], count: CountPieces, room: int, longest: float = float("inf")
+) -> Iterator[Item]:
+    """The windows that have a mention to score or a note to count.
+
+    Their mentions travel in `fields`, which outlast truncating and splitting. Windows of more than
+    `longest` pieces are going to be skipped, so they don't count as a document's first.
+    """
+    counted_document = None
+    for run in _runs(items, count, room):
+        if isinstance(run, Skipped):
+            yield run
+            continue
+        words: list[str] = []
+        mentions: list[Described] = []
+        for sentence in run.sentences:
+            mentions += [mention.moved(len(words)) for mention in describe(sentence)]
+            words += sentence.words or ()
+        document, is_scored = run.sentences[0].document, bool(anaphors(mentions))
+        is_first = is_scored and run.pieces <= longest and document != counted_document
+        if is_first:
+            counted_document = document
+        window = run.joined(words=tuple(words), fields={"mentions": mentions, "first": is_first})
+        if words and (is_scored or window.notes):
+            yield window
+
+
+def mentions_in(sequence: Encoded) -> list[Described]:
+    """A window's mentions; for a part of one that was cut, those that lie wholly in the part."""
+    start, end = sequence.first_word, sequence.first_word + len(sequence.words)
+    return [
+        mention.moved(-start)
+        for mention in sequence.sentence.fields["mentions"]
+        if start <= mention.start and mention.end <= end
+    ]
+
+
+def opens_document(sequence: Encoded) -> bool:
+    return bool(sequence.sentence.fields["first"]) and sequence.first_word == 0
+
+
+def packs(items: Iterable[Item], count: CountPieces, room: int, seed: int) -> Iterator[Item]:
+    """Pairs of at most `room` pieces in all, each cut at a sentence boundary drawn by seed."""
+    for number, run in enumerate(_runs(map(_packable, items), count, room)):
+        if isinstance(run, Skipped):
+            yield run
+        elif run.pieces > room:
+            yield run.sentences[0].skipped("longer than --pack_length", f"{run.pieces} pieces")
+        elif len(run.sentences) == 1:
+            alone = run.sentences[0]
+            yield run.joined(text=alone.text, words=alone.words, notes=(*alone.notes, ONE_SEGMENT))
+        else:
+            cut = 1 + seeded_hash(seed, "pack", number) % (len(run.sentences) - 1)
+            parts = run.sentences[:cut], run.sentences[cut:]
+            if run.sentences[0].words is None:
+                first, second = (" ".join(s.text or "" for s in part) for part in parts)
+                yield run.joined(text=first, text_pair=second)
+            else:
+                words = [tuple(word for s in part for word in s.words or ()) for part in parts]
+                yield run.joined(words=words[0], words_pair=words[1])
+
+
+def _packable(item: Item) -> Item:
+    if isinstance(item, Sentence) and (item.tokens or item.text_pair or item.words_pair):
+        found = "ready-made tokens" if item.tokens else "a pair"
+        raise BertAttnError(
+            f"{item.where}: --pack joins sentences given as text or words, but found {found}."
+            " Leave out --pack"
+        )
+    return item

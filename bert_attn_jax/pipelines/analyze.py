@@ -1,0 +1,167 @@
+"""A corpus → what each head looks at, as JSON, CSV, figures and a report."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bert_attn_jax.analyses import clustering, examples
+from bert_attn_jax.analyses.analysis import FORMAT_VERSION, Result, Totals
+from bert_attn_jax.analyses.sampling import HORIZON
+from bert_attn_jax.analyses.tables import tables
+from bert_attn_jax.corpora.corpus import Corpus, open_corpus
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.engine.engine import BatchResult
+from bert_attn_jax.engine.totals import add_to
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.loading import load_model
+from bert_attn_jax.numbering import parse_head
+from bert_attn_jax.pipelines.analysis_plan import Plan, Stream, chosen_analyses, first_inputs
+from bert_attn_jax.pipelines.run import Run, start_run
+from bert_attn_jax.pipelines.survey import survey
+from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
+from bert_attn_jax.settings.analyze import AnalyzeSettings
+from bert_attn_jax.settings.base import takes
+
+# The total that is zero when an analysis has nothing to report, and the likely cause.
+_NEEDED = {
+    "syntax": ("sentences", "no sentence with a tree was whole after --max_length"),
+    "coreference": ("windows", "no window has a mention with an earlier one of the same entity"),
+}
+_NEEDED_OTHERWISE = ("inputs", "every input was skipped")
+
+
+@takes(AnalyzeSettings)
+def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
+    """Runs attention analyses over a corpus. Returns each one's NAME.json, by name."""
+    corpus = open_corpus(settings.input, settings)
+    model = load_model(settings.model)
+    # Packs and windows take several sentences each, so the labels are sought further on.
+    most = settings.max_inputs and max(settings.max_inputs, HORIZON)
+    found = survey(first_inputs(corpus, most), progress=settings.progress)
+    names = chosen_analyses(settings, corpus, found)
+    plan = Plan(settings, names, corpus, model)
+
+    with start_run("analyze", settings, model, {"input": corpus}) as run:
+        totals: dict[str, Totals] = {}
+        results: dict[str, Result] = {}
+        for step, stream in plan.streams.items():
+            size = survey(stream.items(), progress=False) if settings.max_inputs else found
+            totals |= _run_stream(run, step, stream, size.characters)
+            for name, analysis in stream.analyses.items():
+                if _has_data(run, step, name, totals[name], settings):
+                    results[name] = _header(run, settings, corpus, name)
+                    results[name] |= analysis.finalize(totals[name])
+        if distances := results.get("distances"):
+            divergence = np.array(distances["divergence"])
+            distances |= clustering.head_map(divergence, model.config.heads, settings.seed)
+            distances["behaviours"] = clustering.behaviours(results)
+            if "surface" not in names:
+                del results["surface"]
+        for name, result in results.items():
+            _write(run, name, result)
+        if settings.examples:
+            for name, shown in _examples(run, plan, results, totals).items():
+                header = _header(run, settings, corpus, name)
+                run.write_json(f"{name}_examples.json", header | shown)
+    if settings.report:
+        # Matplotlib takes a second to import.
+        from bert_attn_jax.report.build import write_report
+
+        write_report(run.folder, progress=settings.progress)
+    return results
+
+
+def _run_stream(run: Run, step: str, stream: Stream, characters: int) -> dict[str, Totals]:
+    """Each analysis's totals, from one pass."""
+
+    def collect(totals: dict[str, np.ndarray], batch: BatchResult) -> None:
+        for (name, analysis), outputs in zip(stream.analyses.items(), batch.outputs, strict=True):
+            tallied = analysis.tally(batch.sequences, outputs)
+            add_to(totals, {f"{name}/{key}": value for key, value in tallied.items()})
+
+    reducers = [analysis.reducer for analysis in stream.analyses.values()]
+    merged = run.totals(
+        step, stream.items, reducers, collect, characters=characters, prepare=stream.prepare
+    )
+    by_name: dict[str, dict[str, np.ndarray]] = {name: {} for name in stream.analyses}
+    for key, value in merged.items():
+        name, _, rest = key.partition("/")
+        by_name[name][rest] = value
+    return dict(by_name)
+
+
+def _has_data(run: Run, step: str, name: str, totals: Totals, settings: AnalyzeSettings) -> bool:
+    """An analysis with no data is an error, unless it ran only because the corpus has labels."""
+    if without_tree := int(totals.get("without_tree", 0)):
+        run.note(name, {"an input has no tree, or was cut, so it is not scored": without_tree})
+    key, cause = _NEEDED.get(name, _NEEDED_OTHERWISE)
+    if np.any(totals.get(key, 0)):
+        return True
+    skips = "".join(f"; skipped {n:,}: {reason}" for reason, n in run.skipped[step].items())
+    if name in _NEEDED and settings.analyses is None:
+        run.note(name, {f"left out, since {cause}": 1})
+        return False
+    raise BertAttnError(f"{name} has nothing to measure: {cause}{skips}")
+
+
+def _header(run: Run, settings: AnalyzeSettings, corpus: Corpus, name: str) -> Result:
+    model = run.model
+    cls, sep = model.tokenizer.pieces([model.tokenizer.cls_id, model.tokenizer.sep_id])
+    header = {
+        "format_version": FORMAT_VERSION,
+        "model": model.name,
+        "layers": model.config.layers,
+        "heads": model.config.heads,
+        "weighting": "attention" if name == "importance" else settings.weighting,
+        "packed": settings.pack and name not in ("syntax", "coreference"),
+        "special_tokens": {"cls": cls, "sep": sep},
+    }
+    if any(Path(file).absolute() == SAMPLE_PATH.absolute() for file in corpus.files):
+        header["notice"] = SAMPLE_NOTICE
+    return header
+
+
+def _write(run: Run, name: str, result: Result) -> None:
+    run.write_json(f"{name}.json", result)
+    for stem, rows in tables(name, result).items():
+        if rows:
+            run.write_csv(f"{stem}.csv", list(rows[0]), (list(row.values()) for row in rows))
+
+
+def _examples(
+    run: Run, plan: Plan, results: Mapping[str, Result], totals: Mapping[str, Totals]
+) -> dict[str, Result]:
+    reducer = examples.MapReducer(plan.needs, run.settings.pooling)
+    config = run.model.config
+
+    def attend(wanted: Sequence[tuple[Sentence, Sequence[str]]]) -> list[examples.Maps | None]:
+        encoded = run.aligner.encode([sentence for sentence, _ in wanted])
+        sequences = [one for one in encoded if not isinstance(one, Skipped) and not one.first_word]
+        found: list[examples.Maps | None] = [None] * len(wanted)
+        for batch in run.engine.run(sequences, [reducer]):
+            maps = batch.outputs[0]
+            for slot, sequence in enumerate(batch.sequences):
+                pieces, rows = len(sequence.ids), len(sequence.row_sizes)
+                at = {
+                    h: parse_head(h, config.layers, config.heads) for h in wanted[sequence.index][1]
+                }
+                found[sequence.index] = examples.Maps(
+                    run.model.tokenizer.pieces(sequence.ids),
+                    {h: maps["pieces"][slot][at[h]][:pieces, :pieces].copy() for h in at},
+                    {h: maps["words"][slot][at[h]][:rows, :rows].copy() for h in at},
+                )
+        return found
+
+    shown = {}
+    if result := results.get("surface"):
+        shown["surface"] = examples.surface_examples(result, plan.short_sample, attend)
+    if result := results.get("syntax"):
+        shown["syntax"] = examples.syntax_examples(
+            result, totals["syntax"], plan.tree_sample, attend
+        )
+    if result := results.get("coreference"):
+        shown["coreference"] = examples.coreference_examples(
+            result, totals["coreference"], plan.window_sample, attend
+        )
+    return shown
