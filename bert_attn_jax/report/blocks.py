@@ -38,6 +38,16 @@ class Estimate:
 
     value: float | None
     interval: Sequence[float | None] | None = None
+    # In place of the column's format.
+    format: str | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """A table cell with a signed difference. That of two percentages is in points."""
+
+    value: float | None
+    format: str = ".1%"
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class Head:
     name: str
 
 
-Cell = str | int | float | Estimate | Head | None
+Cell = str | int | float | Estimate | Change | Head | None
 
 
 @dataclass(frozen=True)
@@ -114,3 +124,6 @@ class Score:
     label: str
     value: float | None
     format: str = ".1%"
+    interval: Sequence[float | None] | None = None
+    # Where the value was reached, such as a head or a layer.
+    detail: str = ""

@@ -1,26 +1,59 @@
 """The report of one output folder."""
 
+import dataclasses
+
+from markupsafe import Markup
+
 from bert_attn_jax.files import Folder
-from bert_attn_jax.report.document import Part, document
-from bert_attn_jax.report.figure_files import FigureFiles
-from bert_attn_jax.report.page import Page
-from bert_attn_jax.report.results import Results, read_results, section_module
+from bert_attn_jax.report import provenance
+from bert_attn_jax.report.document import REPORT_FILE, Part, Report, write_document
+from bert_attn_jax.report.head_map.section import head_map_section
+from bert_attn_jax.report.results import Results, read_results, reading, section_module
 
-REPORT_FILE = "report.html"
+__all__ = ["REPORT_FILE", "write_report"]
 
 
-def write_report(folder: Folder, *, reuse_figures: bool = True, progress: bool = False) -> Page:
-    """Writes report.html and figures/ for all the results that the folder holds."""
+def write_report(
+    folder: Folder,
+    output: Folder | None = None,
+    *,
+    reuse_figures: bool = True,
+    progress: bool = False,
+) -> Report:
+    """Writes report.html and figures/ for all of a folder's results, by default beside them."""
     results = read_results(folder)
-    parts = [_part(name, results) for name in results.by_name]
-    files = FigureFiles(folder, reuse=reuse_figures)
-    page = document("Report", "", [], parts, files, progress=progress)
-    folder.write_text(REPORT_FILE, page.html)
-    return page
+    with reading(f"A run's record in {folder}"):
+        records = provenance.read_records(folder)
+        origins = {
+            name: provenance.origin(result, provenance.record_of(name, records))
+            for name, result in results.by_name.items()
+        }
+        notes = provenance.cautions(results.by_name.values(), records)
+        how = Part("provenance", provenance.provenance_section(records))
+
+    distinct = list(dict.fromkeys(filter(None, origins.values())))
+    parts = []
+    for name in results.by_name:
+        with reading(folder.path_of(f"{name}.json")):
+            parts.append(_part(name, results, origins[name] if len(distinct) > 1 else ""))
+    with reading(f"A result in {folder}"):
+        heads = head_map_section(results)
+    return write_document(
+        output or folder,
+        "What the model attends to" if heads else "What the model represents",
+        "; ".join(distinct),
+        notes,
+        [*([Part("heads", heads)] if heads else []), *parts, how],
+        reuse_figures=reuse_figures,
+        progress=progress,
+    )
 
 
-def _part(name: str, results: Results) -> Part:
+def _part(name: str, results: Results, origin: str) -> Part:
     results.consulted = {name}
     section = section_module(name).section(results.by_name[name], results)
+    if origin:
+        line = Markup('<span class="muted">{}</span>').format(origin)
+        section = dataclasses.replace(section, blocks=[line, *section.blocks])
     sources = " ".join(results.digests.get(source, "") for source in sorted(results.consulted))
     return Part(name, section, sources)

@@ -2,12 +2,13 @@
 
 import base64
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from markupsafe import Markup
 
+from bert_attn_jax.files import Folder
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.report.blocks import (
     Block,
@@ -23,7 +24,18 @@ from bert_attn_jax.report.blocks import (
 from bert_attn_jax.report.drawing import FORMATS
 from bert_attn_jax.report.figure_files import FigureFiles
 from bert_attn_jax.report.page import Page, build_page, render_template
+from bert_attn_jax.report.results import reading
 from bert_attn_jax.report.tables import table_html
+
+REPORT_FILE = "report.html"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(Page):
+    """A page that has been written to `path`. `findings` has a sentence for each section."""
+
+    path: str
+    findings: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -36,21 +48,24 @@ class Part:
     sources: str = ""
 
 
-def document(
+def write_document(
+    output: Folder,
     title: str,
     subtitle: str,
     notes: Sequence[str],
     parts: Sequence[Part],
-    files: FigureFiles,
     *,
-    progress: bool = False,
-) -> Page:
+    reuse_figures: bool,
+    progress: bool,
+) -> Report:
+    files = FigureFiles(output, reuse=reuse_figures)
     blocks = [(part, block) for part in parts for block in _unfolded(part.section.blocks)]
     figures = [(part, block) for part, block in blocks if isinstance(block, Figure)]
     svgs = {}
     with Progress("Drawing", len(figures), unit="figures", enabled=progress, delay=2) as bar:
         for part, figure in figures:
-            svgs[figure.name] = files.svg(figure, part.sources)
+            with reading(f"{part.anchor}.json"):
+                svgs[figure.name] = files.svg(figure, part.sources)
             bar.advance()
     files.finish()
 
@@ -63,14 +78,16 @@ def document(
         notes=notes,
         parts=[(part, _blocks_html(part.section.blocks, svgs)) for part in parts],
     )
-    return build_page(
+    page = build_page(
         title,
         body,
         styles=["assets/report.css", *(style for w in widgets for style in w.styles)],
         scripts=["assets/tables.js", *(script for w in widgets for script in w.scripts)],
         data=data,
-        height=900,
     )
+    output.write_text(REPORT_FILE, page.html)
+    findings = {part.section.title: part.section.finding for part in parts}
+    return Report(page.html, 900, path=output.path_of(REPORT_FILE), findings=findings)
 
 
 def _unfolded(blocks: Sequence[Block]) -> Iterator[Block]:

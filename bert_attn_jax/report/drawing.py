@@ -13,7 +13,8 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from bert_attn_jax.report import palette
 
@@ -110,13 +111,29 @@ def layer_axis(axes: Axes, first: int, last: int) -> None:
 def percent_axis(axis: Any) -> None:
     """Shows the fractions on `axes.xaxis` or `axes.yaxis` as percentages."""
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    axis.set_major_formatter(PercentFormatter(1))
+    axis.set_major_formatter(
+        FuncFormatter(lambda x, _: f"{round(100 * x, 6) + 0:g}%".replace("-", "−"))
+    )
 
 
 def printable(text: str, limit: int = 24) -> str:
     """A word as a label: at most `limit` characters, and none that XML forbids."""
     shown = "".join(c if c.isprintable() or c in "\u200c\u200d" else "\ufffd" for c in text)
     return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+
+
+def text_width(text: str, size: float, *, bold: bool = False) -> float:
+    """In inches, at a font size in points."""
+    font = font_manager.FontProperties(size=size, weight="bold" if bold else "normal")
+    return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
+
+
+def fitted(text: str, inches: float, size: float, *, bold: bool = False) -> str:
+    """`printable(text)`, cut short where it would be wider than this."""
+    label = printable(text, 60)
+    while len(label) > 2 and (width := text_width(label, size, bold=bold)) > inches:
+        label = printable(label, max(2, min(len(label) - 1, int(len(label) * inches / width) + 1)))
+    return label
 
 
 @functools.cache
@@ -126,9 +143,20 @@ def _font_families() -> list[str]:
     return ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed), "sans-serif"]
 
 
-def _style() -> contextlib.AbstractContextManager[None]:
-    # Start from the defaults, since a user's matplotlibrc may ask for LaTeX or a dark page.
-    return matplotlib.style.context(["default", {**_STYLE, "font.family": _font_families()}])
+@contextlib.contextmanager
+def _style() -> Iterator[None]:
+    def is_news(record: logging.LogRecord) -> bool:
+        # Many fallback fonts have no bold face, and their regular one will do.
+        return "Failed to find font weight" not in record.getMessage()
+
+    font_logger = logging.getLogger(font_manager.__name__)
+    font_logger.addFilter(is_news)
+    try:
+        # Start from the defaults, since a user's matplotlibrc may ask for LaTeX or a dark page.
+        with matplotlib.style.context(["default", {**_STYLE, "font.family": _font_families()}]):
+            yield
+    finally:
+        font_logger.removeFilter(is_news)
 
 
 @contextlib.contextmanager

@@ -1,10 +1,13 @@
 """The result files of an output folder, and the module that writes each one's section."""
 
+import contextlib
 import hashlib
 import importlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
+from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
 from bert_attn_jax.report.blocks import Score, Section
 
@@ -26,6 +29,10 @@ SECTION_MODULES = {
     "concatenation": "geometry.concatenation",
     "atlas": "geometry.atlas",
 }
+# A user's own analysis is custom_NAME.json.
+CUSTOM_PREFIX = "custom_"
+# NAME_examples.json holds sentences for NAME's section, and has the same format version.
+_EXAMPLES = "_examples"
 
 
 class SectionModule(Protocol):
@@ -38,7 +45,8 @@ class SectionModule(Protocol):
 
 
 def section_module(name: str) -> SectionModule:
-    module = importlib.import_module(f"bert_attn_jax.report.{SECTION_MODULES[name]}")
+    path = "attention.custom" if name.startswith(CUSTOM_PREFIX) else SECTION_MODULES[name]
+    module = importlib.import_module(f"bert_attn_jax.report.{path}")
     return cast(SectionModule, module)
 
 
@@ -47,21 +55,45 @@ class Results:
     """A folder's results by name. It notes which were read, so figures know their sources."""
 
     by_name: dict[str, Result]
+    examples: dict[str, Result] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     consulted: set[str] = field(default_factory=set)
 
     def get(self, name: str) -> Result | None:
         self.consulted.add(name)
-        return self.by_name.get(name)
+        return self.by_name.get(name) or self.examples.get(name)
+
+
+@contextlib.contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Reports a file that was edited or cut short by its name, not by a traceback."""
+    try:
+        yield
+    except KeyError as error:
+        raise BertAttnError(
+            f"{what} lacks the entry {error}. Run the command that wrote it again"
+        ) from error
+
+
+def result_names(folder: Folder) -> list[str]:
+    present = [name.removesuffix(".json") for name in folder.names() if name.endswith(".json")]
+    own = [name for name in present if name.startswith(CUSTOM_PREFIX)]
+    return [name for name in SECTION_MODULES if name in present] + own
 
 
 def read_results(folder: Folder) -> Results:
-    present = set(folder.names())
     results = Results({})
-    for name in SECTION_MODULES:
-        if (file := f"{name}.json") in present:
-            result = folder.read_json(file)
-            require_version(result, section_module(name).FORMAT_VERSION, folder.path_of(file))
-            results.by_name[name] = result
-            results.digests[name] = hashlib.sha256(folder.read_bytes(file)).hexdigest()
+
+    def read(name: str, newest: int) -> Result:
+        file = f"{name}.json"
+        result = folder.read_json(file)
+        require_version(result, newest, folder.path_of(file))
+        results.digests[name] = hashlib.sha256(folder.read_bytes(file)).hexdigest()
+        return result
+
+    for name in result_names(folder):
+        newest = section_module(name).FORMAT_VERSION
+        results.by_name[name] = read(name, newest)
+        if name in SECTION_MODULES and folder.exists(f"{name}{_EXAMPLES}.json"):
+            results.examples[name + _EXAMPLES] = read(name + _EXAMPLES, newest)
     return results

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from bert_attn_jax.report.blocks import Cell, Column, Estimate, Head, Table
+from bert_attn_jax.report.blocks import Cell, Change, Column, Estimate, Head, Table
 from bert_attn_jax.report.page import render_template
 
 MISSING = "–"
@@ -30,6 +30,15 @@ def number(value: float | None, format_: str) -> str:
     return text.replace("-", "−") if text.strip("+-0.,%") else text.lstrip("+-")
 
 
+def change(value: float | None, format_: str) -> str:
+    """A difference as text, with its sign; in points if the format is a percentage."""
+    return number(value, "+" + format_).replace("%", "\xa0pts")
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def table_html(table: Table) -> Markup:
     columns = [Column(c) if isinstance(c, str) else c for c in table.columns]
     rows = [
@@ -44,10 +53,14 @@ def _shown(cell: Cell, column: Column) -> _Shown:
         return _Shown(cell.name, is_head=True)
     if isinstance(cell, str):
         return _Shown(cell)
+    if isinstance(cell, Change):
+        text = change(cell.value, cell.format)
+        return _Shown(text, "" if text == MISSING else repr(float(cell.value or 0)))
     estimate = cell if isinstance(cell, Estimate) else Estimate(cell)
     if estimate.value is None or not math.isfinite(estimate.value):
         return _Shown(MISSING)
-    format_ = column.format or ("d" if isinstance(estimate.value, numbers.Integral) else ".4g")
+    plain = "d" if isinstance(estimate.value, numbers.Integral) else ".4g"
+    format_ = estimate.format or column.format or plain
     bounds = [] if estimate.interval is None else list(estimate.interval)
     ends = [number(bound, format_).removesuffix("%") for bound in bounds]
     interval = "" if MISSING in ends else (" to " if "−" in "".join(ends) else "–").join(ends)

@@ -1,0 +1,84 @@
+"""`report`: draw a folder's results again, or compare two folders."""
+
+import os
+
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder, require_version
+from bert_attn_jax.pipelines.output import RECORD_SUFFIX, write_csv
+from bert_attn_jax.report.build import write_report
+from bert_attn_jax.report.comparison.build import compared_scores, read_sides, write_comparison
+from bert_attn_jax.report.document import Report
+from bert_attn_jax.report.provenance import base_name
+from bert_attn_jax.report.results import reading, result_names
+from bert_attn_jax.settings.base import PathLike, takes
+from bert_attn_jax.settings.report import ReportSettings
+
+RECORD = "report.json"
+RECORD_VERSION = 1
+_SCORE_COLUMNS = ("result", "score", "a", "b", "change", "a_at", "b_at")
+
+
+@takes(ReportSettings)
+def make_report(settings: ReportSettings) -> Report:
+    """Draws report.html and its figures from a folder's results, with no model or corpus.
+
+    Given two folders, it shows what changed from the first to the second. The returned page has
+    the file's `path`, and shows inline in a notebook.
+    """
+    folders = [_result_folder(p) for p in (settings.folder, settings.other) if p is not None]
+    first = folders[0]
+    default = first if len(folders) == 1 else "_vs_".join(base_name(f.path) for f in folders)
+    output = Folder(settings.output_dir or default)
+    if len(folders) == 1 and _resolved(output) == first.path:
+        return write_report(first, reuse_figures=False, progress=settings.progress)
+
+    record = {"format_version": RECORD_VERSION, "folders": [folder.path for folder in folders]}
+    _require_room(output, folders, overwrite=settings.overwrite)
+    if len(folders) == 1:
+        output.write_json(RECORD, record, indent=1)
+        return write_report(first, output, reuse_figures=False, progress=settings.progress)
+    a, b = read_sides(*folders)
+    with reading(f"A result in {a.folder} or {b.folder}"):
+        scores = compared_scores(a, b)
+    output.write_json(RECORD, {**record, "scores": scores}, indent=1)
+    rows = ([score[column] for column in _SCORE_COLUMNS] for score in scores)
+    write_csv(output, "comparison.csv", _SCORE_COLUMNS, rows)
+    return write_comparison(a, b, output, progress=settings.progress)
+
+
+def _resolved(folder: Folder) -> str:
+    return folder.path if folder.is_remote else os.path.realpath(folder.path)
+
+
+def _result_folder(path: PathLike) -> Folder:
+    folder = Folder(path)
+    if not folder.is_folder(""):
+        what = "is a file" if folder.exists() else "does not exist"
+        raise BertAttnError(f"{folder} {what}. Give the --output_dir of an earlier run")
+    if not result_names(folder):
+        raise BertAttnError(
+            f"{folder} has no results, such as syntax.json or structural_probe.json. Give the"
+            " --output_dir of a finished analysis or probe"
+        )
+    return Folder(_resolved(folder))
+
+
+def _require_room(output: Folder, folders: list[Folder], *, overwrite: bool) -> None:
+    """Only a report of the same folders is replaced unasked, and a run's own never is."""
+    names = [name for name in output.names() if not name.startswith(".")]
+    if result_names(output) or any(name.endswith(RECORD_SUFFIX) for name in names):
+        raise BertAttnError(
+            f"{output} holds a run, whose own report would be lost. Choose another --output_dir"
+        )
+    if not names or overwrite:
+        return
+    problem = f"other files, such as {names[0]}"
+    if RECORD in names:
+        record = output.read_json(RECORD)
+        require_version(record, RECORD_VERSION, output.path_of(RECORD))
+        if record["folders"] == [folder.path for folder in folders]:
+            return
+        problem = f"the report of {' and '.join(record['folders'])}"
+    raise BertAttnError(
+        f"{output} holds {problem}. Choose another --output_dir, or pass --overwrite"
+    )

@@ -1,0 +1,83 @@
+"""The section for coreference.json: heads that find antecedents."""
+
+from collections.abc import Iterator
+
+from bert_attn_jax.report.attention import wording
+from bert_attn_jax.report.attention.relation_figures import figure_five
+from bert_attn_jax.report.blocks import (
+    Block,
+    Column,
+    Estimate,
+    Head,
+    Note,
+    Score,
+    Section,
+    Table,
+)
+from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.tables import counted, number
+
+FORMAT_VERSION = 1
+
+_BASELINES = {
+    "nearest": "Nearest mention",
+    "head_match": "Nearest with the same main word",
+    "sieves": "Rule-based sieves",
+}
+
+
+def section(result: Result, results: Results) -> Section:
+    blocks: list[Block] = [
+        "A head is right when a mention's main word attends most to the main word of an earlier"
+        " mention of the same thing. Among earlier words, it chooses from all the words before."
+        " Among earlier mentions, it chooses only from other mentions, as the baselines do, which"
+        f" is easier. The scores cover {counted(result['count']['all'], 'mention')} in"
+        f" {counted(result['documents'], 'document')}.",
+        *map(Note, result["heuristics"]),
+    ]
+    # Otherwise the section on syntax has the figure, with this panel in it.
+    if results.get("syntax") is None:
+        blocks += figure_five(None, results.get("coreference_examples"))
+    kinds = wording.MENTION_TYPES
+    blocks.append(
+        Table(
+            [
+                "System",
+                "Head",
+                *(Column(f"{kinds[k]} ({result['count'][k]:,})", ".1%") for k in kinds),
+            ],
+            [
+                [
+                    label,
+                    Head(system["head"]) if "head" in system else None,
+                    *(Estimate(system[kind], system["intervals"].get(kind)) for kind in kinds),
+                ]
+                for label, system in _systems(result)
+            ],
+            "The best head is chosen on the mentions that it is scored on. Held out, it is chosen"
+            f" on some {result['resampled']} and scored on the others. {wording.INTERVALS}",
+        )
+    )
+    best = result["earlier_words"]
+    finding = (
+        f"Head {best['head']} finds an antecedent for {number(best['all'], '.1%')} of mentions,"
+        f" against {number(result['nearest']['all'], '.1%')} for the nearest mention and"
+        f" {number(result['sieves']['all'], '.1%')} for rules."
+    )
+    return Section("Coreference", blocks, finding)
+
+
+def scores(result: Result) -> list[Score]:
+    return [
+        Score(label, system["all"], ".1%", system["intervals"].get("all"), system.get("head", ""))
+        for label, system in _systems(result)
+    ]
+
+
+def _systems(result: Result) -> Iterator[tuple[str, Result]]:
+    for key, among in wording.CANDIDATES.items():
+        yield f"Best head {among}", result[key]
+        if result[key]["held_out"]:
+            yield f"Best head {among}, held out", result[key]["held_out"]
+    for key, label in _BASELINES.items():
+        yield label, result[key]

@@ -1,0 +1,135 @@
+"""The section for distances.json, with Clark et al.'s figure 6."""
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm
+
+from bert_attn_jax.report import palette
+from bert_attn_jax.report.attention import wording
+from bert_attn_jax.report.attention.statistics import grid
+from bert_attn_jax.report.blocks import Block, Column, Details, Figure, Head, Score, Section, Table
+from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, printable
+from bert_attn_jax.report.labels import label_points
+from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.tables import counted
+
+FORMAT_VERSION = 1
+
+_LOOKS = {
+    "next": (palette.ORANGE, ">"),
+    "previous": (palette.PINK, "<"),
+    "broad": (palette.SKY, "D"),
+    "cls": (palette.VERMILION, "s"),
+    "sep": (palette.BLUE, "o"),
+    "punctuation": (palette.GREEN, "^"),
+}
+
+
+def section(result: Result, results: Results) -> Section:
+    within, between = result["within_layer"], result["between_layers"]
+    finding = "The model has too few heads or layers to compare heads within and between layers."
+    if within is not None and between is not None:
+        finding = (
+            f"Heads differ by {within:.3f} nats on average within a layer, and by {between:.3f}"
+            " between layers."
+        )
+    blocks: list[Block] = [
+        "Two heads are alike when they spread their attention over the same tokens. Their distance"
+        " is the Jensen-Shannon divergence, from 0 (the same) to 0.693 nats (nothing in common),"
+        f" averaged over the {counted(result['pieces'], 'token')} of"
+        f" {counted(result['inputs'], 'input')}. {finding}",
+        Figure(
+            "figure6_head_clusters",
+            lambda: _draw(result),
+            "Figure 6. Heads placed by how alike they are",
+            "Each mark is a head, placed by multidimensional scaling so that alike heads lie close"
+            " together. Both sides show the same places, on the left by what the heads do and on"
+            " the right by layer. The axes mean nothing, and a plane can only approximate the"
+            " distances. A head with several labels has the mark of its first; the table has all.",
+        ),
+        Details("Every head's labels and nearest neighbour", [_table(result)]),
+    ]
+    return Section("Which heads are alike", blocks, finding)
+
+
+def scores(result: Result) -> list[Score]:
+    return [
+        Score("Mean divergence within a layer, in nats", result["within_layer"], ".3f"),
+        Score("Mean divergence between layers, in nats", result["between_layers"], ".3f"),
+    ]
+
+
+def _draw(result: Result) -> Canvas:
+    points = grid(result["coordinates"])
+    figure = new_figure(WIDE, 4.3)
+    left, right = figure.subplots(1, 2)
+    middle = (points.min(0) + points.max(0)) / 2
+    reach = 0.56 * (np.ptp(points, axis=0).max() or 1)
+    for axes, title in [(left, "By behaviour"), (right, "By layer")]:
+        axes.set(title=title, xticks=[], yticks=[], aspect="equal", anchor="N")
+        axes.set_xlim(middle[0] - reach, middle[0] + reach)
+        axes.set_ylim(middle[1] - reach, middle[1] + reach)
+        axes.spines[:].set(visible=True, color=palette.FAINT)
+
+    labels = _mark_behaviours(left, points, result)
+    layers = result["layers"]
+    dots = right.scatter(
+        *points.T,
+        s=24,
+        c=np.arange(len(points)) // result["heads"] + 1,
+        cmap=colormaps[palette.ORDERED],
+        norm=BoundaryNorm(np.arange(layers + 1) + 0.5, 256) if layers > 1 else None,
+        edgecolors="white",
+        linewidths=0.4,
+    )
+    bar = figure.colorbar(
+        dots,
+        cax=right.inset_axes((0.05, -0.07, 0.9, 0.035)),
+        orientation="horizontal",
+        ticks=range(1, layers + 1, 1 + (layers - 1) // 14),
+        label="Layer",
+    )
+    bar.minorticks_off()
+    label_points(left, points, labels, size=6.5)
+    return figure
+
+
+def _mark_behaviours(axes: Axes, points: np.ndarray, result: Result) -> list[tuple[int, str]]:
+    """Returns the labels to write, for the heads that follow a relation."""
+    behaviours = [result["behaviours"].get(name, []) for name in result["names"]]
+    names = {**wording.targets(result), "broad": "broad"}
+    looks = {
+        "none": ("no label", palette.GREY, "."),
+        **{key: (names[key].removeprefix("the "), *look) for key, look in _LOOKS.items()},
+        "relation": ("syntax or coreference", palette.INK, "*"),
+    }
+    kinds = np.array(
+        [(b[0] if b[0] in _LOOKS else "relation") if b else "none" for b in behaviours]
+    )
+    for kind, (label, colour, marker) in looks.items():
+        if (chosen := kinds == kind).any():
+            size = {"*": 55, ".": 60}.get(marker, 26)
+            axes.scatter(
+                *points[chosen].T, size, colour, marker=marker, ec="white", lw=0.3, label=label
+            )
+    axes.legend(
+        loc="upper left", bbox_to_anchor=(0, 0), ncols=2, handletextpad=0.1, columnspacing=0.8
+    )
+    labels = []
+    for index, (name, found) in enumerate(zip(result["names"], behaviours, strict=True)):
+        if relations := [label for label in found if label not in _LOOKS]:
+            labels.append((index, f"{name} {printable(relations[0], 12)}"))
+        elif len(points) <= 16:
+            labels.append((index, name))
+    return labels
+
+
+def _table(result: Result) -> Table:
+    rows = []
+    for name in result["names"]:
+        nearest = next(iter(result["nearest"][name]), None)
+        does = "; ".join(wording.behaviour(b, result) for b in result["behaviours"].get(name, []))
+        neighbour = [Head(nearest["head"]), nearest["divergence"]] if nearest else [None, None]
+        rows.append([Head(name), does or None, *neighbour])
+    return Table(["Head", "Labels", "Nearest head", Column("Divergence", ".3f")], rows)

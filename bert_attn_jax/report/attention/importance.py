@@ -1,0 +1,109 @@
+"""The section for importance.json, with Clark et al.'s figure 3."""
+
+import numpy as np
+
+from bert_attn_jax.report.attention import wording
+from bert_attn_jax.report.attention.statistics import fitting_format, grid
+from bert_attn_jax.report.attention.surface_figures import LOOKS
+from bert_attn_jax.report.blocks import (
+    Cell,
+    Column,
+    Details,
+    Estimate,
+    Figure,
+    Score,
+    Section,
+    Table,
+)
+from bert_attn_jax.report.drawing import Canvas, layer_axis, new_figure
+from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.tables import counted
+
+FORMAT_VERSION = 1
+
+_GENERAL_NAMES = {
+    "sep": "the separator",
+    "punctuation": "periods and commas",
+    "cls": "the first token",
+    "other": "other tokens",
+}
+
+
+def section(result: Result, results: Results) -> Section:
+    sep = result["special_tokens"]["sep"]
+    curves = _curves(result)
+    finding = "The inputs gave too few masked tokens to compare the gradients."
+    if {"sep", "other"} <= curves.keys():
+        slight = (np.flatnonzero(curves["sep"] < curves["other"] / 2) + 1).tolist()
+        finding = (
+            f"Attention to {sep} matters less than half as much as attention to ordinary tokens"
+            f" {wording.in_layers(slight)}."
+            if slight
+            else f"In every layer, attention to {sep} matters at least half as much as attention"
+            " to ordinary tokens."
+        )
+    introduction = (
+        "Heavy attention to a token need not mean that the model uses it. To test that,"
+        f" {counted(result['masked_pieces'], 'token')} in {counted(result['inputs'], 'input')} were"
+        " chosen for the model to predict, most of them masked. The gradient of its loss says how"
+        " much a small change in an attention weight would change those predictions."
+    )
+    if not curves:
+        return Section("Which attention matters", [introduction, finding], finding)
+    figure = Figure(
+        "figure3_importance",
+        lambda: _draw(result),
+        "Figure 3. How much the masked-word loss depends on attention",
+        "The mean size of the gradient, by layer and by the token attended to. Where a line is low,"
+        " attending a little more or less to that kind of token hardly changes the predictions."
+        f" Bands, where the corpus is large enough for them, are 95% intervals. {finding}",
+    )
+    blocks = [introduction, figure, Details("The figure's numbers", [_table(result)])]
+    return Section("Which attention matters", blocks, finding)
+
+
+def scores(result: Result) -> list[Score]:
+    return [
+        Score(f"Gradient for {_GENERAL_NAMES[name]}, mean", curve.mean(), fitting_format(curve))
+        for name, curve in _curves(result).items()
+    ]
+
+
+def _curves(result: Result) -> dict[str, np.ndarray]:
+    return {name: grid(values) for name, values in result["by_layer"].items() if values}
+
+
+def _names(result: Result) -> dict[str, str]:
+    return {**_GENERAL_NAMES, **result["special_tokens"]}
+
+
+def _draw(result: Result) -> Canvas:
+    figure = new_figure(5.4, 3.0)
+    axes = figure.subplots()
+    layers = np.arange(1, result["layers"] + 1)
+    for name, curve in _curves(result).items():
+        colour, marker = LOOKS[name]
+        axes.plot(layers, curve, color=colour, marker=marker, label=_names(result)[name])
+        if band := result["intervals"].get(name):
+            low, high = grid(band["low"]), grid(band["high"])
+            axes.fill_between(layers, low, high, color=colour, alpha=0.15, lw=0)
+    layer_axis(axes, 1, result["layers"])
+    axes.set(ylim=(0, None), ylabel="Mean |∂ loss / ∂ attention|")
+    axes.grid(axis="y")
+    figure.legend(loc="outside upper right", ncols=4, columnspacing=1.2, handletextpad=0.5)
+    return figure
+
+
+def _table(result: Result) -> Table:
+    curves = _curves(result)
+    format_ = fitting_format(np.array(list(curves.values())) / 10)
+
+    def cell(name: str, layer: int) -> Cell:
+        band = result["intervals"].get(name)
+        return Estimate(curves[name][layer], band and [band["low"][layer], band["high"][layer]])
+
+    return Table(
+        [Column("Layer", "d"), *(Column(f"To {_names(result)[name]}", format_) for name in curves)],
+        [[layer + 1, *(cell(name, layer) for name in curves)] for layer in range(result["layers"])],
+        wording.INTERVALS,
+    )

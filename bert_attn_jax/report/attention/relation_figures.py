@@ -1,0 +1,129 @@
+"""Clark et al.'s figure 5, and the best heads beside their baselines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bert_attn_jax.report import palette
+from bert_attn_jax.report.attention import wording
+from bert_attn_jax.report.attention.lines import Panel, draw_panels
+from bert_attn_jax.report.attention.statistics import grid
+from bert_attn_jax.report.blocks import Block, Estimate, Figure
+from bert_attn_jax.report.drawing import Canvas, fitted, new_figure, percent_axis
+from bert_attn_jax.report.results import Result
+
+_MOST_PANELS = 6
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    colour: str
+    marker: str
+    # One for each row.
+    scores: Sequence[Estimate]
+
+
+def figure_five(syntax_examples: Result | None, coreference_examples: Result | None) -> list[Block]:
+    last = _coreference_panels(coreference_examples) if coreference_examples else []
+    first = _syntax_panels(syntax_examples) if syntax_examples else []
+    panels = first[: _MOST_PANELS - len(last)] + last
+    if not panels:
+        return []
+    chosen = " The relations are those where a head gains most over the baseline." if first else ""
+    caption = (
+        "A word on the left attends to the words on the right: the darker the line, the more. The"
+        " word in orange is the one being scored, its lines are orange, and the right answer is in"
+        f" bold on the other side. All other lines are faded.{chosen} Percentages are for the whole"
+        " corpus; the sentences are illustrations, not a fair sample."
+    )
+    title = "Figure 5. Heads that follow a relation"
+    return [Figure("figure5_relations", lambda: draw_panels(panels), title, caption)]
+
+
+def draw_scores(rows: Sequence[str], series: Sequence[Series], measure: str) -> Canvas:
+    """A row for each label, with a mark and an interval for each series."""
+    step = 0.1 + 0.055 * len(series)
+    figure = new_figure(5.4, 0.95 + step * len(rows))
+    axes = figure.subplots()
+    shifts = (np.arange(len(series)) - (len(series) - 1) / 2) * 0.62 / len(series)
+    handles = []
+    for shift, one in zip(shifts, series, strict=True):
+        y = np.arange(len(rows)) + shift
+        ends = grid([score.interval or (None, None) for score in one.scores])
+        axes.hlines(y, ends[:, 0], ends[:, 1], color=one.colour, lw=1)
+        values = grid([score.value for score in one.scores])
+        handles += axes.plot(values, y, one.marker, color=one.colour, ms=4, clip_on=False)
+    for row in range(0, len(rows), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color=palette.FAINT, alpha=0.45, lw=0, zorder=0)
+    axes.set_yticks(range(len(rows)), [fitted(row, 1.7, 8.5) for row in rows])
+    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), xlabel=measure)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x")
+    percent_axis(axes.xaxis)
+    labels = [fitted(one.label, 4.6 / len(series) - 0.3, 8.5) for one in series]
+    figure.legend(handles, labels, loc="outside upper right", ncols=len(series), handletextpad=0)
+    return figure
+
+
+def _syntax_panels(examples: Result) -> list[Panel]:
+    panels = []
+    for panel in examples["panels"]:
+        if not panel["examples"]:
+            continue
+        example = panel["examples"][0]
+        sentence = examples["sentences"][example["sentence"]]
+        words = [w for w, name in enumerate(sentence["relations"]) if name == panel["relation"]]
+        # Position 0 is the first special token.
+        scored = [word + 1 for word in words[:2]]
+        forward = panel["direction"] == "dependent_to_head"
+        panels.append(
+            Panel(
+                f"Head {panel['head']}: {panel['relation']}",
+                f"{panel['accuracy']:.1%} right, {wording.DIRECTIONS[panel['direction']]}",
+                _with_special_tokens(sentence["words"], examples),
+                grid(example["attention"]),
+                sources=scored if forward else (),
+                targets=() if forward else scored,
+                answers=[sentence["heads"][position - 1] + 1 for position in scored],
+            )
+        )
+    return panels
+
+
+def _coreference_panels(examples: Result) -> list[Panel]:
+    for panel in examples["panels"]:
+        for example in panel["examples"]:
+            window = examples["windows"][example["window"]]
+            attention = grid(example["attention"])
+            if not window["anaphors"]:
+                continue
+
+            def weights(anaphor: Result, attention: np.ndarray = attention) -> dict[int, float]:
+                row = attention[anaphor["word"] + 1]
+                return {word + 1: row[word + 1] for word in anaphor["antecedents"]}
+
+            # A repeated word shows only that the head can match strings.
+            words = ["", *(word.lower() for word in window["words"])]
+            _, _, anaphor, answer = max(
+                (weight * (words[to] != words[a["word"] + 1]), weight, index, to)
+                for index, a in enumerate(window["anaphors"])
+                for to, weight in weights(a).items()
+            )
+            return [
+                Panel(
+                    f"Head {panel['head']}: coreference",
+                    f"{panel['accuracy']:.1%} right, mention → antecedent",
+                    _with_special_tokens(window["words"], examples),
+                    attention,
+                    sources=[window["anaphors"][anaphor]["word"] + 1],
+                    answers=[answer],
+                )
+            ]
+    return []
+
+
+def _with_special_tokens(words: Sequence[str], examples: Result) -> list[str]:
+    return [examples["special_tokens"]["cls"], *words, examples["special_tokens"]["sep"]]

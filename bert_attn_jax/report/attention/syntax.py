@@ -1,0 +1,138 @@
+"""The section for syntax.json: every head as a parser."""
+
+from collections.abc import Mapping
+
+from bert_attn_jax.report import palette
+from bert_attn_jax.report.attention import wording
+from bert_attn_jax.report.attention.relation_figures import Series, draw_scores, figure_five
+from bert_attn_jax.report.blocks import (
+    Block,
+    Change,
+    Column,
+    Details,
+    Estimate,
+    Figure,
+    Head,
+    Note,
+    Score,
+    Section,
+    Table,
+)
+from bert_attn_jax.report.drawing import Canvas
+from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.tables import counted
+
+FORMAT_VERSION = 1
+MOST_PLOTTED = 20
+
+_CLITICS = "A possessor that is followed by 's or ' is scored by that clitic's prediction."
+
+
+def section(result: Result, results: Results) -> Section:
+    rows = result["relations"]
+    systems = 2 * result["layers"] * result["heads"]
+    plotted = dict(list(rows.items())[:MOST_PLOTTED])
+    blocks: list[Block] = [
+        "Each head is used as a parser, with no training. A word's parent is taken to be the word"
+        " that it attends to most (word → parent), or the word that attends most to it"
+        " (parent → word). The baseline always answers with the word a fixed number of places away."
+        f" The corpus has {counted(result['sentences'], 'sentence')}.",
+        *([Note(_CLITICS)] if result.get("clitics") else []),
+        *figure_five(results.get("syntax_examples"), results.get("coreference_examples")),
+        Figure(
+            "syntax_accuracy",
+            lambda: _draw(plotted),
+            "The best head for each of the commonest relations",
+            "A head has learned more than word order only where it lies clearly to the right of the"
+            " baseline. Lines, where the corpus is large enough for them, are 95% intervals.",
+        ),
+        _table(
+            rows,
+            f"Accuracy is that of the best of {systems:,} systems, chosen on the words that it is"
+            " scored on, which flatters it. Held out is the fairer figure: the head is chosen on"
+            " some sentences and scored on the others. Gain is accuracy less the baseline."
+            f" {wording.INTERVALS}",
+        ),
+    ]
+    if result["other_relations"]:
+        summary = f"Punctuation, and relations with under {counted(result['min_count'], 'word')}"
+        caption = f"On a few words, one of {systems:,} systems will do well by chance alone."
+        blocks.append(Details(summary, [_table(result["other_relations"], caption)]))
+    return Section("Heads as parsers", blocks, _finding(rows))
+
+
+def scores(result: Result) -> list[Score]:
+    return [
+        Score(relation, row["accuracy"], interval=row["interval"], detail=row["head"])
+        for relation, row in result["relations"].items()
+    ]
+
+
+def by_gain(result: Result) -> list[str]:
+    """The common relations, from the one where the best head gains most over the baseline."""
+    rows = result["relations"]
+    return sorted(rows.keys() - {"all"}, key=lambda name: (-_gain(rows[name]), name))
+
+
+def _gain(row: Result) -> float:
+    return row["accuracy"] - row["baseline_accuracy"]
+
+
+def _finding(rows: Mapping[str, Result]) -> str:
+    def against(row: Result) -> str:
+        return f"{row['accuracy']:.1%} against {row['baseline_accuracy']:.1%}"
+
+    text = f"Over all words, the best head finds {against(rows['all'])} for a fixed offset."
+    ranked = by_gain({"relations": rows})
+    if ranked and _gain(best := rows[ranked[0]]) > 0:
+        text += f" The largest gain is head {best['head']}'s on {ranked[0]}: {against(best)}."
+    return text
+
+
+def _held_out(row: Result) -> Estimate:
+    held_out = row["held_out"] or {}
+    return Estimate(held_out.get("accuracy"), held_out.get("interval"))
+
+
+def _draw(rows: Mapping[str, Result]) -> Canvas:
+    best = [Estimate(row["accuracy"], row["interval"]) for row in rows.values()]
+    offset = [Estimate(row["baseline_accuracy"], row["baseline_interval"]) for row in rows.values()]
+    return draw_scores(
+        [f"{relation} ({row['head']})" for relation, row in rows.items()],
+        [
+            Series("best head", palette.BLUE, "o", best),
+            Series("best fixed offset", palette.VERMILION, "s", offset),
+        ],
+        "Words whose parent is found",
+    )
+
+
+def _table(rows: Mapping[str, Result], caption: str) -> Table:
+    return Table(
+        [
+            "Relation",
+            Column("Words", ","),
+            "Best head",
+            "Direction",
+            Column("Accuracy", ".1%"),
+            Column("Held out", ".1%"),
+            Column("Baseline", ".1%"),
+            Column("Offset", "+d"),
+            Column("Gain", ".1%"),
+        ],
+        [
+            [
+                wording.relation_label(relation),
+                row["count"],
+                Head(row["head"]),
+                wording.DIRECTIONS[row["direction"]].replace(" ", "\xa0"),
+                Estimate(row["accuracy"], row["interval"]),
+                _held_out(row),
+                Estimate(row["baseline_accuracy"], row["baseline_interval"]),
+                row["baseline_offset"],
+                Change(_gain(row)),
+            ]
+            for relation, row in rows.items()
+        ],
+        caption,
+    )

@@ -1,0 +1,102 @@
+"""The plain names of what the attention analyses measure."""
+
+from bert_attn_jax.report.results import Result
+
+DIRECTIONS = {"dependent_to_head": "word → parent", "head_to_dependent": "parent → word"}
+CANDIDATES = {"earlier_words": "among earlier words", "earlier_mentions": "among earlier mentions"}
+MENTION_TYPES = {
+    "all": "All mentions",
+    "pronoun": "Pronouns",
+    "proper": "Proper names",
+    "nominal": "Other nominals",
+}
+INTERVALS = "Small grey figures are 95% bootstrap intervals."
+
+# Stanford Dependencies and Universal Dependencies; another scheme's labels go unexplained.
+_RELATIONS = {
+    "all": "every word",
+    "acl": "clause that modifies a noun",
+    "acl:relcl": "relative clause",
+    "advcl": "adverbial clause",
+    "advmod": "adverb",
+    "amod": "adjective",
+    "appos": "apposition",
+    "aux": "auxiliary",
+    "aux:pass": "passive auxiliary",
+    "auxpass": "passive auxiliary",
+    "case": "adposition or case marker",
+    "cc": "coordinating conjunction",
+    "ccomp": "clausal complement",
+    "compound": "part of a compound",
+    "compound:prt": "verb particle",
+    "conj": "conjunct",
+    "cop": "copula",
+    "dep": "unspecified",
+    "det": "determiner",
+    "dobj": "direct object",
+    "flat": "part of a name",
+    "iobj": "indirect object",
+    "mark": "subordinating word",
+    "neg": "negation",
+    "nmod": "nominal modifier",
+    "nmod:poss": "possessor",
+    "nn": "part of a noun compound",
+    "nsubj": "subject",
+    "nsubj:pass": "passive subject",
+    "nsubjpass": "passive subject",
+    "num": "number",
+    "nummod": "number",
+    "obj": "direct object",
+    "obl": "oblique nominal",
+    "pcomp": "clause after a preposition",
+    "pobj": "object of a preposition",
+    "poss": "possessor",
+    "possessive": "possessive marker",
+    "prep": "preposition",
+    "prt": "verb particle",
+    "punct": "punctuation",
+    "rcmod": "relative clause",
+    "vmod": "non-finite modifier",
+    "xcomp": "open complement",
+}
+
+
+def relation_meaning(relation: str) -> str:
+    return _RELATIONS.get(relation, "")
+
+
+def relation_label(relation: str) -> str:
+    meaning = relation_meaning(relation)
+    return f"{relation} ({meaning})" if meaning else relation
+
+
+def targets(result: Result) -> dict[str, str]:
+    """What each share of attention goes to, with the model's own names for its special tokens."""
+    return {
+        "previous": "the previous token",
+        "self": "the token itself",
+        "next": "the next token",
+        **result["special_tokens"],
+        "punctuation": "periods and commas",
+    }
+
+
+def behaviour(name: str, result: Result) -> str:
+    """What a head with this label does."""
+    if name == "broad":
+        return "attends broadly"
+    target = targets(result).get(name)
+    return f"attends to {target}" if target else f"tracks {name}"
+
+
+def spans(numbers: list[int]) -> str:
+    """Sorted numbers as runs: "2, 5–8"."""
+    starts = [n for n in numbers if n - 1 not in numbers]
+    ends = [n for n in numbers if n + 1 not in numbers]
+    return ", ".join(str(a) if a == b else f"{a}–{b}" for a, b in zip(starts, ends, strict=True))
+
+
+def in_layers(numbers: list[int]) -> str:
+    if not numbers:
+        return "in no layer"
+    return f"in layer{'s' if len(numbers) > 1 else ''} {spans(numbers)}"

@@ -1,0 +1,57 @@
+"use strict";
+
+(function showBothMaps() {
+  const data = pageData("comparison");
+  const node = (name) => document.getElementById(`maps-${name}`);
+  const RUNS = ["A", "B"];
+  let statistic = data.statistics[data.start];
+  const matched = statistic.change !== null;
+
+  // A head for each run; the same one if the models are of one size.
+  const sizes = matched ? statistic.change.map((value) => Math.abs(value ?? 0)) : null;
+  const chosen = statistic.runs.map((run) =>
+    matched ? sizes.indexOf(Math.max(...sizes)) : run.highest,
+  );
+
+  function gridFor(name, run) {
+    const { layers, heads } = data.runs[run];
+    return headGrid(node(name), layers, heads, (index) => {
+      if (matched) chosen.fill(index);
+      else chosen[run] = index;
+      show();
+    });
+  }
+  const grids = [gridFor("a", 0), gridFor("b", 1)];
+  const changes = matched ? gridFor("change", 0) : null;
+  node("change").parentElement.hidden = !matched;
+  const showInMenu = statisticMenu(node("menu"), data.statistics, (next) => {
+    statistic = next;
+    paint();
+    show();
+  });
+
+  function paint() {
+    showInMenu(statistic);
+    const { runs, change } = statistic;
+    const shared = colourScale(data.scales, runs.flatMap((run) => run.values), statistic);
+    grids.forEach((grid, run) => grid.paint(runs[run].values, statistic, shared));
+    changes?.paint(change, statistic, colourScale(data.scales, change, statistic, true));
+    const [a, b] = runs.map((run) => run.meaning);
+    const lines = a === b ? [a] : [`A: ${a}`, `B: ${b}`];
+    node("meaning").replaceChildren(...lines.map((line) => element("p", {}, line)));
+  }
+
+  function show() {
+    grids.forEach((grid, run) => grid.select(chosen[run]));
+    changes?.select(chosen[0]);
+    const reading = (title, value) => element("span", {}, element("b", {}, title), " ", value);
+    const readings = statistic.runs.map((values, run) => {
+      const name = headName(chosen[run], data.runs[run].heads);
+      return reading(`Head ${name} in ${RUNS[run]}:`, estimateOf(values, chosen[run]));
+    });
+    if (matched) readings.push(reading("Change:", textOf(statistic.change[chosen[0]], statistic, true)));
+    node("reading").replaceChildren(...readings);
+  }
+  paint();
+  show();
+})();

@@ -1,0 +1,131 @@
+"""Both runs' heads side by side and, for models of one size, what changed in each head."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_attn_jax.numbering import head_name
+from bert_attn_jax.report.attention.statistics import EITHER, Statistic, all_statistics
+from bert_attn_jax.report.blocks import Block, Change, Column, Note, Section, Table, Widget
+from bert_attn_jax.report.head_map.encoding import as_shown, colour_scales, described, encoded
+from bert_attn_jax.report.head_map.section import GRID_SCRIPTS
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.report.tables import change
+
+MOST_CHANGES = 25
+
+Pair = tuple[Statistic, Statistic]
+
+
+def paired_statistics(a: Results, b: Results) -> list[Pair]:
+    """Those that both runs have, in one format, and under one name where the models' differ."""
+    of_b = {statistic.key: statistic for statistic in all_statistics(b.by_name)}
+    return [_alike(s, of_b[s.key]) for s in all_statistics(a.by_name) if s.key in of_b]
+
+
+def largest_changes(pairs: Sequence[Pair]) -> list[tuple[Pair, tuple[int, int]]]:
+    """Heads by how far a share or an accuracy moved, among the main statistics."""
+    found = []
+    for a, b in pairs:
+        if _is_main(a):
+            size = np.nan_to_num(np.abs(b.values - a.values))
+            found += [(size[place], (a, b), place) for place in np.ndindex(size.shape)]
+    found.sort(key=lambda entry: -entry[0])
+    return [(pair, (at[0], at[1])) for size, pair, at in found[:MOST_CHANGES] if size > 0]
+
+
+def maps_section(a: Results, b: Results) -> Section | None:
+    pairs = paired_statistics(a, b)
+    if not pairs:
+        return None
+    shapes = [statistic.values.shape for statistic in pairs[0]]
+    same_size = shapes[0] == shapes[1]
+    changes = largest_changes(pairs) if same_size else []
+    keys = [pair[0].key for pair in pairs]
+    data = {
+        "runs": [{"layers": layers, "heads": heads} for layers, heads in shapes],
+        "scales": colour_scales(),
+        "statistics": [_encoded_pair(pair, same_size) for pair in pairs],
+        "start": keys.index(changes[0][0][0].key) if changes else 0,
+    }
+    scripts = [*GRID_SCRIPTS, "comparison/maps.js"]
+    styles = ["head_map/grid.css", "comparison/maps.css"]
+    widget = Widget("comparison/maps.html", scripts, styles, {"comparison": data})
+    if not same_size:
+        sizes = [f"{layers} × {heads}" for layers, heads in shapes]
+        finding = f"A has {sizes[0]} heads and B has {sizes[1]}, so they aren't matched one to one."
+        return Section(
+            "Maps of heads", [f"{finding} Both maps use one colour scale.", widget], finding
+        )
+
+    blocks: list[Block] = [widget]
+    if _models(a) != _models(b):
+        caution = (
+            "Heads are matched by number. That has a meaning only if one model was trained from the"
+            " other, or both from the same start: in models trained apart, numbers are arbitrary."
+        )
+        blocks.insert(0, Note(caution))
+    if not changes:
+        moved = any(not np.array_equal(x.values, y.values, equal_nan=True) for x, y in pairs)
+        finding = "Both runs' heads, and the change in each." if moved else "No head has changed."
+        return Section("Maps of heads", blocks, finding)
+    (first, second), place = changes[0]
+    finding = (
+        f"Head {head_name(*place)} changed most:"
+        f" {change(second.values[place] - first.values[place], first.format)} in {_name(first)}."
+    )
+    return Section("Maps of heads", [*blocks, _changes_table(changes)], finding)
+
+
+def _models(results: Results) -> set[str]:
+    return {result["model"] for result in results.by_name.values() if "model" in result}
+
+
+def _alike(a: Statistic, b: Statistic) -> Pair:
+    label = a.label if a.label == b.label else f"{a.label} / {b.label}"
+    format_ = max(a.format, b.format, key=lambda format_: int(format_[1:-1]))
+    shared: dict[str, Any] = {"label": label, "format": format_, "rare": a.rare or b.rare}
+    return dataclasses.replace(a, **shared), dataclasses.replace(b, **shared)
+
+
+def _is_main(statistic: Statistic) -> bool:
+    if statistic.analysis == "surface":
+        return statistic.name in ("previous", "self", "next", "cls", "sep", "punctuation")
+    if statistic.analysis == "coreference":
+        return statistic.key[1:] == ("all", "earlier_words")
+    return statistic.variant == EITHER and not statistic.rare
+
+
+def _name(statistic: Statistic) -> str:
+    if statistic.analysis == "surface":
+        return f"attention {statistic.label[0].lower()}{statistic.label[1:]}"
+    return f"accuracy on {statistic.label if statistic.analysis == 'syntax' else 'coreference'}"
+
+
+def _encoded_pair(pair: Pair, same_size: bool) -> dict[str, Any]:
+    a, b = pair
+    return {
+        **described(a),
+        "runs": [encoded(a), encoded(b)],
+        "change": as_shown(b.values - a.values, a.format) if same_size else None,
+    }
+
+
+def _changes_table(changes: Sequence[tuple[Pair, tuple[int, int]]]) -> Table:
+    return Table(
+        ["Head", "What changed", Column("A", ""), Column("B", ""), Column("Change", "")],
+        [
+            [
+                head_name(*place),
+                _name(a),
+                a.at(*place),
+                b.at(*place),
+                Change(b.values[place] - a.values[place], a.format),
+            ]
+            for (a, b), place in changes
+        ],
+        "The largest changes of single heads. Being the largest of many, they overstate the truth"
+        " on a small corpus: look for 95% intervals, in grey, that lie apart.",
+    )

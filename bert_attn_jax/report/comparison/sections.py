@@ -1,0 +1,176 @@
+"""A section for each result that both runs have."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from bert_attn_jax.report.attention import syntax, wording
+from bert_attn_jax.report.attention.relation_figures import Series, draw_scores
+from bert_attn_jax.report.attention.statistics import grid
+from bert_attn_jax.report.blocks import (
+    Block,
+    Cell,
+    Change,
+    Column,
+    Estimate,
+    Figure,
+    Score,
+    Section,
+    Table,
+)
+from bert_attn_jax.report.comparison.figures import LOOKS, draw_curves
+from bert_attn_jax.report.results import Result, section_module
+from bert_attn_jax.report.tables import change, counted, number
+
+Both = tuple[Result, Result]
+# A label, with its score in A and in B.
+Row = tuple[str, Score | None, Score | None]
+
+
+def paired_scores(name: str, both: Both) -> list[Row]:
+    if name == "syntax":
+        # A relation that is common in one corpus is still compared where it is rare in the other.
+        common = {**both[0]["relations"], **both[1]["relations"]}
+        known = [{**result["relations"], **result["other_relations"]} for result in both]
+        first, second = ({"relations": {r: rows[r] for r in common if r in rows}} for rows in known)
+        both = first, second
+    a, b = ({s.label: s for s in section_module(name).scores(result)} for result in both)
+    return [(label, a.get(label), b.get(label)) for label in {**a, **b}]
+
+
+def difference(row: Row) -> float | None:
+    a, b = (score.value if score else None for score in row[1:])
+    return None if a is None or b is None else b - a
+
+
+def compared_section(name: str, title: str, both: Both, names: Sequence[str]) -> Section:
+    rows = paired_scores(name, both)
+    blocks = _FIGURES[name](both, rows, names) if name in _FIGURES else []
+    if not rows:
+        finding = "This result has no scores to compare; see each run's own report."
+        return Section(title, [finding], finding)
+    return Section(title, [*blocks, _table(rows, name == "syntax")], _finding(rows))
+
+
+def _estimate(score: Score | None, format_: str | None = None) -> Estimate:
+    return Estimate(score.value, score.interval, format_) if score else Estimate(None)
+
+
+def _format(row: Row) -> str:
+    formats = [score.format for score in row[1:] if score]
+    return max(formats, key=lambda format_: len(format(0, format_)))
+
+
+def _finding(rows: Sequence[Row]) -> str:
+    moved = [(row, by) for row in rows if (by := difference(row)) is not None]
+    if not moved:
+        return "The two runs have no score in common."
+    if not any(by for _, by in moved):
+        return "No score has changed."
+    # Only scores in one unit can be ranked by their change.
+    shares = [(row, by) for row, by in moved if by and _format(row).endswith("%")]
+    row, by = max(shares or moved, key=lambda entry: abs(entry[1]))
+    before, after = (number(_estimate(score).value, _format(row)) for score in row[1:])
+    return f"Largest change: {row[0]}, from {before} to {after} ({change(by, _format(row))})."
+
+
+def _apart(row: Row) -> str | None:
+    ends = grid([_estimate(score).interval or (None, None) for score in row[1:]])
+    if np.isnan(ends).any():
+        return None
+    return "apart" if ends[:, 0].max() > ends[:, 1].min() else "overlap"
+
+
+def _table(rows: Sequence[Row], of_relations: bool) -> Table:
+    has_details = any(score and score.detail for row in rows for score in row[1:])
+    has_intervals = any(_apart(row) for row in rows)
+    columns: list[Column | str] = ["Relation" if of_relations else "Score"]
+    for run in "AB":
+        columns += [Column(run, ""), *([f"At, in {run}"] if has_details else [])]
+    columns += [Column("Change", ""), *(["Intervals"] if has_intervals else [])]
+
+    def cells(row: Row) -> list[Cell]:
+        found: list[Cell] = [wording.relation_label(row[0]) if of_relations else row[0]]
+        for score in row[1:]:
+            found.append(_estimate(score, _format(row)))
+            if has_details:
+                found.append(score.detail or None if score else None)
+        found.append(Change(difference(row), _format(row)))
+        return [*found, _apart(row)] if has_intervals else found
+
+    caption = "Change is B less A."
+    if of_relations:
+        caption = f"The accuracy of each run's own best head. {caption}"
+    if has_intervals:
+        caption += (
+            " Small grey figures are 95% intervals. If they lie apart, the change is unlikely to be"
+            " chance. If they overlap it may still be real, above all on the same sentences."
+        )
+    return Table(columns, [cells(row) for row in rows], caption)
+
+
+def _surface(both: Both, rows: Sequence[Row], names: Sequence[str]) -> list[Block]:
+    def curves(key: str, reduce: Callable[..., np.ndarray]) -> list[np.ndarray]:
+        return [reduce(grid(result[key]), axis=1) for result in both]
+
+    panels = [
+        (f"To {_token(both, 'sep')}", curves("sep", np.mean), True),
+        (f"To {_token(both, 'cls')}", curves("cls", np.mean), True),
+        ("To periods and commas", curves("punctuation", np.mean), True),
+        ("Next token, top head", curves("next", np.max), True),
+        ("Previous token, top head", curves("previous", np.max), True),
+        ("Entropy (nats)", curves("entropy", np.mean), False),
+    ]
+    lengths = [f"{result['mean_length']:.1f}" for result in both]
+    caption = (
+        "Each layer's mean over its heads, or its highest head where the title says so. All of"
+        f" these depend on the length of the inputs: {lengths[0]} tokens on average in A, and"
+        f" {lengths[1]} in B."
+    )
+    title = "Where attention goes, by layer"
+    return [Figure("compared_surface", lambda: draw_curves(panels, names), title, caption)]
+
+
+def _importance(both: Both, rows: Sequence[Row], names: Sequence[str]) -> list[Block]:
+    titles = {
+        "sep": _token(both, "sep"),
+        "punctuation": "periods and commas",
+        "other": "other tokens",
+    }
+    panels = [
+        (f"To {title}", [grid(result["by_layer"][key]) for result in both], False)
+        for key, title in titles.items()
+        if all(result["by_layer"].get(key) for result in both)
+    ]
+    if not panels:
+        return []
+    title = "How much the masked-word loss depends on attention"
+    caption = "The mean size of the gradient, by layer and by the token attended to."
+    return [Figure("compared_importance", lambda: draw_curves(panels, names), title, caption)]
+
+
+def _syntax(both: Both, rows: Sequence[Row], names: Sequence[str]) -> list[Block]:
+    shown = rows[: syntax.MOST_PLOTTED]
+    series = [
+        Series(name, *look, [_estimate(score) for score in scores])
+        for name, look, scores in zip(
+            names, LOOKS, ([row[1] for row in shown], [row[2] for row in shown]), strict=True
+        )
+    ]
+    sizes = [counted(result["sentences"], "sentence") for result in both]
+    return [
+        Figure(
+            "compared_syntax",
+            lambda: draw_scores([row[0] for row in shown], series, "Words whose parent is found"),
+            "The best head of each run, for the commonest relations",
+            f"A is scored on {sizes[0]} and B on {sizes[1]}. Lines are 95% intervals. A model with"
+            " more heads has more chances of a good one.",
+        )
+    ]
+
+
+def _token(both: Both, key: str) -> str:
+    return " or ".join(dict.fromkeys(result["special_tokens"][key] for result in both))
+
+
+_FIGURES = {"surface": _surface, "importance": _importance, "syntax": _syntax}

@@ -1,0 +1,86 @@
+"""The report's first section, where every head can be looked up."""
+
+from typing import Any
+
+from bert_attn_jax.numbering import parse_head
+from bert_attn_jax.report.attention import syntax, wording
+from bert_attn_jax.report.attention.statistics import Statistic, all_statistics, head_results
+from bert_attn_jax.report.blocks import Block, Note, Section, Widget
+from bert_attn_jax.report.head_map.encoding import colour_scales, encoded
+from bert_attn_jax.report.provenance import base_name
+from bert_attn_jax.report.results import Result, Results
+
+GRID_SCRIPTS = ("head_map/numbers.js", "head_map/grid.js", "head_map/menu.js")
+
+
+def head_map_section(results: Results) -> Section | None:
+    statistics = all_statistics(results.by_name)
+    if not statistics:
+        return None
+    about_heads = head_results(results.by_name)
+    first = next(iter(about_heads.values()))
+
+    def examples(name: str, key: str) -> list[Any]:
+        found = results.get(f"{name}_examples") if name in about_heads else None
+        return found[key] if found else []
+
+    data = {
+        "layers": first["layers"],
+        "heads": first["heads"],
+        "sections": list(about_heads),
+        "scales": colour_scales(),
+        "statistics": [encoded(statistic) for statistic in statistics],
+        "start": _starting_statistic(statistics, about_heads),
+        **_clusters(about_heads.get("distances")),
+        "sentences": [_with_short_source(s) for s in examples("syntax", "sentences")],
+        "windows": [_with_short_source(w) for w in examples("coreference", "windows")],
+    }
+    blocks: list[Block] = [
+        Widget(
+            "head_map/map.html",
+            [*GRID_SCRIPTS, "head_map/profile.js", "head_map/examples.js", "head_map/map.js"],
+            ["head_map/grid.css", "head_map/profile.css"],
+            {"heads": data},
+        )
+    ]
+    others = [
+        n for n, r in results.by_name.items() if head_results({n: r}) and n not in about_heads
+    ]
+    if others:
+        text = f"The map is of {first['model']}. It leaves out {', '.join(others)}: another model."
+        blocks.insert(0, Note(text))
+    finding = (
+        f"{first['layers']} × {first['heads']} heads, coloured by any statistic. Layers and heads"
+        f" count from 1: {first['layers']}-1 is the first head of the last layer."
+    )
+    return Section("Map of heads", blocks, finding)
+
+
+def _starting_statistic(statistics: list[Statistic], about_heads: dict[str, Result]) -> int:
+    relations = syntax.by_gain(about_heads["syntax"]) if "syntax" in about_heads else []
+    wanted = [*(("syntax", relation) for relation in relations), ("surface", "sep")]
+    keys = [statistic.key[:2] for statistic in statistics]
+    return next((keys.index(key) for key in wanted if key in keys), 0)
+
+
+def _clusters(result: Result | None) -> dict[str, Any]:
+    """Each head's labels and neighbours, in layer order."""
+    if result is None:
+        return {"behaviours": None, "nearest": None}
+
+    def neighbour(entry: Result) -> dict[str, Any]:
+        layer, head = parse_head(entry["head"], result["layers"], result["heads"])
+        return {"index": layer * result["heads"] + head, "divergence": f"{entry['divergence']:.3f}"}
+
+    return {
+        "behaviours": [
+            [wording.behaviour(label, result) for label in result["behaviours"].get(name, [])]
+            for name in result["names"]
+        ],
+        "nearest": [list(map(neighbour, result["nearest"][name])) for name in result["names"]],
+    }
+
+
+def _with_short_source(example: Result) -> Result:
+    """With only the file's own name, which is enough to find a sentence again."""
+    return {**example, "source": base_name(example["source"])}

@@ -1,0 +1,171 @@
+"""How a folder's results were made, from the COMMAND.run.json that each command leaves."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from bert_attn_jax.files import Folder, readable_size, require_version
+from bert_attn_jax.report.blocks import Block, Cell, Column, Details, Heading, Section, Table
+from bert_attn_jax.report.results import Result
+from bert_attn_jax.report.tables import counted
+from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
+
+Record = dict[str, Any]
+
+RECORD_VERSION = 1
+_RECORD_SUFFIX = ".run.json"
+_MOST_FILES = 20
+# Enough of a hash to tell two files apart by eye. The record has all of it.
+_HASH_DIGITS = 12
+
+
+def read_records(folder: Folder) -> list[Record]:
+    records = []
+    for name in folder.names():
+        if name.endswith(_RECORD_SUFFIX):
+            records.append(folder.read_json(name))
+            require_version(records[-1], RECORD_VERSION, folder.path_of(name))
+    return records
+
+
+def record_of(name: str, records: Sequence[Record]) -> Record | None:
+    """That of the latest run to write NAME.json."""
+    writers = [record for record in records if f"{name}.json" in record["files"]]
+    return max(writers, key=lambda record: record["started"], default=None)
+
+
+def base_name(path: str) -> str:
+    return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
+
+
+def corpus_name(record: Record) -> str:
+    if uses_sample(record):
+        return "the bundled sample"
+    names = [base_name(file["path"]) for file in _input_files(record)]
+    if len(names) > 4:
+        return f"{', '.join(names[:3])} and {len(names) - 3:,} more files"
+    return ", ".join(names)
+
+
+def origin(result: Result, record: Record | None) -> str:
+    """The model and corpus of a result, in a few words."""
+    model = result.get("model") or (record["model"]["name"] if record else "")
+    text = " on ".join(filter(None, [str(model), corpus_name(record) if record else ""]))
+    return text + (", norm-weighted" if result.get("weighting") == "norm" else "")
+
+
+def uses_sample(record: Record) -> bool:
+    # By its place too, since an earlier release's sample may differ from this one's.
+    digest = hashlib.sha256(SAMPLE_PATH.read_bytes()).hexdigest()
+    place = "/".join(SAMPLE_PATH.parts[-3:])
+    return any(
+        file["sha256"] == digest or file["path"].replace("\\", "/").endswith(place)
+        for file in _input_files(record)
+    )
+
+
+def cautions(results: Collection[Result], records: Sequence[Record]) -> list[str]:
+    """What a reader must know before trusting any number of the report."""
+    found = [SAMPLE_NOTICE] if any(map(uses_sample, records)) else []
+    found += [result["notice"] for result in results if result.get("notice")]
+    if any(result.get("weighting") == "norm" for result in results):
+        found.append(
+            "Attention is norm-weighted here, except for gradients and probes: each weight is"
+            " multiplied by the size of the vector that it carries, and each row sums to 1 again."
+        )
+    for record in records:
+        if record["status"] != "complete":
+            found.append(
+                f"{record['command']} had not finished when this page was made, so its results may"
+                " be incomplete."
+            )
+        if counts := [sum(reasons.values()) for reasons in record["skipped"].values()]:
+            # Steps read the same inputs, so their counts can't be added.
+            least = "at least " if len(counts) > 1 else ""
+            found.append(
+                f"{record['command']} skipped {least}{counted(max(counts), 'input')}. The last"
+                " section says why."
+            )
+    return list(dict.fromkeys(found))
+
+
+def provenance_section(records: Sequence[Record]) -> Section:
+    if not records:
+        text = "The folder has no COMMAND.run.json, so the inputs and settings are unknown."
+        return Section("How this was made", [text], text)
+    blocks = [block for record in records for block in _record_blocks(record)]
+    skips = "What was skipped" if any(r["skipped"] for r in records) else "No input was skipped"
+    return Section("How this was made", blocks, f"Model, inputs, settings and versions. {skips}.")
+
+
+def skips_table(record: Record) -> Table | None:
+    rows: list[list[Cell]] = [
+        [step, kind, reason, count]
+        for key, kind in (("skipped", "input skipped"), ("notes", "noted"))
+        for step, reasons in record[key].items()
+        for reason, count in reasons.items()
+    ]
+    rows += [["reading", "file passed over", f"{path}: {why}", 1] for path, why in _passed(record)]
+    caption = "What was skipped or mended."
+    if record["skipped"]:
+        caption += f" {record['command']}.skipped.csv lists each skipped input."
+    return Table(["Step", "What", "Why", Column("Count", ",")], rows, caption) if rows else None
+
+
+def facts(record: Record) -> dict[str, str]:
+    """The model and the inputs, each by its content as well as its name."""
+    model, device = record["model"], record["device"]
+    found = {
+        "Model": model["name"],
+        "Size": f"{model['layers']} layers × {model['heads']} heads, {model['dim']} dimensions",
+        "Revision": model["revision"] or "none",
+        "Weights, SHA-256": model["weights_sha256"][:_HASH_DIGITS],
+        "Tokenizer, SHA-256": model["tokenizer_sha256"][:_HASH_DIGITS],
+    }
+    for flag, files in record["inputs"].items():
+        listed = [
+            f"{base_name(f['path'])} ({readable_size(f['bytes'])}, {f['sha256'][:_HASH_DIGITS]})"
+            for f in files[:_MOST_FILES]
+        ]
+        more = f"; and {len(files) - _MOST_FILES:,} more" if len(files) > _MOST_FILES else ""
+        found[f"--{flag}"] = "; ".join(listed) + more
+    return found | {"Device": f"{device['count']} × {device['kind']}"}
+
+
+def setting_text(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(setting_text, value)) or "default"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "default" if value is None else str(value)
+
+
+def _input_files(record: Record) -> list[dict[str, Any]]:
+    return [file for files in record["inputs"].values() for file in files]
+
+
+def _passed(record: Record) -> list[tuple[str, str]]:
+    return list(record.get("passed_over", {}).items())
+
+
+def _record_blocks(record: Record) -> list[Block]:
+    command = record["command"]
+    settings = [[f"--{name}", setting_text(value)] for name, value in record["settings"].items()]
+    rerun = Markup("Started {}. To run it again: <code>bert-attn {} --flagfile={}.flags</code>")
+    return [
+        Heading(f"bert-attn {command}"),
+        rerun.format(
+            record["started"].replace("T", " ").replace("+00:00", " UTC"), command, command
+        ),
+        Table(["What", "Value"], list(facts(record).items())),
+        skips_table(record) or "Nothing was skipped.",
+        Details(
+            "Settings and versions",
+            [
+                Table(["Setting", "Value"], settings),
+                Table(["Library", "Version"], list(record["versions"].items())),
+            ],
+        ),
+    ]
