@@ -47,6 +47,11 @@ class Folder:
             return bool(self._fresh().exists(self.path_of(name).rstrip("/")))
         return Path(self.path, name).exists()
 
+    def is_folder(self, name: str) -> bool:
+        if self.is_remote:
+            return bool(self._fresh().isdir(self.path_of(name)))
+        return Path(self.path, name).is_dir()
+
     def names(self) -> list[str]:
         """What lies directly in the folder, sorted; nothing if there is no such folder."""
         try:

@@ -13,13 +13,13 @@ def head_name(layer_index: int, head_index: int) -> str:
     return f"{layer_index + 1}-{head_index + 1}"
 
 
-def parse_head(name: str, layers: int, heads: int) -> tuple[int, int]:
-    """The array indices of the head with this name, in a model of that size."""
+def parse_head(name: str, layers: int | None = None, heads: int | None = None) -> tuple[int, int]:
+    """The array indices of the head with this name, checked against the model's size if given."""
     match = _NUMBER_OR_RANGE.fullmatch(name.strip())
     if not match or match[2] is None:
         raise BertAttnError(f"expected a head as LAYER-HEAD, such as 8-10, but got {name!r}")
     layer, head = int(match[1]), int(match[2])
-    if not (1 <= layer <= layers and 1 <= head <= heads):
+    if layers and heads and not (1 <= layer <= layers and 1 <= head <= heads):
         raise BertAttnError(
             f"there is no head {name}: the model has layers 1 to {layers} and heads 1 to {heads}"
         )

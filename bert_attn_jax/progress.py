@@ -53,9 +53,17 @@ class Progress:
         self._remark = remark or self._remark
         if self._bar is not None:
             self._bar.set_postfix_str(", ".join(self._details()), refresh=False)
-            self._bar.update(min(amount, self._total - self._bar.n) if self._total else amount)
+            left = self._bar.total - self._bar.n if self._total else amount
+            self._bar.update(max(0, min(amount, left)))
         elif time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
             self._write_line()
+
+    def pass_over(self, amount: float) -> None:
+        """Counts work that was done elsewhere, and so says nothing about the pace."""
+        self._done += amount
+        self._done_before += amount
+        if self._bar is not None and self._total:
+            self._bar.total = max(self._bar.total - amount, self._bar.n, 1)
 
     def __enter__(self) -> Self:
         return self
@@ -64,7 +72,8 @@ class Progress:
         if error is None and self._total:
             self._done = self._total
         if self._bar is not None:
-            self._bar.n = self._done
+            if error is None and self._total:
+                self._bar.n = self._bar.total
             self._bar.close()
         elif error is None and time.monotonic() - self._started >= self._delay:
             self._write_line()

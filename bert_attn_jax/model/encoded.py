@@ -24,6 +24,8 @@ class Encoded:
     ones_from: int
     # The input's position in its corpus, counting skipped inputs too.
     index: int = 0
+    # Where a part of a split input starts.
+    first_word: int = 0
     # For gradients: the id to predict at each piece, or -1.
     targets: list[int] | None = None
 

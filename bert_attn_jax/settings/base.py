@@ -44,6 +44,7 @@ class Setting:
     many: bool
     optional: bool
     choices: tuple[str, ...]
+    is_path: bool
 
     @property
     def required(self) -> bool:
@@ -90,9 +91,11 @@ def _describe(field: dataclasses.Field[Any]) -> Setting:
         help=help_,
         default=field.default,
         kind=first if first in (bool, int, float) else str,
-        many=bool(lists) and Sequence[int] not in options[1:],
+        # Where text comes first, as in `Numbers`, a list is another way to say it.
+        many=options[0] in lists or Sequence[PathLike] in lists,
         optional=type(None) in options,
         choices=choices,
+        is_path=os.PathLike[str] in options,
     )
 
 

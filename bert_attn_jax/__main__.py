@@ -1,0 +1,3 @@
+from bert_attn_jax.cli.main import main
+
+main()

@@ -1,0 +1,42 @@
+"""What a module in commands/ declares."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bert_attn_jax.settings.base import Settings
+
+
+@dataclass(frozen=True)
+class Command:
+    summary: str
+    example: str
+    settings: type[Settings]
+    # Takes the settings that the user gave, as the pipeline's keyword arguments, and prints.
+    run: Callable[[dict[str, Any]], None]
+    # Settings that may be given without their flag, in order. A list takes all that remain.
+    positional: tuple[str, ...] = ()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Floats get three decimals, and columns of numbers align to the right."""
+    body = [list(row) for row in rows]
+    cells = [list(header), *([_cell(value) for value in row] for row in body)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    is_text = [any(isinstance(row[i], str) for row in body) for i in range(len(header))]
+    for row in cells:
+        columns = zip(row, widths, is_text, strict=True)
+        print("  ".join(c.ljust(w) if text else c.rjust(w) for c, w, text in columns).rstrip())
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, float):
+        return f"{value:,.3f}"
+    return f"{value:,}" if isinstance(value, int) else printable(str(value))
+
+
+def printable(text: str) -> str:
+    """A corpus's text may hold escape sequences, which must not reach the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,76 @@
+"""`bert-attn COMMAND --flag=value`."""
+
+import difflib
+import importlib
+import importlib.metadata
+import logging
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from bert_attn_jax.cli import commands, flags
+from bert_attn_jax.cli.command import Command, printable
+from bert_attn_jax.errors import BertAttnError
+
+_HELP = ("--help", "-h", "-help", "--helpshort", "--helpfull")
+
+
+def main(command: str | None = None) -> NoReturn:
+    """The program. With `command`, the arguments are all that command's."""
+    sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Returns the exit status."""
+    logger, handler = logging.getLogger("bert_attn_jax"), logging.StreamHandler()
+    level, propagates = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        _dispatch(list(arguments))
+    except BrokenPipeError:
+        # Our reader, such as `head`, has left. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (BertAttnError, OSError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("stopped. Run the same command again to continue", file=sys.stderr)
+        return 130
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagates
+    return 0
+
+
+def command_names() -> list[str]:
+    return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+
+def load_command(name: str) -> Command:
+    if name not in command_names():
+        close = difflib.get_close_matches(name, command_names(), n=1)
+        advice = f"Did you mean {close[0]}?" if close else "See bert-attn --help"
+        raise BertAttnError(f"there is no command {name!r}. {advice}")
+    return importlib.import_module(f"{commands.__name__}.{name}").COMMAND
+
+
+def _dispatch(arguments: list[str]) -> None:
+    name, *rest = arguments or ["--help"]
+    if name == "--version":
+        print(importlib.metadata.version("bert-attn-jax"))
+    elif name in (*_HELP, "help"):
+        print("usage: bert-attn COMMAND --flag=value ...\n")
+        for known in command_names():
+            print(f"  {known:<17}{load_command(known).summary.partition('. ')[0].rstrip('.')}")
+        print("\nbert-attn COMMAND --help shows a command's flags, with an example.")
+    elif any(argument in _HELP for argument in rest):
+        print(flags.help_text(name, load_command(name)))
+    else:
+        command = load_command(name)
+        command.run(flags.parse(name, command, rest))

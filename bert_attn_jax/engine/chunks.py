@@ -1,0 +1,65 @@
+"""Cuts a corpus into chunks, and keeps the ledger of those that are done.
+
+Chunks depend on the corpus and the chunk size alone, so any process can do any of them.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.files import Folder, require_version
+
+LEDGER_VERSION = 1
+
+# Stands for an input's other costs, so that a run of skipped or tiny inputs still ends a chunk.
+_LEAST_CHARACTERS = 16
+
+
+class Chunk(NamedTuple):
+    number: int
+    first_index: int
+    items: list[Sentence | Skipped]
+    characters: int
+
+
+def size_of(item: Sentence | Skipped) -> int:
+    return max(item.characters if isinstance(item, Sentence) else 0, _LEAST_CHARACTERS)
+
+
+def cut_chunks(items: Iterable[Sentence | Skipped], chunk_size: int) -> Iterator[Chunk]:
+    number = first_index = characters = 0
+    held: list[Sentence | Skipped] = []
+    for item in items:
+        held.append(item)
+        characters += size_of(item)
+        if characters >= chunk_size:
+            yield Chunk(number, first_index, held, characters)
+            number, first_index, held, characters = number + 1, first_index + len(held), [], 0
+    if held:
+        yield Chunk(number, first_index, held, characters)
+
+
+class Ledger:
+    """A chunk counts once its record is there, and the record is written after its data."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+
+    @staticmethod
+    def stem(number: int) -> str:
+        return f"{number:06d}"
+
+    def committed(self) -> set[int]:
+        names = self.folder.names()
+        return {int(name[:-5]) for name in names if re.fullmatch(r"[0-9]+\.json", name)}
+
+    def commit(self, number: int, record: dict[str, Any]) -> None:
+        record = {"format_version": LEDGER_VERSION, **record}
+        self.folder.write_json(f"{self.stem(number)}.json", record)
+
+    def record(self, number: int) -> dict[str, Any]:
+        name = f"{self.stem(number)}.json"
+        record = self.folder.read_json(name)
+        require_version(record, LEDGER_VERSION, self.folder.path_of(name))
+        return record

@@ -1,0 +1,53 @@
+"""Totals: named int64 and float64 arrays that add up across batches, chunks and hosts."""
+
+import io
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from bert_attn_jax.engine.chunks import Ledger
+from bert_attn_jax.engine.engine import BatchResult, sum_widely
+from bert_attn_jax.engine.passes import Sink
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder
+
+Totals = dict[str, np.ndarray]
+# Adds what a batch contributes to the chunk's totals, in place.
+Collect = Callable[[Totals, BatchResult], None]
+
+
+def add_to(totals: Totals, more: Mapping[str, Any]) -> None:
+    """A name that `totals` lacks counts as zero."""
+    for name, value in more.items():
+        wide = sum_widely(np.asarray(value)[None])
+        totals[name] = totals[name] + wide if name in totals else wide
+
+
+def totals_sink(collect: Collect) -> Sink:
+    def write(folder: Folder, stem: str, batches: Iterator[BatchResult]) -> dict[str, Any]:
+        totals: Totals = {}
+        for batch in batches:
+            collect(totals, batch)
+        # Names may hold a corpus's own labels, so they stay out of the archive's file names.
+        with folder.create(f"{stem}.npz") as file:
+            np.savez_compressed(file, *totals.values())
+        return {"totals": list(totals), "bytes": folder.size(f"{stem}.npz")}
+
+    return write
+
+
+def merge_totals(ledger: Ledger, chunk_count: int) -> Totals:
+    """Adds in chunk order, so that the rounding does not depend on who did which chunk."""
+    totals: Totals = {}
+    for number in range(chunk_count):
+        record, name = ledger.record(number), f"{ledger.stem(number)}.npz"
+        content = ledger.folder.read_bytes(name)
+        if len(content) != record["bytes"]:
+            raise BertAttnError(
+                f"{ledger.folder.path_of(name)} is damaged. Delete the .json file beside it, and"
+                " run the command again"
+            )
+        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+            add_to(totals, {key: arrays[f"arr_{i}"] for i, key in enumerate(record["totals"])})
+    return totals

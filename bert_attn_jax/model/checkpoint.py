@@ -1,0 +1,94 @@
+"""Weight files → arrays under their PyTorch names. Nothing here unpickles."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.repository import Repository, first_line
+
+_PYTORCH_NAME_OF_LEAF = {
+    "gamma": "weight",
+    "beta": "bias",
+    "kernel": "weight",
+    "scale": "weight",
+    "embedding": "weight",
+}
+
+
+def read_checkpoint(repository: Repository) -> dict[str, np.ndarray]:
+    for name, read in (
+        ("model.safetensors", _read_safetensors),
+        ("flax_model.msgpack", _read_msgpack),
+    ):
+        if paths := _files(repository, name):
+            return {key: array for path in paths for key, array in read(path).items()}
+    if repository.revision is None and not any(repository.folder.glob("pytorch_model*.bin")):
+        raise BertAttnError(
+            f"{repository.name} has no weights: expected model.safetensors or flax_model.msgpack"
+        )
+    raise BertAttnError(
+        f"found no model.safetensors or flax_model.msgpack for {repository.name}, and"
+        " pytorch_model.bin is a pickle, which is never loaded. Convert it where PyTorch is"
+        " installed, and copy the tokenizer's files beside it:\n"
+        f'python -c "import transformers as t; t.AutoModelForMaskedLM.from_pretrained'
+        f"('{repository.name}').save_pretrained('converted')\""
+        "  # AutoModel, if it has no masked-LM head"
+    )
+
+
+def with_pytorch_names(tree: Mapping[str, Any], prefix: str = "") -> dict[str, np.ndarray]:
+    """Flattens a PyTorch state dict or a Hugging Face Flax parameter tree."""
+    flat = {}
+    for key, value in tree.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, Mapping):
+            flat.update(with_pytorch_names(value, f"{name}."))
+            continue
+        if hasattr(value, "detach"):
+            value = value.detach().cpu().float()
+        module, dot, leaf = name.rpartition(".")
+        array = np.asarray(value).T if leaf == "kernel" else np.asarray(value)
+        flat[module + dot + _PYTORCH_NAME_OF_LEAF.get(leaf, leaf)] = array
+    return flat
+
+
+def _files(repository: Repository, name: str) -> list[Path]:
+    if whole := repository.find(name):
+        return [whole]
+    paths = []
+    index = repository.read_json(f"{name}.index.json")
+    for shard in sorted(set(index.get("weight_map", {}).values())):
+        if (path := repository.find(shard)) is None:
+            raise BertAttnError(f"{repository.name} lacks {shard}, which its index lists")
+        paths.append(path)
+    return paths
+
+
+def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with safe_open(path, framework="np") as file:
+            names = file.keys()
+            return with_pytorch_names({name: file.get_tensor(name) for name in names})
+    except (SafetensorError, TypeError, AttributeError) as error:
+        raise _damaged(path, error) from None
+
+
+def _read_msgpack(path: Path) -> dict[str, np.ndarray]:
+    from flax.serialization import msgpack_restore
+
+    try:
+        tree = msgpack_restore(path.read_bytes())
+        return with_pytorch_names(tree.get("params", tree))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise _damaged(path, error) from None
+
+
+def _damaged(path: Path, error: Exception) -> BertAttnError:
+    return BertAttnError(
+        f"can't read {path} ({first_line(error)}). It may be cut short, or a Git LFS pointer"
+    )

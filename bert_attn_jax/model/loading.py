@@ -1,0 +1,104 @@
+"""A model in memory: encoder, tokenizer, and what identifies them."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.checkpoint import read_checkpoint, with_pytorch_names
+from bert_attn_jax.model.config import EncoderConfig, parse_config
+from bert_attn_jax.model.encoder import Encoder
+from bert_attn_jax.model.repository import Repository
+from bert_attn_jax.model.tokenizer import Tokenizer, load_tokenizer
+from bert_attn_jax.model.weights import build_encoder, random_encoder
+from bert_attn_jax.settings.common import DEFAULT_MODEL, ModelSource
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Made by `load_model`. Models of one shape share their compiled code."""
+
+    name: str
+    # The hub's commit; None for a folder or for weights from memory.
+    revision: str | None
+    config: EncoderConfig
+    encoder: Encoder = field(repr=False)
+    tokenizer: Tokenizer = field(repr=False)
+    _hashed: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def with_weights(self, weights: Mapping[str, Any], name: str | None = None) -> "Model":
+        """This model with other weights: a PyTorch state dict or a Hugging Face Flax tree."""
+        name = name or f"{self.name} with other weights"
+        # Copied, since a training loop goes on to change its arrays in place.
+        tensors = {key: array.copy() for key, array in with_pytorch_names(weights).items()}
+        encoder = build_encoder(tensors, self.config, name)
+        return dataclasses.replace(self, name=name, revision=None, encoder=encoder)
+
+    def randomized(self, seed: int = 0, *, keep_embeddings: bool = False) -> "Model":
+        """This model before training, with or without its word and position embeddings."""
+        embeddings = self.encoder.embeddings
+        kept = {
+            "words.weight": embeddings.words[...],
+            "positions.weight": embeddings.positions[...],
+        }
+        encoder = random_encoder(self.config, seed, kept if keep_embeddings else {})
+        name = f"{self.name} with random weights"
+        return dataclasses.replace(self, name=name, revision=None, encoder=encoder)
+
+    def identity(self) -> dict[str, str]:
+        """Hashes that are equal when two models compute the same, wherever they came from."""
+        arrays = jax.tree.leaves(nnx.state(self.encoder))
+        # The encoder is a Flax module, so its owner may have updated it since the last call.
+        if list(map(id, arrays)) != list(map(id, self._hashed.get("arrays", ()))):
+            distinct = {id(array): array for array in arrays}
+            with ThreadPoolExecutor(4) as pool:
+                hashes = dict(zip(distinct, pool.map(_hash, distinct.values()), strict=True))
+            config = self.config
+            arithmetic = (config.heads, config.first_position, config.activation)
+            digest = hashlib.sha256(repr((*arithmetic, config.layer_norm_epsilon)).encode())
+            digest.update(b"".join(hashes[id(array)] for array in arrays))
+            self._hashed.update(arrays=arrays, sha256=digest.hexdigest())
+        return {
+            "weights_sha256": self._hashed["sha256"],
+            "tokenizer_sha256": self.tokenizer.fingerprint,
+        }
+
+    def provenance(self) -> dict[str, Any]:
+        shape = {key: getattr(self.config, key) for key in ("family", "layers", "heads", "dim")}
+        return {"name": self.name, "revision": self.revision, **shape, **self.identity()}
+
+
+def load_model(model: ModelSource = DEFAULT_MODEL) -> Model:
+    """Loads a model from a folder, or from the hub by `name` or `name@revision`."""
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        raise BertAttnError(
+            f"a model is a name, a folder or what load_model returns, not {type(model).__name__}."
+            " For a PyTorch model, pass load_model(name).with_weights(model.state_dict())"
+        )
+    repository = Repository(os.fspath(model))
+    config = parse_config(repository.read_json("config.json"), repository.name)
+    if (repository.folder / "adapter_config.json").exists():
+        raise BertAttnError(f"{repository.name} has an adapter: merge it into the weights first")
+    tokenizer = load_tokenizer(repository)
+    encoder = build_encoder(read_checkpoint(repository), config, repository.name)
+    pieces = tokenizer.backend.get_vocab_size(with_added_tokens=True)
+    if pieces > config.vocabulary_size:
+        raise BertAttnError(
+            f"{repository.name}: the tokenizer has {pieces:,} pieces, but the model has"
+            f" embeddings for {config.vocabulary_size:,}. They don't belong together"
+        )
+    return Model(repository.name, repository.revision, config, encoder, tokenizer)
+
+
+def _hash(array: jax.Array) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(array).data).digest()

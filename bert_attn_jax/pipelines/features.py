@@ -1,0 +1,77 @@
+"""Word-level features that are extracted once, and then shared by later runs and commands."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from bert_attn_jax.engine.chunks import Ledger
+from bert_attn_jax.engine.engine import Engine
+from bert_attn_jax.files import Folder, readable_size
+from bert_attn_jax.model.loading import Model
+from bert_attn_jax.pipelines.run import Run
+from bert_attn_jax.pipelines.stores import fill_store
+from bert_attn_jax.pipelines.survey import Items, survey
+from bert_attn_jax.store.layout import MANIFEST, SHARDS, Layout
+from bert_attn_jax.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+_DECIDING_SETTINGS = ("long_inputs", "segment_ids", "keep_mask", "precision")
+
+
+def features(
+    run: Run,
+    name: str,
+    items: Items,
+    *,
+    attention: bool = False,
+    hidden_layers: Sequence[int] = (),
+    tagged_only: bool = False,
+    model: Model | None = None,
+) -> Store:
+    """A store of `items`, which must be iterable more than once.
+
+    Its folder is named by a hash of all that decides its content, so it can't be stale. A store
+    that holds more than is asked for is reused. `model` stands in for the run's own, and must
+    have the same tokenizer.
+    """
+    model = model or run.model
+    config = model.config
+    layout = Layout(
+        level="word",
+        layers=tuple(range(1, config.layers + 1)) if attention else (),
+        heads=tuple(range(1, config.heads + 1)) if attention else (),
+        hidden_layers=tuple(sorted(set(hidden_layers))),
+        dim=config.dim,
+        tagged_only=tagged_only,
+    )
+    found = survey(items, hashed=True, progress=run.settings.progress)
+    deciding = {key: getattr(run.settings, key) for key in _DECIDING_SETTINGS}
+    deciding |= {"max_length": run.aligner.max_length, "pooling": run.settings.pooling}
+    content = _key([model.identity(), deciding, found.content_sha256, tagged_only])
+
+    cache = Folder(getattr(run.settings, "cache_dir", None) or run.folder / "features")
+    for entry in cache.names():
+        if entry.startswith(content) and (cache / entry).exists(MANIFEST):
+            store = Store(cache / entry, layout)
+            if Layout.from_json(store.manifest["layout"]).covers(layout):
+                run.account_for(name, Ledger(cache / entry / SHARDS), len(store.manifest["shards"]))
+                return _announced(name, "reusing", store)
+
+    selection = _key([attention, layout.hidden_layers, run.settings.chunk_size])
+    folder = cache / f"{content}-{selection}"
+    engine = run.engine if model is run.model else Engine(model, run.settings)
+    fill_store(run, name, folder, items, found, layout, engine)
+    return _announced(name, "keeping", Store(folder))
+
+
+def _key(parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _announced(name: str, verb: str, store: Store) -> Store:
+    size = readable_size(store.manifest["bytes"])
+    logger.info("%s: %s %s of features in %s (safe to delete)", name, verb, size, store.path)
+    return store

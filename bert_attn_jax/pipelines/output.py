@@ -1,0 +1,84 @@
+"""A command's claim on its output folder, and the record that it leaves there.
+
+Commands may share a folder: each has its own COMMAND.run.json, and touches only its own files.
+"""
+
+import codecs
+import csv
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder, require_version
+
+RECORD_VERSION = 1
+RECORD_SUFFIX = ".run.json"
+
+
+def claim_folder(
+    folder: Folder, command: str, identity: Mapping[str, Any], *, overwrite: bool
+) -> list[str]:
+    """Makes way for a run, or refuses. Returns the files of the run that this one continues."""
+    names = [name for name in folder.names() if not name.startswith(".")]
+    record_name = command + RECORD_SUFFIX
+    if record_name not in names:
+        if names and not overwrite and not any(name.endswith(RECORD_SUFFIX) for name in names):
+            raise BertAttnError(
+                f"{folder} holds other files, such as {names[0]}. Choose a new or empty"
+                " --output_dir, or pass --overwrite to write among them"
+            )
+        return []
+    earlier = folder.read_json(record_name)
+    require_version(earlier, RECORD_VERSION, folder.path_of(record_name))
+    # Only what lies inside the folder, whatever the record says.
+    files = [name for name in earlier["files"] if re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", name)]
+    changes = list(differences(earlier["identity"], identity))
+    if not changes and not overwrite:
+        return files
+    if not overwrite and any(_holds_something(folder, name) for name in files):
+        raise BertAttnError(
+            f"{folder} holds another {command} run: {'; '.join(changes[:4])}.\n"
+            "Choose another --output_dir, or pass --overwrite to replace that run"
+        )
+    # Newest first, so that a manifest never outlives its shards.
+    for name in reversed(files):
+        folder.remove(name)
+    return []
+
+
+def _holds_something(folder: Folder, name: str) -> bool:
+    """Whether this is a file, or a folder with more than a killed run's partial files."""
+    if folder.is_folder(name):
+        return any(not inner.startswith(".") for inner in (folder / name).names())
+    return folder.exists(name)
+
+
+def differences(there: Mapping[str, Any], here: Mapping[str, Any]) -> Iterator[str]:
+    """How two runs' identities differ, in words."""
+    for part, what in (("weights_sha256", "weights"), ("tokenizer_sha256", "tokenizer")):
+        if there["model"].get(part) != here["model"].get(part):
+            yield f"it was made with a model that differs in its {what}"
+    for flag in sorted(there["inputs"].keys() | here["inputs"].keys()):
+        if there["inputs"].get(flag) != here["inputs"].get(flag):
+            yield f"the content of --{flag} differs"
+    # A setting that only one of them knows was added by a later release.
+    for name, value in here["settings"].items():
+        if (old := there["settings"].get(name, value)) != value:
+            yield f"--{name} is {old} there and {value} here"
+
+
+def write_csv(
+    folder: Folder, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]
+) -> None:
+    """UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    with folder.create(name) as file:
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+        writer.writerow(map(_inert, header))
+        writer.writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: Any) -> Any:
+    if isinstance(cell, str) and (cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in ("\t", "\r")):
+        return "'" + cell
+    return cell

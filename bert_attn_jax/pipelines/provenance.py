@@ -1,0 +1,42 @@
+"""What a run records about its inputs and its surroundings."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import platform
+from typing import Any
+
+from bert_attn_jax.corpora.corpus import Corpus
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder
+
+_LIBRARIES = (
+    *("bert-attn-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers"),
+    *("tokenizers", "numpy", "scipy", "scikit-learn", "pyarrow"),
+)
+
+
+def library_versions(*more: str) -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES + more:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
+
+def fingerprint(source: Any) -> list[dict[str, Any]]:
+    """Path, size and hash of each file of a corpus, of a file or folder, or of several of those."""
+    if isinstance(source, Corpus):
+        return source.fingerprint()
+    if isinstance(source, list | tuple):
+        return [entry for one in source for entry in fingerprint(one)]
+    parent, slash, name = str(source).rstrip("/").rpartition("/")
+    folder = Folder(parent or slash or ".")
+    if folder.is_folder(name):
+        inside = [inner for inner in (folder / name).names() if not inner.startswith(".")]
+        return fingerprint([(folder / name).path_of(inner) for inner in inside])
+    if not folder.exists(name):
+        raise BertAttnError(f"{source}: no such file")
+    with folder.open(name) as file:
+        digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+    return [{"path": str(source), "bytes": folder.size(name), "sha256": digest.hexdigest()}]

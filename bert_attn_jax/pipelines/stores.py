@@ -1,0 +1,82 @@
+"""Fills a store from a corpus: the work that `extract` and the probes' features share."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from bert_attn_jax.engine.chunks import Ledger
+from bert_attn_jax.engine.engine import BatchResult, Engine
+from bert_attn_jax.engine.extraction import Extraction, rows_of, stored_bytes
+from bert_attn_jax.engine.passes import Pass
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder, readable_size
+from bert_attn_jax.model.config import EncoderConfig
+from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.numbering import choose, choose_heads
+from bert_attn_jax.pipelines.run import Run
+from bert_attn_jax.pipelines.survey import Items, Survey
+from bert_attn_jax.settings.extract import ArraySettings
+from bert_attn_jax.store.layout import FORMAT_VERSION, MANIFEST, SHARDS, Layout
+from bert_attn_jax.store.shards import write_shard
+
+logger = logging.getLogger(__name__)
+
+
+def chosen_layout(settings: ArraySettings, config: EncoderConfig, dtype: str) -> Layout:
+    layers, heads = choose_heads(settings.layers, settings.heads, config.layers, config.heads)
+    hidden_layers = choose("hidden_layers", settings.hidden_layers, 0, config.layers)
+    if not layers and not hidden_layers:
+        raise BertAttnError("there is nothing to extract: give --layers or --hidden_layers")
+    return Layout(settings.level, layers, heads if layers else (), hidden_layers, config.dim, dtype)
+
+
+def fill_store(
+    run: Run, name: str, folder: Folder, items: Items, found: Survey, layout: Layout, engine: Engine
+) -> None:
+    """Does the chunks that are missing, and then writes the manifest that makes it a store."""
+    ledger = Ledger(folder / SHARDS)
+    _require_space(run, name, ledger, found, layout)
+    tokenizer = engine.model.tokenizer
+
+    def sink(shards: Folder, stem: str, batches: Iterator[BatchResult]) -> dict[str, Any]:
+        return write_shard(shards, stem, layout, (rows_of(b, layout, tokenizer) for b in batches))
+
+    work = Pass(lambda: items, [Extraction.of(layout, run.settings.pooling)], sink)
+    chunk_count = run.execute(name, work, ledger, found.characters, engine)
+
+    shards, totals = [], dict.fromkeys(("sequences", "pieces", "dense_positions", "bytes"), 0)
+    for number in range(chunk_count):
+        record = ledger.record(number)
+        shards.append({"name": ledger.stem(number), "items": record["sequences"]})
+        totals = {key: total + record[key] for key, total in totals.items()}
+    if not totals["sequences"]:
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in run.skipped[name].items())
+        folder.remove(SHARDS)
+        raise BertAttnError(f"{name}: every input was skipped: {reasons or 'there are none'}")
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "layout": dataclasses.asdict(layout),
+        "items": totals.pop("sequences"),
+        **totals,
+        "skipped": run.skipped[name],
+        "notes": run.notes[name],
+        **run.provenance,
+        "model": engine.model.provenance(),
+        "shards": shards,
+    }
+    folder.write_json(MANIFEST, manifest, indent=1)
+
+
+def _require_space(run: Run, name: str, ledger: Ledger, found: Survey, layout: Layout) -> None:
+    sample = [one for one in run.aligner.encode(found.sample) if isinstance(one, Encoded)]
+    in_sample = sum(stored_bytes(sequence, layout) for sequence in sample)
+    estimate = in_sample * found.sentences / max(len(found.sample), 1)
+    written = sum(ledger.record(number)["bytes"] for number in ledger.committed())
+    free = ledger.folder.free_bytes()
+    if free is not None and estimate - written > free:
+        raise BertAttnError(
+            f"this needs about {readable_size(estimate - written)} in {ledger.folder}, which has"
+            f" {readable_size(free)} free. Keep fewer layers or heads, or write to a larger disk"
+        )
+    logger.info("%s: %s inputs, about %s", name, f"{found.sentences:,}", readable_size(estimate))

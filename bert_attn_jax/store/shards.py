@@ -1,0 +1,151 @@
+"""One chunk's rows as an Arrow IPC file.
+
+Rows are written as the device finishes them, so that no chunk is ever held in memory. The chunk's
+record says how to put them back in input order.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder
+from bert_attn_jax.store.layout import FORMAT_VERSION, Layout
+
+Row = Mapping[str, Any]
+
+_ARRAYS = ("attention", "hidden")
+
+
+def _schema(layout: Layout) -> pa.Schema:
+    values = pa.large_list(pa.from_numpy_dtype(np.dtype(layout.dtype)))
+    columns = {
+        "index": pa.int64(),
+        "first_word": pa.int32(),
+        "source": pa.string(),
+        "line": pa.int64(),
+        "document": pa.int64(),
+        "tokens": pa.list_(pa.string()),
+        "words": pa.list_(pa.string()),
+        "first_segment_words": pa.int32(),
+        "row_sizes": pa.list_(pa.int32()),
+        "word_rows": pa.list_(pa.int32()),
+        "annotations": pa.string(),
+        "fields": pa.string(),
+        "positions": pa.int32(),
+        "attention": values,
+        "hidden": values,
+    }
+    return pa.schema(columns, metadata={"format_version": str(FORMAT_VERSION)})
+
+
+def write_shard(
+    folder: Folder, stem: str, layout: Layout, batches: Iterable[Sequence[Row]]
+) -> dict[str, Any]:
+    """Returns what `Shard` needs to know of the file."""
+    schema, name = _schema(layout), f"{stem}.arrow"
+    keys: list[tuple[int, int]] = []
+    batch_sizes = []
+    with folder.create(name) as file, pa.ipc.new_file(file, schema) as writer:
+        for rows in batches:
+            columns = [
+                _ragged([row[column.name] for row in rows], layout.dtype)
+                if column.name in _ARRAYS
+                else pa.array([row[column.name] for row in rows], column.type)
+                for column in schema
+            ]
+            writer.write_batch(pa.record_batch(columns, schema=schema))
+            keys += [(row["index"], row["first_word"]) for row in rows]
+            batch_sizes.append(len(rows))
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return {"bytes": folder.size(name), "batch_sizes": batch_sizes, "order": order}
+
+
+def _ragged(arrays: Sequence[np.ndarray], dtype: str) -> pa.Array:
+    offsets = np.cumsum([0, *(array.size for array in arrays)])
+    values = np.empty(offsets[-1], dtype)
+    for array, start in zip(arrays, offsets, strict=False):
+        values[start : start + array.size].reshape(array.shape)[...] = array
+    # From buffers, because pa.array would import pandas to inspect an ndarray.
+    flat = pa.Array.from_buffers(
+        pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)]
+    )
+    buffers = [None, pa.py_buffer(offsets.astype(np.int64))]
+    return pa.Array.from_buffers(pa.large_list(flat.type), len(arrays), buffers, children=[flat])
+
+
+class Shard:
+    """A local file is memory-mapped; a remote one is read a record batch at a time."""
+
+    def __init__(self, folder: Folder, stem: str, layout: Layout) -> None:
+        name = f"{stem}.arrow"
+        try:
+            record = folder.read_json(f"{stem}.json")
+            size = folder.size(name)
+        except FileNotFoundError:
+            raise BertAttnError(f"the store lacks {folder.path_of(stem)}.arrow or .json") from None
+        if size != record["bytes"]:
+            raise BertAttnError(
+                f"{folder.path_of(name)} is damaged: it has {size:,} bytes, not {record['bytes']:,}"
+            )
+        if folder.is_remote:
+            self._reader = pa.ipc.open_file(folder.open(name))
+        else:
+            # The buffer keeps the mapping alive, so no file stays open.
+            with pa.memory_map(folder.path_of(name)) as mapped:
+                self._reader = pa.ipc.open_file(mapped.read_buffer())
+        sizes = np.array(record["batch_sizes"], np.int64)
+        batch_of_row = np.repeat(np.arange(len(sizes)), sizes)
+        row_in_batch = np.arange(sizes.sum()) - (np.cumsum(sizes) - sizes)[batch_of_row]
+        self._places = np.stack([batch_of_row, row_in_batch], axis=1)[record["order"]]
+        self._dtype = layout.dtype
+        self._keeps_batches = not folder.is_remote
+        self._batches: dict[int, _RecordBatch] = {}
+        self._lock = threading.Lock()
+
+    def row(self, position: int) -> Row:
+        number, row = self._places[position].tolist()
+        with self._lock:
+            if number not in self._batches:
+                if not self._keeps_batches:
+                    self._batches.clear()
+                self._batches[number] = _RecordBatch(self._reader.get_batch(number), self._dtype)
+            return _Row(self._batches[number], row)
+
+
+class _RecordBatch:
+    def __init__(self, batch: pa.RecordBatch, dtype: str) -> None:
+        self.columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        self.ragged = {
+            name: (
+                np.frombuffer(self.columns[name].buffers()[1], np.int64),
+                np.frombuffer(self.columns[name].buffers()[3] or b"", dtype),
+            )
+            for name in _ARRAYS
+        }
+        for _, values in self.ragged.values():
+            values.flags.writeable = False
+
+
+class _Row(Mapping[str, Any]):
+    def __init__(self, batch: _RecordBatch, row: int) -> None:
+        self._batch, self._row = batch, row
+
+    def __getitem__(self, name: str) -> Any:
+        if name in _ARRAYS:
+            offsets, values = self._batch.ragged[name]
+            return values[offsets[self._row] : offsets[self._row + 1]]
+        return self._batch.columns[name][self._row].as_py()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._batch.columns)
+
+    def __len__(self) -> int:
+        return len(self._batch.columns)
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
+        # An item sent to another process takes its own values along, not its whole batch.
+        return dict, (dict(self),)

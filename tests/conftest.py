@@ -1,0 +1,61 @@
+import functools
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SMALL_MODEL = "google/bert_uncased_L-2_H-128_A-2"
+
+# Every test runs sharded, so that nothing comes to depend on there being one device.
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+os.environ.setdefault("BERT_ATTN_CACHE", str(ROOT / ".test_cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compilation_cache():
+    from bert_attn_jax.engine.devices import use_compilation_cache
+
+    use_compilation_cache()
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    """A real BERT of 2 layers and 2 heads, in memory."""
+    from bert_attn_jax import load_model
+
+    return load_model(SMALL_MODEL)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """A folder with public corpora in data/ and independent answers in reference/."""
+    folder = Path(os.environ.get("BERT_ATTN_TEST_DATA", ROOT.parent / "shared"))
+    if not (folder / "data").is_dir():
+        pytest.skip("needs the public corpora; see docs/development.md")
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process. Returns (exit status, stdout, stderr)."""
+    from bert_attn_jax.cli.main import run
+
+    def call(*arguments):
+        capsys.readouterr()
+        return (run([str(argument) for argument in arguments]), *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def miniature(tmp_path_factory):
+    """A function from a family's name to a model of 3 layers and 3 heads with seeded weights."""
+    from bert_attn_jax import load_model
+    from tests.model.families import make_miniature
+
+    return functools.cache(
+        lambda family: load_model(make_miniature(family, tmp_path_factory.mktemp(family)))
+    )
