@@ -1,0 +1,1 @@
+"""The context atlas as an interactive page."""
