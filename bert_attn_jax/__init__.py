@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bert_attn_jax.pipelines.demo import demo as demo
     from bert_attn_jax.pipelines.extract import extract as extract
     from bert_attn_jax.pipelines.report import make_report as make_report
+    from bert_attn_jax.pipelines.view import view as view
     from bert_attn_jax.store.item import Item as Item
     from bert_attn_jax.store.store import Store as Store
     from bert_attn_jax.store.store import open_store as open_store
@@ -32,6 +33,7 @@ _MODULE_OF = {
     "load_model": "model.loading",
     "make_report": "pipelines.report",
     "open_store": "store.store",
+    "view": "pipelines.view",
 }
 
 __all__ = list(_MODULE_OF)

@@ -22,7 +22,7 @@ class Axis(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """Each word's gold parent, counted from 0. A root, or a parent that was cut off, is -1."""
+    """Each word's gold parent, counted from 0. A root's is -1."""
 
     parents: tuple[int, ...]
     relations: tuple[str, ...]
@@ -50,8 +50,6 @@ class SentenceMaps:
     heads: tuple[int, ...]
     attention: Float[np.ndarray, "layer head piece piece"]
     value_norms: Float[np.ndarray, "layer head piece"] | None = None
-    # "norm" if `attention` was weighted before it came here.
-    weighting: str = "attention"
     pooling: str = "mean"
     tree: Tree | None = None
     source: str = ""
@@ -59,7 +57,7 @@ class SentenceMaps:
 
     @property
     def weightings(self) -> tuple[str, ...]:
-        return (self.weighting,) if self.value_norms is None else ("attention", "norm")
+        return ("attention",) if self.value_norms is None else ("attention", "norm")
 
     @property
     def head_indices(self) -> list[HeadIndex]:

@@ -1,0 +1,195 @@
+"""Finds the input that `view` was asked for, and gets its maps from a model or from a store."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from bert_attn_jax.corpora.corpus import open_corpus
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder
+from bert_attn_jax.numbering import choose_heads
+from bert_attn_jax.report.viewer.maps import Axis, SentenceMaps, Tree
+from bert_attn_jax.settings.base import declared
+from bert_attn_jax.settings.common import DEFAULT_MODEL, TokenSettings
+from bert_attn_jax.settings.view import ViewSettings
+from bert_attn_jax.store.item import Item
+from bert_attn_jax.store.layout import MANIFEST, SHARDS
+from bert_attn_jax.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+Entry = TypeVar("Entry", Item, Sentence | Skipped)
+
+
+class Viewed(NamedTuple):
+    maps: SentenceMaps
+    # A function, since hashing the weights is slow and seldom needed.
+    identity: Callable[[], Mapping[str, Any]]
+
+    def require_model(self, other: Mapping[str, Any], what: str) -> None:
+        """Refuses `what` unless the model that made it computes the same as this one."""
+        for part in ("weights", "tokenizer"):
+            if other[f"{part}_sha256"] != self.identity()[f"{part}_sha256"]:
+                raise BertAttnError(
+                    f"{what} is of {other['name']}, which differs in its {part} from"
+                    f" {self.maps.model}. Use one model for both"
+                )
+
+
+def viewed_input(settings: ViewSettings) -> Viewed:
+    if (settings.text is None) == (settings.input is None):
+        raise BertAttnError(
+            'give either a sentence, as in bert-attn view "The cat sat.", or --input and --item'
+        )
+    if settings.input is None:
+        if settings.item is not None or settings.sent_id is not None:
+            raise BertAttnError("--item and --sent_id choose from --input, which is not given")
+        return _from_model(settings, _typed_sentence(settings))
+    if settings.pair is not None:
+        raise BertAttnError("a second segment goes with a sentence, not with --input")
+    if store := _store(settings):
+        return _from_store(settings, store)
+    sentence = _chosen(settings, open_corpus(settings.input, settings))
+    if isinstance(sentence, Skipped):
+        problem = ": ".join(filter(None, (sentence.reason, sentence.detail)))
+        raise BertAttnError(f"{sentence.source}:{sentence.line} can't be viewed: {problem}")
+    return _from_model(settings, sentence)
+
+
+def _typed_sentence(settings: ViewSettings) -> Sentence:
+    from bert_attn_jax.pipelines.attend import as_sentence
+
+    if not isinstance(settings.text, str | tuple):
+        raise BertAttnError(
+            f"expected text or a list of words, but got {type(settings.text).__name__}."
+            " For a store's item, call view(input=store, item=number)"
+        )
+    if isinstance(settings.text, str) and "." in settings.text and os.path.isfile(settings.text):
+        logger.warning("Showing the name %s as a sentence. To read it, use --input", settings.text)
+    return as_sentence(settings.text, settings.pair)
+
+
+def _chosen(settings: ViewSettings, entries: Iterable[Entry]) -> Entry:
+    if settings.item is not None and settings.sent_id is not None:
+        raise BertAttnError("give --item or --sent_id, not both")
+    if settings.sent_id is not None:
+        for entry in entries:
+            if str(getattr(entry, "fields", {}).get("sent_id")) == str(settings.sent_id):
+                return entry
+        raise BertAttnError(f"no item of --input has the sent_id {settings.sent_id}")
+    wanted, count = settings.item or 1, 0
+    if isinstance(entries, Store):
+        if wanted <= (count := len(entries)):
+            return entries[wanted - 1]
+    else:
+        for count, entry in enumerate(entries, 1):
+            if count == wanted:
+                return entry
+    raise BertAttnError(f"--item is {wanted}, but --input has items 1 to {count}")
+
+
+def _from_model(settings: ViewSettings, sentence: Sentence) -> Viewed:
+    # A store's item needs no JAX, which is slow to import.
+    from bert_attn_jax.model.loading import load_model
+    from bert_attn_jax.pipelines.maps_and_norms import maps_and_norms
+
+    model = load_model(settings.model)
+    layers, heads = _chosen_heads(settings, model.config.layers, model.config.heads)
+    item, norms = maps_and_norms(model, settings, sentence, layers, heads)
+    maps = _maps(item, "token", model.name, layers, heads, settings.pooling)
+    return Viewed(dataclasses.replace(maps, value_norms=norms), model.identity)
+
+
+def _store(settings: ViewSettings) -> Store | None:
+    first, *others = settings.input or [""]  # type: ignore[misc]
+    if isinstance(first, Store):
+        return first
+    folder = Folder(first)
+    is_store = not others and (folder.exists(SHARDS) or folder.exists(MANIFEST))
+    return Store(folder) if is_store else None
+
+
+def _from_store(settings: ViewSettings, store: Store) -> Viewed:
+    model, stored = store.manifest["model"], store.manifest["settings"]
+    fixed = [setting.name for setting in declared(TokenSettings)] + ["precision"]
+    for name in fixed + ["pooling"] * (store.level == "word"):
+        if (value := getattr(settings, name)) not in (getattr(ViewSettings, name), stored[name]):
+            raise BertAttnError(
+                f"{store.path} was made with --{name}={stored[name]}, not {value}. Leave out that"
+                " flag, or give the corpus itself as --input"
+            )
+    if not store.layers:
+        raise BertAttnError(f"{store.path} holds no attention. Extract it again with --layers=all")
+    wanted_layers, wanted_heads = _chosen_heads(settings, model["layers"], model["heads"])
+    layers = _among(store.layers, wanted_layers, settings.layers, "layers")
+    heads = _among(store.heads, wanted_heads, settings.heads, "heads")
+
+    item = _chosen(settings, store)
+    pooling = stored["pooling"] if store.level == "word" else settings.pooling
+    maps = _maps(item, store.level, model["name"], layers, heads, pooling)
+    places = np.ix_(np.searchsorted(store.layers, layers), np.searchsorted(store.heads, heads))
+    note = "A store has no value norms, so there is no norm weighting here."
+    if item.attention.dtype == np.float16:
+        note += " It holds float16, so a weight's last digit may be one off the model's."
+    maps = dataclasses.replace(maps, attention=item.attention[places], notes=(*maps.notes, note))
+    viewed = Viewed(maps, lambda: model)
+    if settings.model not in (DEFAULT_MODEL, model["name"]):
+        from bert_attn_jax.model.loading import load_model
+
+        viewed.require_model(load_model(settings.model).provenance(), "--model")
+    return viewed
+
+
+def _chosen_heads(
+    settings: ViewSettings, layers: int, heads: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    chosen = choose_heads(settings.layers, settings.heads, layers, heads)
+    if not all(chosen):
+        raise BertAttnError("there is no head to show: give some --layers and --heads")
+    return chosen
+
+
+def _among(
+    stored: tuple[int, ...], wanted: tuple[int, ...], choice: Any, flag: str
+) -> tuple[int, ...]:
+    kept = tuple(number for number in wanted if number in stored)
+    if not kept or (choice != "all" and kept != wanted):
+        raise BertAttnError(f"--{flag} asks for {list(wanted)}, but the store has {list(stored)}")
+    return kept
+
+
+def _maps(
+    item: Item,
+    level: str,
+    model: str,
+    layers: tuple[int, ...],
+    heads: tuple[int, ...],
+    pooling: str,
+) -> SentenceMaps:
+    sentence, tokens, words, word_of = item.sentence, item.tokens, item.words, item.word_of_token
+    firsts = [i for i, word in enumerate(word_of) if word < 0 or word != word_of[i - 1]]
+    labels = tuple(tokens[i] if word_of[i] < 0 else words[word_of[i]] for i in firsts)
+    axes = {"word": Axis(labels, tuple(word_of[i] for i in firsts))}
+    if level == "token":
+        axes["token"] = Axis(tuple(tokens), tuple(word_of))
+    tree = None
+    if sentence.heads is not None and len(sentence.heads) == len(words):
+        parents = tuple(parent - 1 for parent in sentence.heads)
+        tree = Tree(parents, sentence.relations or ("",) * len(words))
+    return SentenceMaps(
+        model=model,
+        segments=tuple(" ".join(part) for part in (sentence.words, sentence.words_pair) if part),
+        axes=axes,
+        layers=layers,
+        heads=heads,
+        attention=item.attention,
+        pooling=pooling,
+        tree=tree,
+        source=f"{os.path.basename(sentence.source)}, line {sentence.line}" * bool(sentence.source),
+        notes=tuple(f"Note: {note}." for note in dict.fromkeys(sentence.notes)),
+    )
