@@ -19,7 +19,7 @@ def default_batch_tokens(device: Device, config: EncoderConfig) -> int:
 
 
 def default_memory_bytes(device: Device) -> int:
-    """A quarter of an accelerator's free memory, as batches overlap. A CPU gains nothing by more."""
+    """A quarter of an accelerator's free memory, as batches overlap. More won't help a CPU."""
     stats = device.memory_stats() if device.platform != "cpu" else None
     if not stats or "bytes_limit" not in stats:
         return 2 * 10**9
