@@ -111,7 +111,7 @@ def _block_html(block: Block, svgs: dict[str, bytes]) -> Markup:
         case Note(text):
             return Markup('<p class="note">{}</p>').format(text)
         case Link(text, file):
-            return Markup('<p><a href="./{}">{}</a></p>').format(file, text)
+            return Markup('<p class="file"><a href="./{}">{}</a></p>').format(file, text)
         case Table():
             return table_html(block)
         case Figure():

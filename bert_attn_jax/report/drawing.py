@@ -91,14 +91,19 @@ def render(draw: Callable[[], Canvas], formats: Sequence[str] = FORMATS) -> dict
     with _style(), _one_warning_for_missing_glyphs():
         figure = draw()
         # Solving the layout is the slow part, so do it once for all the formats.
-        if engine := figure.get_layout_engine():
-            engine.execute(figure)
-            figure.set_layout_engine(None)
+        fix_layout(figure)
         for format_ in formats:
             buffer = io.BytesIO()
             figure.savefig(buffer, format=format_, metadata=_METADATA.get(format_))
             files[format_] = buffer.getvalue()
     return files
+
+
+def fix_layout(figure: Canvas) -> None:
+    """Lays the figure out now, for good."""
+    if (engine := figure.get_layout_engine()) and figure.axes:
+        engine.execute(figure)
+    figure.set_layout_engine(None)
 
 
 def layer_axis(axes: Axes, first: int, last: int) -> None:

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.drawing import text_width
+from bert_attn_jax.report.drawing import fix_layout, text_width
 
 # Points, from a marker to the nearest edge of its label.
 _DISTANCES = (4.5, 11, 18, 27, 38)
@@ -27,9 +27,7 @@ def label_points(
     """
     figure = axes.get_figure(root=True)
     assert figure is not None
-    if engine := figure.get_layout_engine():
-        engine.execute(figure)
-        figure.set_layout_engine(None)
+    fix_layout(figure)
     axes.apply_aspect()
     to_points = 72 / figure.dpi
     spots = axes.transData.transform(points) * to_points

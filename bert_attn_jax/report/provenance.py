@@ -53,6 +53,8 @@ def origin(result: Result, record: Record | None) -> str:
     """The model and corpus of a result, in a few words."""
     model = result.get("model") or (record["model"]["name"] if record else "")
     text = " on ".join(filter(None, [str(model), corpus_name(record) if record else ""]))
+    if record and (limit := record["settings"].get("max_inputs")):
+        text += f", up to {counted(limit, 'input')}"
     return text + (", norm-weighted" if result.get("weighting") == "norm" else "")
 
 

@@ -45,7 +45,13 @@ def table_html(table: Table) -> Markup:
         [(column, _shown(cell, column)) for column, cell in zip(columns, row, strict=True)]
         for row in table.rows
     ]
-    return render_template("assets/table.html", caption=table.caption, columns=columns, rows=rows)
+    return render_template(
+        "assets/table.html",
+        caption=table.caption,
+        columns=columns,
+        rows=rows,
+        with_intervals={i for row in rows for i, (_, cell) in enumerate(row) if cell.interval},
+    )
 
 
 def _shown(cell: Cell, column: Column) -> _Shown:

@@ -29,3 +29,6 @@ document.addEventListener("click", (event) => {
   event.preventDefault();
   document.getElementById(link.getAttribute("href").slice(1))?.scrollIntoView();
 });
+
+// From there, the files beside the page are out of reach too.
+if (location.href === "about:srcdoc") document.documentElement.classList.add("in-notebook");

@@ -11,7 +11,7 @@ function makeSortable(table) {
 
   function keyOf(cell) {
     if ("sort" in cell.dataset) return Number(cell.dataset.sort);
-    return cell.textContent === "–" ? null : cell.textContent;
+    return cell.textContent.trim() === "–" ? null : cell.textContent;
   }
 
   function sortBy(column) {

@@ -9,7 +9,7 @@ from bert_attn_jax.report import palette
 from bert_attn_jax.report.attention import wording
 from bert_attn_jax.report.attention.statistics import grid
 from bert_attn_jax.report.blocks import Block, Column, Details, Figure, Head, Score, Section, Table
-from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, printable
+from bert_attn_jax.report.drawing import WIDE, Canvas, printable
 from bert_attn_jax.report.labels import label_points
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import counted
@@ -62,12 +62,17 @@ def scores(result: Result) -> list[Score]:
 
 def _draw(result: Result) -> Canvas:
     points = grid(result["coordinates"])
-    figure = new_figure(WIDE, 4.3)
-    left, right = figure.subplots(1, 2)
+    # Placed in inches: a layout engine leaves no room under axes of a fixed shape.
+    side, height = WIDE / 2 - 0.1, 4.55
+    figure = Canvas(figsize=(WIDE, height))
+    left, right = (
+        figure.add_axes((x / WIDE, 0.9 / height, side / WIDE, side / height))
+        for x in (0.05, WIDE / 2 + 0.05)
+    )
     middle = (points.min(0) + points.max(0)) / 2
     reach = 0.56 * (np.ptp(points, axis=0).max() or 1)
     for axes, title in [(left, "By behaviour"), (right, "By layer")]:
-        axes.set(title=title, xticks=[], yticks=[], aspect="equal", anchor="N")
+        axes.set(title=title, xticks=[], yticks=[])
         axes.set_xlim(middle[0] - reach, middle[0] + reach)
         axes.set_ylim(middle[1] - reach, middle[1] + reach)
         axes.spines[:].set(visible=True, color=palette.FAINT)

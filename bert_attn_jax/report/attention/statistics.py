@@ -95,13 +95,14 @@ def offset_statistics(result: Result) -> Iterator[Statistic]:
 def importance_statistics(result: Result) -> Iterator[Statistic]:
     names = {**wording.targets(result), "other": "other tokens"}
     grids = {name: grid(values) for name, values in result["by_head"].items() if values}
+    format_ = fitting_format(grid(list(grids.values())) / 10)
     for name, values in grids.items():
         meaning = (
             f"How much the masked-word loss depends on a head's attention to {names[name]}:"
             " the mean size of its gradient."
         )
         label = f"Gradient for {names[name]}"
-        yield Statistic("importance", name, label, meaning, values, format=fitting_format(values))
+        yield Statistic("importance", name, label, meaning, values, format=format_)
 
 
 def syntax_statistics(result: Result) -> Iterator[Statistic]:

@@ -29,21 +29,24 @@ def section(result: Result, results: Results) -> Section:
     cls, sep = names["cls"], names["sep"]
     kind = "two-segment input" if result["packed"] else "input"
     sep_by_layer = grid(result["sep"]).mean(1)
-    mostly_sep = wording.in_layers((np.flatnonzero(sep_by_layer > 0.5) + 1).tolist())
+    sep_share = f"{sep} takes {sep_by_layer.mean():.0%} of all attention"
+    if heavy := (np.flatnonzero(sep_by_layer > 0.5) + 1).tolist():
+        sep_share += f", and over half {wording.in_layers(heavy)}"
     entropy = grid(result["entropy"]).mean(1)
     blocks: list[Block] = [
-        "Much of attention follows position or the kind of token, whatever the words mean. These"
-        f" figures cover {counted(result['inputs'], kind)}, of"
+        "A head may attend by position or by the kind of token, whatever the words mean. These"
+        f" results cover {counted(result['inputs'], kind)}, of"
         f" {number(result['mean_length'], '.1f')} tokens on average, special ones included. Shares"
-        " and entropies depend on that length, so compare them only between inputs like these.",
+        " and entropies depend on that length, so compare them only between inputs like these."
+        " Figures are numbered as in Clark et al. (2019), What Does BERT Look At?",
         *_example_heads(result, results.get("surface_examples")),
         Figure(
             "figure2_special_tokens",
             lambda: surface_figures.draw_targets(result),
             "Figure 2. Attention to special tokens and punctuation",
             "Each small mark is a head, and each line joins the layers' means. Left: the share of"
-            f" attention that goes to {cls}, to {sep}, and to periods and commas. {sep} takes over"
-            f" half {mostly_sep}. Right: attention to {sep} from {sep} itself and from all other"
+            f" attention that goes to {cls}, to {sep}, and to periods and commas. {sep_share}."
+            f" Right: attention to {sep} from {sep} itself and from all other"
             f" tokens. If {sep} mostly attends to itself, it gathers little from the text, and"
             " attending to it may be a head's way of doing nothing.",
         ),
@@ -60,10 +63,9 @@ def section(result: Result, results: Results) -> Section:
         *_tables(result),
     ]
     finding = (
-        f"{sep} takes {sep_by_layer.mean():.0%} of all attention, and over half {mostly_sep}."
-        f" Of {counted(result['layers'] * result['heads'], 'head')},"
-        f" {(grid(result['next']) > 0.5).sum()} put over half on the next token and"
-        f" {(grid(result['previous']) > 0.5).sum()} on the previous one."
+        f"{sep_share}. Heads that mostly attend to the next token:"
+        f" {(grid(result['next']) > 0.5).sum()}; to the previous:"
+        f" {(grid(result['previous']) > 0.5).sum()}."
     )
     return Section("Positions and special tokens", blocks, finding)
 
@@ -89,7 +91,7 @@ def _example_heads(result: Result, examples: Result | None) -> list[Block]:
             lambda: surface_figures.draw_example_heads(result, examples),
             "Figure 1. The strongest head of each kind, on one input",
             "A token on the left attends to the tokens on the right: the darker the line, the more."
-            " The figure under a head's name is its mean over the corpus; where that is low, the"
+            " The number under a head's name is its mean over the corpus; where that is low, the"
             " model has no head of that kind. ⋮ stands for tokens left out.",
         )
     ]

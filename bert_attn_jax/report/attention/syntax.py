@@ -49,7 +49,7 @@ def section(result: Result, results: Results) -> Section:
         _table(
             rows,
             f"Accuracy is that of the best of {systems:,} systems, chosen on the words that it is"
-            " scored on, which flatters it. Held out is the fairer figure: the head is chosen on"
+            " scored on, which flatters it. Held out is the fairer score: the head is chosen on"
             " some sentences and scored on the others. Gain is accuracy less the baseline."
             f" {wording.INTERVALS}",
         ),
@@ -79,10 +79,11 @@ def _gain(row: Result) -> float:
 
 
 def _finding(rows: Mapping[str, Result]) -> str:
-    def against(row: Result) -> str:
-        return f"{row['accuracy']:.1%} against {row['baseline_accuracy']:.1%}"
+    def against(row: Result, of: str = "") -> str:
+        return f"{row['accuracy']:.1%}{of} against {row['baseline_accuracy']:.1%}"
 
-    text = f"Over all words, the best head finds {against(rows['all'])} for a fixed offset."
+    overall = against(rows["all"], " of words,")
+    text = f"The best head finds the parent of {overall} for a fixed offset."
     ranked = by_gain({"relations": rows})
     if ranked and _gain(best := rows[ranked[0]]) > 0:
         text += f" The largest gain is head {best['head']}'s on {ranked[0]}: {against(best)}."

@@ -10,7 +10,7 @@ MENTION_TYPES = {
     "proper": "Proper names",
     "nominal": "Other nominals",
 }
-INTERVALS = "Small grey figures are 95% bootstrap intervals."
+INTERVALS = "Small grey numbers are 95% bootstrap intervals."
 
 # Stanford Dependencies and Universal Dependencies; another scheme's labels go unexplained.
 _RELATIONS = {
@@ -97,6 +97,4 @@ def spans(numbers: list[int]) -> str:
 
 
 def in_layers(numbers: list[int]) -> str:
-    if not numbers:
-        return "in no layer"
     return f"in layer{'s' if len(numbers) > 1 else ''} {spans(numbers)}"

@@ -13,6 +13,9 @@ from bert_attn_jax.report.comparison.sections import compared_section, differenc
 from bert_attn_jax.report.document import Part, Report, write_document
 from bert_attn_jax.report.results import Results, read_results, reading, section_module
 
+# These decide what a run holds, but not the value of any score.
+_SCORES_IGNORE = ("analyses", "custom", "examples", "min_count", "chunk_size")
+
 
 @dataclass(frozen=True)
 class Side:
@@ -100,9 +103,8 @@ def _record_pairs(a: Side, b: Side) -> list[tuple[provenance.Record, provenance.
 
 
 def _changed_settings(x: provenance.Record, y: provenance.Record) -> list[str]:
-    """Of those that can change a result. Which analyses ran beside it can't."""
     first, second = x["identity"]["settings"], y["identity"]["settings"]
-    return [k for k, v in first.items() if second.get(k, v) != v and k != "analyses"]
+    return [k for k, v in first.items() if second.get(k, v) != v and k not in _SCORES_IGNORE]
 
 
 def _what_differs(a: Side, b: Side) -> list[str]:

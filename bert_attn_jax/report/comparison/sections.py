@@ -103,7 +103,7 @@ def _table(rows: Sequence[Row], of_relations: bool) -> Table:
         caption = f"The accuracy of each run's own best head. {caption}"
     if has_intervals:
         caption += (
-            " Small grey figures are 95% intervals. If they lie apart, the change is unlikely to be"
+            " Small grey numbers are 95% intervals. If they lie apart, the change is unlikely to be"
             " chance. If they overlap it may still be real, above all on the same sentences."
         )
     return Table(columns, [cells(row) for row in rows], caption)

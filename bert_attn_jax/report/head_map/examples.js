@@ -45,8 +45,8 @@ function markedPassage(item, answerName) {
     if (!isShown(place)) return place === 0 || isShown(place - 1) ? ["… "] : [];
     if (!marks.has(place)) return [`${word} `];
     const [kind, label] = marks.get(place);
-    const marked = element("mark", {}, word);
-    return [element("ruby", { class: kind }, marked, element("rt", { dir: "ltr" }, label)), " "];
+    const above = element("small", { dir: "ltr" }, label);
+    return [element("span", { class: kind }, above, element("mark", {}, word)), " "];
   });
   return element("li", { dir: "auto", title: `${source}, line ${line}` }, ...nodes);
 }

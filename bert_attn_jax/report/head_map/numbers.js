@@ -22,9 +22,8 @@ function textOf(value, statistic, signed = false) {
 function estimateOf(statistic, index) {
   const text = textOf(statistic.values[index], statistic);
   const ends = [statistic.low?.[index] ?? null, statistic.high?.[index] ?? null];
-  if (ends.includes(null)) return [text];
   const interval = ends.map((end) => digitsOf(end, statistic)).join(ends[0] < 0 ? " to " : "–");
-  return [text, " ", element("span", { class: "interval" }, interval)];
+  return [text, " ", element("span", { class: "interval" }, ends.includes(null) ? "" : interval)];
 }
 
 /** A small table whose rows start with their name. The other cells are numbers. */

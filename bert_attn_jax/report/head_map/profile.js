@@ -16,7 +16,7 @@ function relationsByGain(data, index) {
   const gain = (statistic) => statistic.values[index] - statistic.baseline;
   return data.statistics
     .filter((statistic) => statistic.variant === "either" && !statistic.rare)
-    .sort((a, b) => gain(b) - gain(a));
+    .sort((a, b) => (a.name === "all") - (b.name === "all") || gain(b) - gain(a));
 }
 
 /** The parts of a head's profile. `actions` has chooseHead and chooseStatistic. */
@@ -45,7 +45,7 @@ function headProfile(data, index, actions) {
     .map((statistic) => [
       statistic.variant === "earlier_words"
         ? link(statistic)
-        : link(statistic, `All, ${statistic.variantLabel}`),
+        : link(statistic, "All, among mentions"),
       estimateOf(statistic, index),
       textOf(statistic.baseline, statistic),
     ]);
@@ -65,16 +65,16 @@ function headProfile(data, index, actions) {
   return [
     column(
       relations.length > 0 &&
-        part("syntax", smallTable(["Best relations", "Accuracy", "Baseline"], relations)),
+        part("syntax", smallTable(["Best relations, by gain", "Accuracy", "Baseline"], relations)),
       coreference.length > 0 &&
         part("coreference", smallTable(["Coreference", "Accuracy", "Nearest"], coreference)),
+      of("offsets").length > 0 && part("offsets", ...offsetBars(of("offsets"), index)),
       neighbours.length > 0 &&
         part("nearest", element("h4", {}, "Nearest heads, by divergence"), element("ul", {}, neighbours)),
       listing("custom", "Your analyses", custom),
     ),
     column(
       listing("surface", "Attention", of("surface")),
-      of("offsets").length > 0 && part("offsets", ...offsetBars(of("offsets"), index)),
       listing("importance", "Importance", of("importance")),
     ),
   ];
@@ -89,5 +89,5 @@ function offsetBars(offsets, index) {
     return element("div", { role: "img", title: label, "aria-label": label }, bar, statistic.name);
   });
   const scale = element("span", { class: "aside" }, `tallest: ${textOf(most, offsets[0])}`);
-  return [element("h4", {}, "By offset ", scale), element("div", { class: "bars" }, bars)];
+  return [element("h4", {}, "Attention by offset ", scale), element("div", { class: "bars" }, bars)];
 }

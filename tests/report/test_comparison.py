@@ -1,0 +1,107 @@
+import csv
+
+import numpy as np
+import pytest
+
+from bert_attn_jax import BertAttnError, make_report
+from bert_attn_jax.files import Folder
+from tests.report.made_up import make_run
+from tests.report.pages import data_of, text_of
+
+pytestmark = pytest.mark.usefixtures("drawn")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_changes_are_the_second_run_less_the_first(cli):
+    a, b = make_run("before", 3, 4), make_run("after", 3, 4, seed=1)
+    status, out, _ = cli("report", "before", "after/")
+    assert status == 0 and out.endswith("Report: before_vs_after/report.html\n")
+
+    output = Folder("before_vs_after")
+    rows = csv.DictReader(output.read_bytes("comparison.csv").decode().splitlines())
+    row = next(row for row in rows if (row["result"], row["score"]) == ("syntax", "det"))
+    first, second = (run.read_json("syntax.json")["relations"]["det"] for run in (a, b))
+    assert float(row["change"]) == pytest.approx(second["accuracy"] - first["accuracy"])
+    assert (row["a_at"], row["b_at"]) == (first["head"], second["head"])
+
+    page = output.read_bytes("report.html").decode()
+    shown = next(s for s in data_of(page, "comparison")["statistics"] if s["name"] == "next")
+    moved = np.subtract(*(run.read_json("surface.json")["next"] for run in (b, a)))
+    np.testing.assert_allclose(shown["change"], 100 * moved.ravel(), atol=0.05)
+    assert "Heads are matched by number" in page and "The runs differ in the model." in page
+
+
+def test_the_head_that_changed_is_found():
+    make_run("a", 3, 4)
+    b = make_run("b", 3, 4)
+    assert make_report("a", "b").findings["Maps of heads"] == "No head has changed."
+    surface = b.read_json("surface.json")
+    surface["next"][1][2] -= 0.04
+    b.write_json("surface.json", surface)
+    findings = make_report("a", "b").findings
+    expected = "Head 2-3 changed most: −4.0\xa0pts in attention to the next token."
+    assert findings["Maps of heads"] == expected
+    assert findings["Heads as parsers"] == "No score has changed."
+
+
+def test_models_of_different_sizes_are_not_matched_head_by_head():
+    make_run("a", 2, 6)
+    make_run("b", 6, 2, seed=1)
+    report = make_report("a", "b")
+    assert all(s["change"] is None for s in data_of(report.html, "comparison")["statistics"])
+    assert report.findings["Maps of heads"].startswith("A has 2 × 6 heads and B has 6 × 2")
+
+
+def test_a_relation_that_is_rare_in_one_run_is_still_compared():
+    make_run("a", analyses=["syntax"])
+    b = make_run("b", analyses=["syntax"])
+    result = b.read_json("syntax.json")
+    result["other_relations"]["obj"] = result["relations"].pop("obj")
+    del result["relations"]["det"]
+    b.write_json("syntax.json", result)
+    make_report("a", "b")
+    scores = Folder("a_vs_b").read_json("report.json")["scores"]
+    assert {s["score"]: s["change"] for s in scores} == {
+        "all": 0,
+        "det": None,
+        "obj": 0,
+        "<b>$y$": 0,
+    }
+
+
+def test_what_makes_a_comparison_unfair_is_said():
+    make_run("a", analyses=["surface", "syntax"], skipped={"sentences": {"too long": 2}})
+    file = {"path": "other.txt", "sha256": "d" * 64}
+    make_run("b", analyses=["surface"], seed=1, file=file, settings={"pooling": "first"})
+    text = text_of(make_report("a", "b").html)
+    assert "more than one way (the model, the corpus, --pooling)" in text
+    assert "--pooling mean first" in text and "A: analyze skipped 2 inputs" in text
+    assert "Only in A, and so not compared: syntax." in text
+
+
+def test_runs_with_nothing_in_common_are_refused():
+    make_run("a", analyses=["surface"])
+    make_run("b", analyses=["syntax"])
+    with pytest.raises(BertAttnError, match="nothing to compare"):
+        make_report("a", "b")
+    assert not Folder("a_vs_b").exists()
+
+
+def test_nothing_is_overwritten_unasked():
+    for name in "abc":
+        make_run(name, analyses=["distances"])
+    Folder("mine").write_text("report.html", "my own")
+    with pytest.raises(BertAttnError, match="holds other files"):
+        make_report("a", "b", output_dir="mine")
+    assert Folder("mine").read_bytes("report.html") == b"my own"
+
+    make_report("a", "b", output_dir="out")
+    with pytest.raises(BertAttnError, match="holds the report of"):
+        make_report("a", "c", output_dir="out")
+    assert "B: c" in make_report("a", "c", output_dir="out", overwrite=True).html
+    with pytest.raises(BertAttnError, match="holds a run"):
+        make_report("a", "b", output_dir="b", overwrite=True)

@@ -1,0 +1,132 @@
+import itertools
+import logging
+import xml.etree.ElementTree as ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.colors import to_hex
+from matplotlib.text import Text
+
+from bert_attn_jax import make_report
+from bert_attn_jax.report import drawing, palette
+from bert_attn_jax.report.attention.lines import MOST_ROWS, shown_rows
+from bert_attn_jax.report.attention.relation_figures import figure_five
+from bert_attn_jax.report.attention.surface_figures import draw_targets
+from bert_attn_jax.report.drawing import fitted, new_figure, printable, render, text_width
+from tests.browser import AWKWARD_WORDS
+from tests.report.made_up import make_run
+
+
+def figure_of(words):
+    figure = new_figure(2, 2)
+    for place, word in enumerate(words):
+        figure.text(0, place / len(words), printable(word))
+    return figure
+
+
+def label_faults(draw, monkeypatch):
+    """The labels that a figure draws over each other, or beyond its edge."""
+    boxes, outside = [], []
+    draw_text = Text.draw
+
+    def recording(text, renderer):
+        if text.get_visible() and text.get_text().strip():
+            box = text.get_window_extent(renderer).padded(-1)
+            boxes.append((text.get_text(), box))
+            if text.get_figure(root=True).bbox.count_contains(box.corners()) < 4:
+                outside.append(text.get_text())
+        draw_text(text, renderer)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Text, "draw", recording)
+        render(draw, ["svg"])
+    assert boxes
+    pairs = itertools.combinations(boxes, 2)
+    return outside + [(a, b) for (a, first), (b, second) in pairs if first.overlaps(second)]
+
+
+def test_words_stay_text_whatever_the_users_own_style():
+    words = [*AWKWARD_WORDS, r"$\frac$", "\x00"]
+    with matplotlib.rc_context({"text.usetex": True}):
+        files = render(lambda: figure_of(words))
+        assert matplotlib.rcParams["text.usetex"]
+    texts = ElementTree.fromstring(files["svg"]).iter("{http://www.w3.org/2000/svg}text")
+    assert [text.text for text in texts] == [*words[:-1], "\ufffd"]
+    assert files["png"].startswith(b"\x89PNG") and files["pdf"].startswith(b"%PDF")
+    assert b"/Type3" not in files["pdf"]
+
+
+def test_the_same_figure_gives_the_same_bytes():
+    assert render(lambda: figure_of(["a"])) == render(lambda: figure_of(["a"]))
+
+
+def test_a_script_without_a_font_gives_one_warning(monkeypatch, caplog):
+    monkeypatch.setattr(drawing, "_font_families", lambda: ["DejaVu Sans"])
+    with caplog.at_level(logging.WARNING):
+        render(lambda: figure_of(["中文", "日本語"]))
+    assert [record.getMessage()[:17] for record in caplog.records] == ["No installed font"]
+
+
+def test_a_label_is_cut_to_its_room():
+    assert fitted("short", 1, 8) == "short"
+    label = fitted("W" * 40, 1, 8)
+    assert label.endswith("…") and 0.8 < text_width(label, 8) <= 1
+
+
+@pytest.mark.parametrize("keep", [[], [1], [3, 90], [20, 21, 50, 70, 97]])
+def test_a_long_input_is_cut_around_what_matters(keep):
+    rows = shown_rows(100, keep)
+    assert len(rows) <= MOST_ROWS and {0, 99, *keep} <= set(rows)
+    for before, after in itertools.pairwise(rows):
+        assert None in (before, after) or after == before + 1
+
+
+def test_figure_two_plots_each_layers_mean(tmp_path):
+    result = make_run(tmp_path, 3, 4, ["surface"]).read_json("surface.json")
+    lines = [line for axes in draw_targets(result).axes for line in axes.lines]
+    keys = ("cls", "sep", "punctuation", "sep_to_sep", "other_to_sep")
+    for key, line in zip(keys, lines, strict=True):
+        np.testing.assert_allclose(line.get_ydata(), [sum(row) / 4 for row in result[key]])
+        assert line.get_xdata().round().tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("direction", "line"),
+    [("dependent_to_head", ("the", "cat")), ("head_to_dependent", ("cat", "the"))],
+)
+def test_figure_five_marks_the_line_between_a_word_and_its_parent(direction, line):
+    attention = np.zeros((5, 5))
+    attention[1, 2] = attention[2, 1] = attention[3, 2] = 1
+    sentence = {"words": ["the", "cat", "sat"], "heads": [1, 2, -1], "relations": ["det", "s", "r"]}
+    panel = {"relation": "det", "head": "1-1", "direction": direction, "accuracy": 1.0}
+    examples = {
+        "special_tokens": {"cls": "[CLS]", "sep": "[SEP]"},
+        "sentences": [sentence],
+        "panels": [{**panel, "examples": [{"sentence": 0, "attention": attention}]}],
+    }
+    axes = figure_five(examples, None)[0].draw().axes[0]
+    (marked,) = [c for c in axes.collections if to_hex(c.get_color()[0]) == palette.VERMILION]
+    (segment,) = marked.get_segments()
+
+    def label_at(end):
+        return min(axes.texts, key=lambda text: np.linalg.norm(text.get_position() - end))
+
+    assert tuple(label_at(end).get_text() for end in segment) == line
+    assert [label_at(end).get_weight() for end in segment] == ["bold", "bold"]
+
+
+@pytest.mark.parametrize(
+    "size",
+    [(24, 16), *(pytest.param(s, marks=pytest.mark.slow) for s in [(1, 1), (2, 2), (6, 12)])],
+)
+def test_no_label_covers_another(size, tmp_path, drawn, monkeypatch):
+    make_report(make_run(tmp_path, *size).path)
+    assert [label_faults(draw, monkeypatch) for draw in drawn] == [[]] * 7
+
+
+@pytest.mark.parametrize("size", [(6, 12), pytest.param((24, 16), marks=pytest.mark.slow)])
+def test_no_label_covers_another_in_a_comparison(size, tmp_path, drawn, monkeypatch):
+    a, b = make_run(tmp_path / ("$a$" * 30), 24, 16), make_run(tmp_path / "_b", *size, seed=1)
+    make_report(a.path, b.path, output_dir=tmp_path / "both")
+    assert [label_faults(draw, monkeypatch) for draw in drawn] == [[]] * 3

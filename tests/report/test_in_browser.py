@@ -1,0 +1,189 @@
+import pytest
+
+from bert_attn_jax import make_report
+from tests.browser import AWKWARD_WORDS, LAPTOP, PHONE, overlapping, scrolls_sideways
+from tests.report.made_up import DIRECTIONS, make_run
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def opened(open_page, tmp_path, drawn):
+    """A page of 6 × 12 heads, and its folder."""
+    folder = make_run(tmp_path, 6, 12)
+    return open_page(make_report(tmp_path).path), folder
+
+
+def words_of(page, selector):
+    return " ".join(page.inner_text(selector).split())
+
+
+def estimate(value):
+    return f"{value:.1%} {100 * (value - 0.04):.1f}–{100 * (value + 0.03):.1f}"
+
+
+def selected(page):
+    return page.locator('[aria-selected="true"]').evaluate_all("c => c.map(c => c.dataset.cell)")
+
+
+def test_the_real_figures_load(open_page, tmp_path):
+    page = open_page(make_report(make_run(tmp_path).path).path)
+    assert page.locator("figure img").evaluate_all("i => i.filter(i => i.naturalWidth).length") == 7
+    for link in page.locator(".files a").all():
+        assert (tmp_path / link.get_attribute("href")).stat().st_size > 1000
+
+
+@pytest.mark.parametrize("window", [LAPTOP, PHONE])
+@pytest.mark.parametrize("size", [(1, 1), (2, 2), (24, 16)])
+def test_any_model_fits_any_window(size, window, open_page, tmp_path, drawn):
+    page = open_page(make_report(make_run(tmp_path, *size).path).path, window)
+    assert page.locator("[data-cell]").count() == size[0] * size[1]
+    assert not scrolls_sideways(page)
+    labels = "[data-cell] span, [role$=header], .profile :is(button, .interval), .cases small"
+    assert not overlapping(page, labels)
+
+
+def test_the_grid_shows_the_chosen_statistic(opened):
+    page, folder = opened
+    page.select_option("#statistic", label="To </s>")
+    sep = folder.read_json("surface.json")["sep"]
+    expected = [f"{100 * value:.1f}" for row in sep for value in row]
+    assert page.locator("[data-cell]").all_inner_texts() == expected
+
+    page.select_option("#statistic", label="obj (direct object)")
+    page.select_option("#variant", label="parent → word")
+    table = folder.read_json("syntax.json")["table"]["obj"]["head_to_dependent"]["accuracy"]
+    assert page.inner_text('[data-cell="5-11"]') == f"{100 * table[4][10]:.1f}"
+
+
+def test_a_click_gives_that_heads_profile(opened):
+    page, folder = opened
+    page.click('[data-cell="4-11"]')
+    assert page.inner_text("#map-name") == "Head 4-11"
+    surface = folder.read_json("surface.json")
+    assert f"To the next token {estimate(surface['next'][3][10])}" in words_of(page, ".profile")
+
+    syntax = folder.read_json("syntax.json")
+    best, way = max((syntax["table"]["det"][way]["accuracy"][3][10], way) for way in DIRECTIONS)
+    arrow = "word → parent" if way == DIRECTIONS[0] else "parent → word"
+    assert f"det {arrow} {estimate(best)} 30.0%" in words_of(page, "[data-part=syntax]")
+
+    pronouns = folder.read_json("coreference.json")["table"]["earlier_words"]["pronoun"]["accuracy"]
+    assert f"Pronouns {estimate(pronouns[3][10])}" in words_of(page, "[data-part=coreference]")
+
+    nearest = folder.read_json("distances.json")["nearest"]["4-11"][0]["head"]
+    page.click("[data-part=nearest] button")
+    assert selected(page) == [nearest]
+
+
+def test_sentences_are_sorted_into_right_and_wrong(opened):
+    page, _ = opened
+    page.select_option("#statistic", label="obj (direct object)")
+    page.select_option("#variant", label="word → parent")
+    page.click('[data-cell="1-1"]')
+    assert "Right for 1 of 1" in page.inner_text("#map-examples")
+    assert page.locator("[data-cases=right] mark").all_inner_texts() == ["</script>", "$x$"]
+    for word in AWKWARD_WORDS:
+        assert word in page.inner_text("[data-cases=right] li")
+
+    page.click('[data-cell="1-8"]')
+    assert "Right for 0 of 1" in page.inner_text("#map-examples")
+    marks = [page.inner_text(f"[data-cases=wrong] .{k} mark") for k in ("missed", "asked", "wrong")]
+    assert marks == ["</script>", "$x$", "العربية"]
+
+    page.select_option("#statistic", label="det (determiner)")
+    assert page.locator("[data-cases=wrong] li").count() == 3
+    page.click("[data-cases=wrong] button")
+    assert page.locator("[data-cases=wrong] li").count() == 9
+
+
+def test_any_antecedent_counts_as_right(opened):
+    page, _ = opened
+    page.select_option("#statistic", label="Pronouns")
+    page.click('[data-cell="1-3"]')
+    assert page.locator("[data-cases=right] mark").all_inner_texts() == ["w2", "w60"]
+    assert "w10 … w52" in words_of(page, "[data-cases=right] li")
+    page.click('[data-cell="1-4"]')
+    assert page.locator("[data-cases=wrong] mark").all_inner_texts() == ["w3", "w30", "w60"]
+
+
+def test_the_keyboard_reaches_everything(opened):
+    page, _ = opened
+    page.click('[data-cell="1-1"]')
+    page.focus("#variant")
+    page.keyboard.press("Tab")
+    for key in ("ArrowLeft", "ArrowUp", "ArrowDown", "End", "ArrowRight", "ArrowLeft"):
+        page.keyboard.press(key)
+    assert selected(page) == ["2-11"] and page.inner_text("#map-name") == "Head 2-11"
+
+    page.locator(".profile").get_by_role("button", name="To </s>", exact=True).press("Enter")
+    assert page.inner_text("#statistic option:checked") == "To </s>"
+    assert page.evaluate("document.activeElement.textContent") == "To </s>"
+
+
+def test_tables_sort_and_open_heads(opened):
+    page, _ = opened
+    table = page.locator("#syntax table").first
+
+    def column(number):
+        return [
+            text.strip()
+            for text in table.locator(f"tbody :nth-child({number}):is(th, td)").all_inner_texts()
+        ]
+
+    table.get_by_role("button", name="Words").press("Enter")
+    assert column(2) == ["900", "300", "200", "150"]
+    table.get_by_role("button", name="Words").click()
+    assert column(2) == ["150", "200", "300", "900"]
+    for _ in range(2):
+        table.get_by_role("button", name="Held out").click()
+        assert column(6)[2:] == ["–", "–"]
+
+    table.locator("[data-head] button").first.click()
+    assert selected(page) == column(3)[:1]
+
+    page.click("#surface summary")
+    heads = page.locator("#surface details table")
+    heads.get_by_role("button", name="Head").click()
+    assert heads.locator("tbody th").all_inner_texts()[8:13] == [
+        "1-9",
+        "1-10",
+        "1-11",
+        "1-12",
+        "2-1",
+    ]
+
+
+def test_inline_in_a_notebook(open_page, tmp_path, drawn):
+    report = make_report(make_run(tmp_path).path)
+    notebook = tmp_path / "notebook.html"
+    notebook.write_text(f'<meta charset="utf-8">{report._repr_html_()}', "utf-8")
+    frame = open_page(notebook).frame_locator("iframe")
+    frame.locator('nav a[href="#heads"]').click()
+    frame.locator('[data-cell="2-1"]').click()
+    assert frame.locator("#map-name").inner_text() == "Head 2-1"
+    # These files are out of a notebook's reach, and following a link would lose the page.
+    assert frame.locator(".files a:visible").count() == 0
+
+
+@pytest.mark.parametrize("window", [LAPTOP, PHONE])
+def test_a_click_in_a_comparison_reads_both_runs(window, open_page, tmp_path, drawn):
+    runs = [make_run(tmp_path / name, 6, 12, seed=seed) for seed, name in enumerate("ab")]
+    report = make_report(runs[0].path, runs[1].path, output_dir=tmp_path / "both")
+    page = open_page(report.path, window)
+    page.select_option("#statistic", label="To the next token")
+    page.click('#maps-change [data-cell="3-12"]')
+    a, b = (run.read_json("surface.json")["next"][2][11] for run in runs)
+    moved = f"{100 * (b - a):+.1f}".replace("-", "−")
+    assert words_of(page, "#maps-reading") == (
+        f"Head 3-12 in A: {estimate(a)} Head 3-12 in B: {estimate(b)} Change: {moved} pts"
+    )
+    assert selected(page) == ["3-12"] * 3 and not scrolls_sideways(page)
+
+
+def test_models_of_different_sizes_have_a_selection_each(open_page, tmp_path, drawn):
+    a, b = make_run(tmp_path / "a", 2, 2), make_run(tmp_path / "b", 24, 16, seed=1)
+    page = open_page(make_report(a.path, b.path, output_dir=tmp_path / "both").path)
+    page.click('#maps-a [data-cell="2-1"]')
+    page.click('#maps-b [data-cell="24-16"]')
+    assert selected(page) == ["2-1", "24-16"] and not page.is_visible("#maps-change")
