@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.numbering import listed
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
@@ -45,6 +46,7 @@ class Setting:
     optional: bool
     choices: tuple[str, ...]
     is_path: bool
+    is_numbers: bool
 
     @property
     def required(self) -> bool:
@@ -61,7 +63,7 @@ class Settings:
 
     def as_json(self, *, deciding_only: bool = False) -> dict[str, Any]:
         return {
-            setting.name: _as_json(getattr(self, setting.name))
+            setting.name: _as_json(_spelled(setting, getattr(self, setting.name)))
             for setting in declared(type(self))
             if setting.help.decides_result or not deciding_only
         }
@@ -95,6 +97,7 @@ def _describe(field: dataclasses.Field[Any]) -> Setting:
         many=options[0] in lists or Sequence[PathLike] in lists,
         optional=type(None) in options,
         choices=choices,
+        is_numbers=Sequence[int] in options[1:],
         is_path=os.PathLike[str] in options,
     )
 
@@ -133,6 +136,13 @@ def _checked_item(setting: Setting, value: Any) -> Any:
     if setting.kind is str:
         return int(value) if isinstance(value, numbers.Integral) else value
     return setting.kind(value)
+
+
+def _spelled(setting: Setting, value: Any) -> Any:
+    """So that [0, 2] from Python and "0,2" from a flag are the same run."""
+    if not setting.is_numbers or value is None:
+        return value
+    return ",".join(listed(value)) or "none"
 
 
 def _as_json(value: Any) -> Any:

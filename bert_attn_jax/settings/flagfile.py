@@ -29,8 +29,6 @@ def flag_text(setting: Setting, value: Any) -> str:
         return str(value).lower()
     if not isinstance(value, list | tuple):
         return str(value).replace("\n", " ")
-    if not value and not setting.many:
-        return "none"
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(value)
     return line.getvalue()

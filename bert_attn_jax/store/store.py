@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 from bert_attn_jax.errors import BertAttnError
@@ -74,6 +74,13 @@ class Store(Sequence[Item]):
         number = bisect.bisect_right(self._ends, position)
         row = self._shard(number).row(position - (self._ends[number - 1] if number else 0))
         return Item(row, self._stored, self._shown)
+
+    def __iter__(self) -> Iterator[Item]:
+        """Lets go of each shard in turn, so that memory stays flat."""
+        for number, entry in enumerate(self.manifest["shards"]):
+            shard = self._open_shard(number)
+            for position in range(entry["items"]):
+                yield Item(shard.row(position), self._stored, self._shown)
 
     def __repr__(self) -> str:
         return f"Store({self.path!r}, items={len(self)}, level={self.level!r})"

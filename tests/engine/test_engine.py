@@ -1,0 +1,177 @@
+import dataclasses
+from collections import Counter
+from typing import ClassVar
+
+import jax
+import numpy as np
+import pytest
+
+from bert_attn_jax import BertAttnError
+from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.engine.engine import Engine
+from bert_attn_jax.engine.extraction import Extraction
+from bert_attn_jax.engine.reducer import Needs, Reducer
+from bert_attn_jax.model.alignment import Aligner
+from bert_attn_jax.settings.common import ModelSettings
+
+SENTENCES = [
+    Sentence(text="The unflappable cat saw the cat"),
+    Sentence(text="Hello"),
+    Sentence(text="? !"),
+    Sentence(text="Who won?", text_pair="Nobody, unsurprisingly"),
+    Sentence(text="It rains"),
+    Sentence(text="COVID-19 isn't over"),
+    Sentence(text="One more makes seven"),
+]
+EVERYTHING = Needs((1, 2), (1, 2), (0, 1, 2))
+
+
+@pytest.fixture(scope="module")
+def sequences(small_model):
+    return Aligner(small_model, ModelSettings()).encode(SENTENCES)
+
+
+@pytest.fixture(scope="module")
+def alone(small_model, sequences):
+    """Each sequence's attention and hidden states from the plain forward pass, with no batch."""
+
+    @jax.jit
+    def forward(ids, ones_from, length):
+        place = jax.numpy.arange(24)
+        return small_model.encoder(ids, (place >= ones_from).astype(int), place < length)
+
+    results = []
+    for sequence in sequences:
+        n = len(sequence.ids)
+        maps, hidden = forward(np.pad(sequence.ids, (0, 24 - n)), sequence.ones_from, n)
+        results.append((np.asarray(maps)[:, :, :n, :n], np.asarray(hidden)[:, :n]))
+    return results
+
+
+def by_sequence(model, sequences, reducer, devices=4, **settings):
+    engine = Engine(model, ModelSettings(**settings), jax.local_devices()[:devices])
+    found = {
+        sequence.index: {name: array[slot] for name, array in batch.outputs[0].items()}
+        for batch in engine.run(sequences, [reducer])
+        for slot, sequence in enumerate(batch.sequences)
+    }
+    return [found[sequence.index] for sequence in sequences]
+
+
+@pytest.mark.parametrize(("devices", "batch_tokens"), [(1, None), (4, None), (4, 16)])
+def test_batches_and_devices_change_nothing(small_model, sequences, alone, devices, batch_tokens):
+    reducer = Extraction(EVERYTHING, "token", "mean", "float32")
+    results = by_sequence(small_model, sequences, reducer, devices, batch_tokens=batch_tokens)
+    for ours, (attention, hidden) in zip(results, alone, strict=True):
+        n = hidden.shape[1]
+        np.testing.assert_allclose(ours["attention"][:, :, :n, :n], attention, atol=1e-5)
+        np.testing.assert_allclose(ours["hidden"][:, :n], hidden, atol=1e-5)
+        assert not ours["attention"][:, :, n:].any()
+        assert not ours["attention"][:, :, :, n:].any()
+
+
+@pytest.mark.parametrize("pooling", ["mean", "first"])
+def test_word_pooling_equals_a_loop(small_model, sequences, alone, pooling):
+    reducer = Extraction(Needs((2,), (2,), (1,)), "word", pooling, "float32")
+    results = by_sequence(small_model, sequences, reducer)
+    for sequence, ours, (attention, hidden) in zip(sequences, results, alone, strict=True):
+        groups = np.split(np.arange(len(sequence.ids)), np.cumsum(sequence.row_sizes)[:-1])
+        for row, source in enumerate(groups):
+            np.testing.assert_allclose(ours["hidden"][0, row], hidden[1, source].mean(0), atol=1e-5)
+            rows = attention[1, 1, source if pooling == "mean" else source[:1]]
+            expected = [rows[:, target].sum(axis=1).mean() for target in groups]
+            np.testing.assert_allclose(
+                ours["attention"][0, 0, row, : len(groups)], expected, 0, 1e-5
+            )
+
+
+def test_norm_weighting_equals_a_loop(small_model, sequences, alone):
+    reducer = Extraction(Needs((2,), (2,), value_norms=True), "token", "mean", "float32")
+    ours = by_sequence(small_model, sequences, reducer)[0]["attention"][0, 0]
+    attention, hidden = alone[0]
+    block = small_model.encoder.blocks[1]
+    values = hidden[1] @ np.asarray(block.value.weight[...]).T + np.asarray(block.value.bias[...])
+    output = np.asarray(block.output.weight[...])
+    weighted = attention[1, 1] * [np.linalg.norm(output[:, 64:] @ v[64:]) for v in values]
+    n = len(values)
+    np.testing.assert_allclose(ours[:n, :n], weighted / weighted.sum(1, keepdims=True), atol=1e-5)
+
+
+@dataclasses.dataclass(frozen=True)
+class Counting(Reducer):
+    def labels(self, sequence, length):
+        return {"index": np.int32(sequence.index)}
+
+    def reduce(self, seen, labels):
+        # 0/0 in empty slots, which must not reach the sum.
+        mean = seen.attention.sum() / seen.length
+        return {"words": seen.is_word.sum(), "mean": mean, "indices": labels["index"], "one": 1}
+
+
+@dataclasses.dataclass(frozen=True)
+class CountingInTurn(Counting):
+    one_at_a_time: ClassVar[bool] = True
+
+
+def test_sums_leave_out_empty_slots(small_model, sequences):
+    needs = Needs((1,), (1, 2))
+    engine = Engine(small_model, ModelSettings())
+    (batch,) = engine.run(sequences, [Counting(needs), CountingInTurn(needs)])
+    for totals in batch.outputs:
+        assert totals["words"] == sum(len(sequence.words) for sequence in sequences)
+        assert (totals["one"], totals["indices"], totals["one"].dtype) == (7, 21, np.int64)
+        assert totals["mean"] == pytest.approx(2 * 7)
+
+
+@pytest.mark.parametrize(
+    ("needs", "calls"),
+    [
+        (Needs((1,), (1,)), {"embed": 1, "attend": 1}),
+        (Needs((2,), (1,)), {"embed": 1, "attend": 2, "advance": 1}),
+        (Needs(hidden_layers=(0,)), {"embed": 1}),
+        (Needs((1,), (1,), (2,)), {"embed": 1, "attend": 2, "advance": 2}),
+    ],
+)
+def test_nothing_is_computed_past_what_is_asked(small_model, sequences, monkeypatch, needs, calls):
+    engine, seen = Engine(small_model, ModelSettings()), Counter()
+    bind = engine._bind
+    monkeypatch.setattr(engine, "_bind", lambda f, m: seen.update([f.__name__]) or bind(f, m))
+    list(engine.run(sequences, [Counting(needs)]))
+    assert seen == calls
+
+
+def test_another_checkpoint_compiles_nothing(small_model, sequences, caplog):
+    reducer = Extraction(EVERYTHING, "token", "mean", "float32")
+    first, other = by_sequence(small_model, sequences, reducer), small_model.randomized()
+    with jax.log_compiles():
+        second = by_sequence(other, sequences, reducer)
+    assert not [record for record in caplog.records if "ompil" in record.getMessage()]
+    assert np.abs(first[0]["attention"] - second[0]["attention"]).max() > 0.1
+
+
+def test_bfloat16_is_close_but_not_the_same(small_model, sequences, alone):
+    reducer = Extraction(EVERYTHING, "token", "mean", "float32")
+    ours = by_sequence(small_model, sequences, reducer, precision="bfloat16")[0]["attention"]
+    n = len(sequences[0].ids)
+    assert 1e-4 < np.abs(ours[:, :, :n, :n] - alone[0][0]).max() < 0.05
+
+
+def test_a_small_memory_budget_makes_small_batches(small_model, sequences):
+    engine = Engine(small_model, ModelSettings(memory_gb=0.001), jax.local_devices()[:1])
+    batches = list(engine.run(sequences[:1] * 40, [Counting(Needs((1,), (1,)))]))
+    assert len(batches) > 3
+    assert sum(batch.outputs[0]["one"] for batch in batches) == 40
+
+
+def test_diverged_weights_are_an_error_not_a_result(small_model, sequences):
+    model = small_model.randomized()
+    model.encoder.blocks[0].expand.bias[...] += np.nan
+    with pytest.raises(BertAttnError, match="NaN"):
+        by_sequence(model, sequences, Extraction(EVERYTHING, "token", "mean", "float32"))
+
+
+def test_needs_are_checked_on_the_host(small_model):
+    with pytest.raises(BertAttnError, match="range 1 to 2"):
+        Engine(small_model, ModelSettings()).check([Counting(Needs((3,), (1,)))])
+    with pytest.raises(BertAttnError, match="no masked-LM head"):
+        Engine(small_model.randomized(), ModelSettings()).check([Counting(Needs(gradients=True))])
