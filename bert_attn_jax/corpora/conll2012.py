@@ -22,20 +22,19 @@ def read_conll2012(source: Source, settings: ReadSettings, documents: Documents)
     """Each part is a document, since entities are numbered anew in it."""
     part = None
     for first, block in line_blocks(source, settings.encoding):
-        numbered = enumerate(map(str.strip, block), first)
-        for is_comment, group in itertools.groupby(numbered, lambda row: row[1][0] == "#"):
+        numbered = enumerate(block, first)
+        for is_comment, group in itertools.groupby(numbered, lambda row: row[1].lstrip()[0] == "#"):
             numbers, lines = zip(*group, strict=True)
             if is_comment:
-                if any(map(BEGIN_DOCUMENT.match, lines)):
+                if any(BEGIN_DOCUMENT.match(line.lstrip()) for line in lines):
                     documents.end()
                 continue
-            rows = [_cells(line) for line in lines]
             try:
-                coreference = _coreference_column(rows, numbers)
+                rows = _full_rows(lines, numbers)
                 if rows[0][:_NUMBER] != part:
                     part = rows[0][:_NUMBER]
                     documents.end()
-                yield _sentence(source.name, rows, numbers, coreference, documents)
+                yield _sentence(source.name, rows, numbers, documents)
             except Malformed as fault:
                 yield fault.skipped(source.name, numbers[0])
 
@@ -46,27 +45,41 @@ def _cells(line: str) -> list[str]:
     return [cell.strip(" ") for cell in line.split("\t")]
 
 
-def _coreference_column(rows: list[list[str]], numbers: tuple[int, ...]) -> list[str]:
-    """Checks the rows' shape. The last column may be empty, which shortens a row by one."""
+def _full_rows(lines: tuple[str, ...], numbers: tuple[int, ...]) -> list[list[str]]:
+    """Rows of equal width, with coreference last.
+
+    LitBank leaves that column empty outside mentions, and an editor may then remove the tab before
+    it, or add tabs after any row. A row that is short for another reason has lost a column.
+    """
+    rows = [_cells(line.strip()) for line in lines]
+    tabbed = [line.rstrip(" ").endswith("\t") for line in lines]
     width = max(map(len, rows))
-    column = [row[-1] if len(row) == width > _TAG else "" for row in rows]
-    may_be_empty = all(cell == "" or _has_brackets(cell) for cell in column)
-    for index, (row, number) in enumerate(zip(rows, numbers, strict=True)):
-        lacks_last = may_be_empty and len(row) == width - 1 and not _has_brackets(row[-1])
-        if len(row) <= _WORD or not (len(row) == width or lacks_last):
+    last = [row[-1] for row in rows if len(row) == width]
+    all_empty = all(tabbed) and not any(_has_brackets(cell) or cell in _NOTHING for cell in last)
+    if all_empty or width <= _TAG:
+        width, last = max(width, _TAG) + 1, []
+    may_be_empty = all(map(_has_brackets, last))
+    before_last = {row[-2] for row in rows if len(row) == width}
+    start = rows[0][_NUMBER] if len(rows[0]) > _NUMBER else ""
+    expected = int(start) if start.isdecimal() and len(start) < 10 else 0
+    for row, has_tab, number in zip(rows, tabbed, numbers, strict=True):
+        if may_be_empty and len(row) == width - 1:
+            is_filler = row[-1] in _NOTHING and not has_tab and row[-1] not in before_last
+            if len(row) == _TAG or not (is_filler or _has_brackets(row[-1])):
+                row.append("")
+        if len(row) != width:
             raise Malformed(
-                f"expected {max(width, 5)} columns (document, part, number, word, ...,"
-                f" coreference), but found {len(row)}",
+                f"expected {width} columns (document, part, number, word, ..., coreference),"
+                f" but found {len(row)}",
                 number,
             )
-        start = rows[0][_NUMBER]
-        expected = index + (int(start) if start.isdecimal() and len(start) < 10 else 0)
         if row[_NUMBER] != str(expected):
             raise Malformed(
                 f"expected word number {expected} in column 3, but found {shown(row[_NUMBER])}",
                 number,
             )
-    return column
+        expected += 1
+    return rows
 
 
 def _has_brackets(cell: str) -> bool:
@@ -74,14 +87,11 @@ def _has_brackets(cell: str) -> bool:
 
 
 def _sentence(
-    source: str,
-    rows: list[list[str]],
-    numbers: tuple[int, ...],
-    coreference: list[str],
-    documents: Documents,
+    source: str, rows: list[list[str]], numbers: tuple[int, ...], documents: Documents
 ) -> Sentence:
     brackets = Brackets()
-    for word, (cell, number) in enumerate(zip(coreference, numbers, strict=True)):
+    for word, (row, number) in enumerate(zip(rows, numbers, strict=True)):
+        cell = row[-1]
         if cell in _NOTHING or _OTHER_LAYER.fullmatch(cell):
             continue
         for piece in cell.split("|"):
@@ -91,7 +101,7 @@ def _sentence(
                 if closes:
                     brackets.close(entity, word + 1)
     mentions, notes = brackets.finish()
-    has_tags = max(map(len, rows)) > _TAG + 1 and any(row[_TAG] not in _NOTHING for row in rows)
+    has_tags = len(rows[0]) > _TAG + 1 and any(row[_TAG] not in _NOTHING for row in rows)
     return Sentence(
         source=source,
         line=numbers[0],

@@ -87,7 +87,7 @@ class _Layout:
         cells = [cell.strip(" ") for cell in cells]
         # Some parsers leave out CoNLL-X's last two columns, but then on every row.
         if not self._width:
-            self._width = 8 if len(cells) >= 8 and not any(cells[8:]) else 10
+            self._width = 8 if len(cells) in (8, 9) and not any(cells[8:]) else 10
         if len(cells) < self._width or any(cells[self._width :]):
             found = max(index + 1 for index, cell in enumerate(cells) if cell)
             raise Malformed(

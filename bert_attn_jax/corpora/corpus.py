@@ -114,7 +114,11 @@ def _corpus_files(
 ) -> list[tuple[Source, str]]:
     """Sorts what a folder or a glob holds into corpus files and the rest."""
     files, others = [], {}
+    runs = tuple(os.path.dirname(s.name) + "/" for s in sources if s.name.endswith(".run.json"))
     for source in sources:
+        if source.name.startswith(runs):
+            others[source.name] = "in a run's output folder"
+            continue
         # A glob such as *.md asks for just those files.
         asked_for = source.suffix and "*" in path and path.lower().endswith(source.suffix)
         kind = kind_by_name(source.name)

@@ -13,6 +13,7 @@ from bert_attn_jax.corpora.source import NotACorpus, Source
 from bert_attn_jax.corpora.table_layout import NO_DELIMITER, find_layout, first_row
 from bert_attn_jax.settings.reading import ReadSettings
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 _ROWS_JUDGED = 100
 _CHARACTERS_JUDGED = 2000
 
@@ -33,7 +34,7 @@ _OTHER_KINDS = (
     ),
     (r"[^\s%]++%[1-5]:\S++ \d{8} \d+ \d+", "WordNet's sense index", "Give it as --sense_index"),
     (
-        r"\S++(\s++-?\d++(\.\d*+)?(e[-+]?\d++)?(?!\S)){8,}+.{0,20}",
+        r"(?=(?:[^.]*+\.){6})\S++(\s++-?\d++(\.\d*+)?(e[-+]?\d++)?(?!\S)){8,}+.{0,20}",
         "a file of word vectors",
         "Give it as --word_vectors",
     ),
@@ -65,6 +66,8 @@ def detect_format(source: Source, settings: ReadSettings) -> str:
         raise NotACorpus(source.name, "empty", "Expected at least one sentence")
     if settings.input_format != "auto":
         return settings.input_format
+    if source.suffix in _TABLE_SUFFIXES and settings.text_column is not None:
+        return "csv"
     heads = [row[:_CHARACTERS_JUDGED] for row in rows]
     found = _markup(source, heads) or _json(source, rows) or _word_rows(heads)
     if found:
@@ -139,7 +142,8 @@ def _word_rows(rows: list[str]) -> str | None:
     if re.search(r"^#\s*global\.columns\s*=", comments, re.MULTILINE):
         return "conllu"
     # A table with numbered rows differs in having a header above them.
-    if data and data[0][0].isdigit() and _share(_CONLLU_ROW, data) >= 0.5:
+    has_header = any("\t" in row and not row[0].isdigit() for row in data[:1])
+    if not has_header and _share(_CONLLU_ROW, data) >= 0.5:
         return "conllu"
     if BEGIN_DOCUMENT.search(comments):
         return "conll2012"
@@ -160,7 +164,7 @@ def _word_rows(rows: list[str]) -> str | None:
 
 
 def _is_table(source: Source, sample: list[str], settings: ReadSettings) -> bool:
-    if source.suffix in (".csv", ".tsv", ".tab", ".psv"):
+    if source.suffix in _TABLE_SUFFIXES:
         return True
     if "conll" in source.suffix:
         return False

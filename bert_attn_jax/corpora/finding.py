@@ -7,15 +7,15 @@ import stat
 from collections.abc import Iterator
 from typing import Any
 
-from bert_attn_jax.corpora.source import Source, spooled, standard_input
+from bert_attn_jax.corpora.source import Source, remote_path, spooled, standard_input
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import Folder
 
-# The second group counts in capitals only: source.txt or news.txt may well be a corpus.
+# Most count in capitals only: source.txt or license_plates.txt may well be a corpus.
 _DOCUMENTATION = re.compile(
-    r"((?i:read_?me|licen[cs]e|copying|changelog|contributing)"
-    r"|SOURCES?|NOTICE|INSTALL|AUTHORS|CHANGES|CITATION|COPYRIGHT|VERSION|MANIFEST|Makefile)"
-    r"([-_.].*)?|stats\.xml|dataset_infos?\.json|(?i:thumbs\.db|desktop\.ini)"
+    r"(README|LICEN[CS]E)[-_].*"
+    r"|((?i:read_?me|licen[cs]e|copying|changelog|contributing)"
+    r"|SOURCES?|NOTICE|INSTALL|AUTHORS|CHANGES|CITATION|COPYRIGHT|VERSION|MANIFEST|Makefile)(\..*)?"
+    r"|stats\.xml|dataset_infos?\.json|(?i:thumbs\.db|desktop\.ini)"
 )
 _OTHER_WORK = re.compile(
     r".*\.(md|rst|html?|log|py|sh|pl|java|class|ipynb|ya?ml|toml|cfg|flags|dtd|xsd|bib|cff"
@@ -110,11 +110,8 @@ def _named_file(path: str) -> Source:
 
 
 def _find_remote(url: str) -> tuple[list[str], bool]:
-    import fsspec
-
-    Folder(url)  # Says what to install if the protocol's package is missing.
+    system, path = remote_path(url)
     try:
-        system, path = fsspec.core.url_to_fs(url)
         system.invalidate_cache()
         if system.isfile(path):
             return [url], False

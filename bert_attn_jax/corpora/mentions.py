@@ -61,12 +61,19 @@ def entity_mentions(
                 continue
             value = attribute.removeprefix("Entity=")
             for name, opens, closes in split_brackets(value, line):
-                entity = name.partition("-")[0]
+                entity = _entity_id(name)
                 if opens:
                     brackets.open(entity, position)
                 if closes:
                     brackets.close(entity, position + is_word)
     return brackets.finish()
+
+
+def _entity_id(name: str) -> str:
+    """The first field, except in GUM's early releases, which write (person-1 for (1-person."""
+    first, _, rest = name.partition("-")
+    second = rest.partition("-")[0]
+    return second if first.isalpha() and len(first) > 1 and second.isdecimal() else first
 
 
 def split_brackets(value: str, line: int) -> list[tuple[str, bool, bool]]:

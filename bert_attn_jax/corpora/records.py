@@ -5,6 +5,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+from bert_attn_jax.corpora.conllu import UPOS_TAGS
 from bert_attn_jax.corpora.decoding import without_surrogates
 from bert_attn_jax.corpora.heads import checked_heads
 from bert_attn_jax.corpora.limits import MAX_CHARACTERS, MAX_NESTING, MAX_WORDS
@@ -15,7 +16,17 @@ from bert_attn_jax.settings.reading import ReadSettings
 
 # In order of preference.
 INPUT_NAMES = ("words", "tokens", "text", "sentence")
-LIST_NAMES = ("words", "words_pair", "tokens", "heads", "relns", "relations", "deprels")
+_TAG_NAMES = ("upos", "xpos", "lemmas")
+LIST_NAMES = (
+    *_TAG_NAMES,
+    "words",
+    "words_pair",
+    "tokens",
+    "heads",
+    "relns",
+    "relations",
+    "deprels",
+)
 DOCUMENT_NAMES = ("doc_id", "document_id", "docid")
 
 BAD_CHARACTER = "half a surrogate pair replaced with U+FFFD"
@@ -32,6 +43,7 @@ class _Roles(NamedTuple):
     heads: str | None
     relations: str | None
     document: str | None
+    tags: tuple[tuple[str, str], ...]
 
 
 def plain_name(name: str) -> str:
@@ -56,6 +68,7 @@ def _roles(names: tuple[str, ...], text_column: str | None, pair_column: str | N
         heads=next(iter(among("heads")), None),
         relations=next(iter(among("relns", "relations", "deprels")), None),
         document=next(iter(among(*DOCUMENT_NAMES)), None),
+        tags=tuple((tag, name) for tag in _TAG_NAMES for name in among(tag)),
     )
 
 
@@ -110,6 +123,7 @@ class Records:
             fields=fields,
             notes=tuple(dict.fromkeys(notes)),
             **segments,
+            **_tags(segments, roles, fields),
         )
 
     def _require_columns(self, roles: _Roles, fields: dict[str, Any], line: int) -> None:
@@ -125,6 +139,11 @@ class Records:
         if self._has_read_one or not fields:
             raise Malformed(detail)
         # Skipping would not help: the whole file has other names.
+        if any(isinstance(v, list) and v and isinstance(v[0], dict) for v in fields.values()):
+            raise BertAttnError(
+                f"{self._source}:{line}: {detail}. If the records are in a list inside this object,"
+                f" save the list alone; otherwise choose a field with {flag}"
+            )
         also = "" if roles.inputs else ", and a pair's second with --pair_column"
         raise BertAttnError(f"{self._source}:{line}: {detail}. Choose one with {flag}{also}")
 
@@ -194,9 +213,25 @@ def _tree(
     assert isinstance(heads, list)
     if all(head in ("_", None) for head in heads):
         return None, None
+    tree = checked_heads(heads)
+    # Whoever reads the field later expects numbers, not "2" or 2.0.
+    fields[str(roles.heads)] = list(tree)
     if relations is None:
-        return checked_heads(heads), None
-    return checked_heads(heads), tuple(_segment(str(roles.relations), relations, "words"))
+        return tree, None
+    return tree, tuple(_segment(str(roles.relations), relations, "words"))
+
+
+def _tags(segments: dict[str, Any], roles: _Roles, fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields that give each word a tag. Class numbers, say, remain mere fields."""
+    tags = {}
+    for tag, name in roles.tags:
+        values = fields.get(name)
+        fits = isinstance(values, list) and 0 < len(values) == len(segments.get("words", ()))
+        if values and fits and all(isinstance(value, str) for value in values):
+            tags[tag] = tuple(values)
+    if not UPOS_TAGS.issuperset(tags.get("upos", ())):
+        tags.setdefault("xpos", tags.pop("upos"))
+    return tags
 
 
 def _as_json(value: Any, notes: list[str], depth: int) -> Any:

@@ -52,12 +52,7 @@ class Source:
     @contextlib.contextmanager
     def stored(self) -> Iterator[IO[bytes]]:
         try:
-            if "://" in self.path:
-                folder, _, name = self.path.rpartition("/")
-                file = Folder(folder).open(name)
-            else:
-                file = open(self.path, "rb")  # noqa: SIM115
-            with file:
+            with _open_remote(self.path) if "://" in self.path else open(self.path, "rb") as file:
                 yield file
         except OSError as error:
             raise BertAttnError(f"can't read {self.name}: {error.strerror or error}") from None
@@ -89,6 +84,22 @@ class Source:
                 digest.update(block)
                 size += len(block)
         return {"path": self.name, "bytes": size, "sha256": digest.hexdigest()}
+
+
+def remote_path(url: str) -> tuple[Any, str]:
+    """The fsspec file system behind a URL, and the path within it."""
+    import fsspec
+
+    try:
+        Folder(url)  # Says what to install if the protocol's package is missing.
+        return fsspec.core.url_to_fs(url)
+    except (ImportError, OSError, TypeError, ValueError) as error:
+        raise BertAttnError(f"can't reach {url}: {error}") from None
+
+
+def _open_remote(url: str) -> IO[bytes]:
+    system, path = remote_path(url)
+    return system.open(path, "rb")
 
 
 def spooled(name: str, pipe: IO[bytes]) -> Source:

@@ -101,11 +101,18 @@ def _with_header(
             continue
         else:
             fit = _fit(cells, rows[index + 1 :])
-        # Rows as full as the header are data, and then so is the row that looks like a header.
-        filled = max(sum(map(bool, cells)), 3)
-        if not index or (fit > 0.5 and all(sum(map(bool, r)) < filled for _, r in rows[:index])):
+        if not index or (fit > 0.5 and _are_titles(rows[:index], number, cells)):
             titles = tuple(number for number, _ in rows[:index])
             yield Layout(delimiter, _without_empty_end(cells), number, fit, titles)
+
+
+def _are_titles(above: list[tuple[int, list[str]]], number: int, header: list[str]) -> bool:
+    """Full rows right above are data, and then so is the row that looks like a header."""
+    filled = max(sum(map(bool, header)), 2)
+    is_set_apart = above[-1][0] < number - 1
+    return is_set_apart or all(
+        sum(map(bool, cells)) < filled or cells[0].endswith(":") for _, cells in above
+    )
 
 
 def _rows(sample: list[str], start: int, delimiter: str) -> list[tuple[int, list[str]]]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from bert_attn_jax.corpora.decoding import first_lines, lines
 from bert_attn_jax.corpora.limits import MAX_CHARACTERS
-from bert_attn_jax.corpora.records import LIST_NAMES, Records, plain_name
+from bert_attn_jax.corpora.records import INPUT_NAMES, LIST_NAMES, Records, plain_name
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
@@ -64,8 +64,8 @@ def _ask_for_column(source: str, sample: list[str], settings: ReadSettings) -> B
 def _distinct(layout: Layout, source: str, settings: ReadSettings) -> list[str]:
     """A name for each column, also where the header leaves one out or gives it twice."""
     names: dict[str, None] = {}
-    chosen = [settings.text_column or "text", settings.pair_column or "text_pair"]
-    inputs = {plain_name(str(name)) for name in chosen} | {"sentence"}
+    inputs = {plain_name(str(settings.text_column))} if settings.text_column else set(INPUT_NAMES)
+    inputs.add(plain_name(str(settings.pair_column or "text_pair")))
     seen = set()
     for number, name in enumerate(layout.names, 1):
         if plain_name(name) in inputs and name in seen:
@@ -122,10 +122,13 @@ def _rows(
         except StopIteration:
             return
         except csv.Error:
-            last = layout.skip + reader.line_num
-            reach = f"; the row runs to line {last}" if last > first else ""
             detail = 'expected a quoted cell to end with its quote, and any inside to be ""'
-            yield first, Malformed(detail + reach)
+            if (last := layout.skip + reader.line_num) > first:
+                # How many rows it has swallowed is unknown, so they could not be counted.
+                raise BertAttnError(
+                    f"{source.name}:{first}: {detail}, but it runs on to line {last}. Close it"
+                ) from None
+            yield first, Malformed(detail)
         first, size = layout.skip + reader.line_num + 1, 0
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from bert_attn_jax.corpora.decoding import lines
 from bert_attn_jax.corpora.finding import one_file
@@ -42,6 +42,10 @@ class SenseIndex:
 
     def __len__(self) -> int:
         return len(self._numbers)
+
+    def words(self) -> Collection[tuple[str, str]]:
+        """Every lemma with its part of speech."""
+        return self._senses.keys()
 
     def senses(self, lemma: str, pos: str) -> tuple[str, ...]:
         return tuple(self._senses.get((lemma.lower().replace(" ", "_"), pos), ()))

@@ -1,0 +1,169 @@
+"""However a file was saved, it reads like the clean one or is refused for the right reason."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import pickle
+import random
+
+import pytest
+
+from bert_attn_jax.corpora import decoding
+from bert_attn_jax.corpora.corpus import open_corpus
+from tests.corpora.samples import CLEAN, RAGANATO, TEXT, conllu, content
+
+FORMS = {
+    "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "crlf translated twice": lambda text: text.replace("\n", "\r\r\n"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "utf-16 unmarked": lambda text: text.encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "no final line end": lambda text: text.rstrip("\n"),
+    "extra blank lines": lambda text: "\n\n" + text.replace("\n\n", "\n\n \n\t\n") + "\n\n",
+    "trailing tabs": lambda text: text.replace("\n", "\t\t\n"),
+    "trailing spaces": lambda text: text.replace("\n", " \n"),
+    "ctrl-z": lambda text: text + "\x1a",
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "gzipped utf-16": lambda text: gzip.compress(text.encode("utf-16")),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode(), preset=0),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_saved_form_reads_like_the_clean_file(read, form):
+    for name, (_, text) in CLEAN.items():
+        assert content(read(name, FORMS[form](text))) == content(read(name, text)), name
+
+
+@pytest.mark.parametrize("name", CLEAN)
+def test_the_content_tells_the_format_under_any_name(write, read, name):
+    format_, text = CLEAN[name]
+    for other in (name, name.upper(), "corpus", "corpus.dat", "corpus.txt", "données 1.txt.gz"):
+        corpus = open_corpus(write(other, text))
+        assert corpus.formats == (format_,), other
+        assert content(corpus) == content(read(name, text, input_format=format_))
+
+
+@pytest.mark.parametrize("name", CLEAN)
+def test_latin_1_names_the_line_and_the_flag(read, refusal, name):
+    text = CLEAN[name][1]
+    line = next(n for n, line in enumerate(text.split("\n"), 1) if not line.isascii())
+    message = refusal(name, text.encode("latin-1"))
+    assert message.startswith(f"{name}:{line}: expected UTF-8 text, but found the byte 0xE")
+    assert "--encoding" in message
+    decoded = read(name, text.encode("latin-1"), encoding="latin-1")
+    assert content(decoded) == content(read(name, text))
+
+
+@pytest.mark.parametrize("block_bytes", [1, 2, 3, 7])
+def test_block_boundaries_change_nothing(read, refusal, monkeypatch, block_bytes):
+    monkeypatch.setattr(decoding, "BLOCK_BYTES", block_bytes)
+    text = "x" * 1030 + "\r\né😀\r\r\nb\rc\r\n\r\n\ufeffd\x1a"
+    for data in (text.encode(), text.encode("utf-16")):
+        found = [(s.line, s.text, s.document) for s in read("a.txt", data)[1:]]
+        assert found == [(2, "é😀", 0), (3, "b", 0), (4, "c", 0), (6, "d", 1)]
+    assert refusal("a.txt", b"x" * 1030 + b"\r\nb\r\xe9a").startswith("a.txt:3:")
+
+
+def test_a_byte_order_mark_outranks_the_flag(read):
+    assert read("a.txt", "café".encode("utf-16"), encoding="latin-1")[0].text == "café"
+
+
+def test_xml_may_declare_its_encoding(read):
+    data = RAGANATO.replace("UTF-8", "ISO-8859-1").encode("latin-1")
+    assert read("a.xml", data)[0].words[0] == "Zoë"
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "zlib", "unicode_escape", "a\x00"])
+def test_an_unknown_encoding_is_refused(refusal, encoding):
+    assert "is not a known text encoding" in refusal("a.txt", TEXT, encoding=encoding)
+
+
+def test_only_line_ends_end_a_line(read):
+    assert [s.text for s in read("a.txt", "a\u2028b\x0cc\x85d\n")] == ["a\u2028b\x0cc\x85d"]
+
+
+def test_a_line_is_an_input_and_a_blank_line_ends_a_document(read):
+    assert [(s.line, s.document, s.text) for s in read("a.txt", TEXT)] == [
+        (1, 0, "The café opens, they say."),
+        (2, 0, '"Yes," said Zoë.'),
+        (4, 1, "A new document."),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[17] See the note.\n[18] And this one.",
+        "[SEP] and [MASK] are words here",
+        '["Yes"], he wrote.\nThen he left.',
+        "{braces} open this line",
+        "<s> a sentence with its marks </s>",
+        "<script>alert(1)</script>",
+        "# A heading\nAnd its text.",
+        "1 cup of flour\n2 eggs",
+        "Words, words, words.\nOne, two, three.",
+        "Text\nA title stood above this line.",
+        "Yes, sir\nNo, madam",
+        "We won 3-nil\nThey lost.",
+        "(A remark in brackets)",
+        " ".join(map(str, range(600))),
+        "one\ttab in a line\nbut not in this one",
+        "42",
+        "...",
+    ],
+)
+def test_prose_is_not_taken_for_another_format(read, text):
+    assert [s.text for s in read("a.txt", text)] == text.split("\n")
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "is empty"),
+        (" \n\n\t\n", "is empty"),
+        (codecs.BOM_UTF8, "is empty"),
+        (gzip.compress(b""), "is empty"),
+        (random.Random(0).randbytes(5000), "is a binary file"),
+        (bytes(5000), "is a binary file"),
+        (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR\x00\x00", "is a binary file"),
+        (b"PK\x03\x04rest", "zip archive or an Office file"),
+        (b"%PDF-1.7\n", "is a PDF"),
+        (pickle.dumps([{"text": "a"}]), "is a pickle"),
+        ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (gzip.compress(TEXT.encode())[:-9], "damaged or cut short"),
+        ("fine\n" * 300 + "a\x00b\n", "a.txt:301: expected text, but found a NUL byte"),
+        ("<!DOCTYPE html>\n<html><p>Not found</p></html>", "XML or HTML"),
+        ("d0.s0.t0 art%1:09:00::\n", "gold sense keys"),
+        ("art%1:09:00:: 05638987 3 7\n", "sense index"),
+        ("the" + " -0.25" * 50 + "\n", "word vectors"),
+        ("( (S (NP (PRP It))\n  (VP (VBZ works))))\n", "constituency trees"),
+        ("Oslo NNP B-LOC\nis VBZ O\n", "a word and its tags"),
+        ("1\tA numbered sentence.\n2\tAnother one.\n", "--text_column"),
+        ("key,review\n7,Fine film\n", "found 'key', 'review'"),
+        ("# sent_id = 1\n# text = Nothing follows\n", "has no sentences"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_what_is_no_corpus_is_refused_by_its_cause(refusal, data, cause):
+    assert cause in refusal("a.txt", data)
+
+
+def test_the_flag_overrides_detection(read):
+    assert read("a.csv", "id,text\n1,a\n", input_format="text")[0].text == "id,text"
+
+
+def test_penn_escapes_stay_unless_asked(read):
+    words = ("-LRB-", "``", "1\\/2", "''", "`", "-rsb-", "a`b")
+    treebank = conllu(*(f"{n}|{word}|_|_|_|_|0|root" for n, word in enumerate(words, 1)))
+    assert read("a.conllu", treebank)[0].words == words
+    [sentence] = read("a.conllu", treebank, penn_escapes="unescape")
+    assert sentence.words == ("(", '"', "1/2", '"', "'", "]", "a`b")
+    assert sentence.notes == ("Penn escapes read as characters",)
+    lines = read("a.txt", "He -LRB- not I -RRB-\nPlain.", penn_escapes="unescape")
+    assert [(s.text, len(s.notes)) for s in lines] == [("He ( not I )", 1), ("Plain.", 0)]
