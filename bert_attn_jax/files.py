@@ -1,6 +1,7 @@
 """Folders, on a local disk or behind an fsspec URL, whose files appear whole or not at all."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -132,6 +133,16 @@ class Folder:
             return None
         path = Path(self.path).absolute()
         return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+    @contextlib.contextmanager
+    def explaining_faults(self) -> Iterator[None]:
+        """Says what to do about a full disk."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise BertAttnError(f"no room to write in {self}: {error.strerror}") from error
 
     def _fresh(self) -> Any:
         # Other processes write here too, so a remembered listing may be stale.

@@ -8,6 +8,7 @@ from typing import Any
 
 from bert_attn_jax.engine.chunks import Ledger
 from bert_attn_jax.engine.engine import Engine
+from bert_attn_jax.engine.locks import Lock
 from bert_attn_jax.files import Folder, readable_size
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.pipelines.run import Run
@@ -63,7 +64,8 @@ def features(
     selection = _key([attention, layout.hidden_layers, run.settings.chunk_size])
     folder = cache / f"{content}-{selection}"
     engine = run.engine if model is run.model else Engine(model, run.settings)
-    fill_store(run, name, folder, items, found, layout, engine)
+    with Lock(folder, "features", wait=True):
+        fill_store(run, name, folder, items, found, layout, engine)
     return _announced(name, "keeping", Store(folder))
 
 
