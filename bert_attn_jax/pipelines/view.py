@@ -30,7 +30,6 @@ def write_view(settings: ViewSettings, paths: list[str]) -> AttentionView:
         viewed.maps,
         _display(settings, viewed.maps),
         corpus=_read_analysis(Folder(settings.analysis), viewed) if settings.analysis else None,
-        figure=settings.figure,
         max_megabytes=settings.max_megabytes,
     )
     for path in paths:
@@ -74,7 +73,9 @@ def _display(settings: ViewSettings, maps: SentenceMaps) -> Display:
         head = maps.index_of(str(settings.head))
     else:
         head = maps.best_parser(settings.weighting) if maps.tree else (0, 0)
-    return Display(head, level, settings.weighting, settings.special_tokens, settings.arcs)
+    return Display(
+        head, level, settings.weighting, settings.special_tokens, settings.arcs, settings.figure
+    )
 
 
 def _read_analysis(folder: Folder, viewed: Viewed) -> corpus.Corpus:

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
+from importlib import metadata
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,6 +23,8 @@ from bert_attn_jax.store.layout import MANIFEST, SHARDS
 from bert_attn_jax.store.store import Store
 
 logger = logging.getLogger(__name__)
+
+_FORWARD_PASS = [*(setting.name for setting in declared(TokenSettings)), "precision"]
 
 Entry = TypeVar("Entry", Item, Sentence | Skipped)
 
@@ -102,7 +105,8 @@ def _from_model(settings: ViewSettings, sentence: Sentence) -> Viewed:
     layers, heads = _chosen_heads(settings, model.config.layers, model.config.heads)
     item, norms = maps_and_norms(model, settings, sentence, layers, heads)
     maps = _maps(item, "token", model.name, layers, heads, settings.pooling)
-    return Viewed(dataclasses.replace(maps, value_norms=norms), model.identity)
+    made_with = _made_with(model.name, model.revision, settings.as_json())
+    return Viewed(dataclasses.replace(maps, value_norms=norms, made_with=made_with), model.identity)
 
 
 def _store(settings: ViewSettings) -> Store | None:
@@ -116,8 +120,7 @@ def _store(settings: ViewSettings) -> Store | None:
 
 def _from_store(settings: ViewSettings, store: Store) -> Viewed:
     model, stored = store.manifest["model"], store.manifest["settings"]
-    fixed = [setting.name for setting in declared(TokenSettings)] + ["precision"]
-    for name in fixed + ["pooling"] * (store.level == "word"):
+    for name in _FORWARD_PASS + ["pooling"] * (store.level == "word"):
         if (value := getattr(settings, name)) not in (getattr(ViewSettings, name), stored[name]):
             raise BertAttnError(
                 f"{store.path} was made with --{name}={stored[name]}, not {value}. Leave out that"
@@ -136,13 +139,24 @@ def _from_store(settings: ViewSettings, store: Store) -> Viewed:
     note = "A store has no value norms, so there is no norm weighting here."
     if item.attention.dtype == np.float16:
         note += " It holds float16, so a weight's last digit may be one off the model's."
-    maps = dataclasses.replace(maps, attention=item.attention[places], notes=(*maps.notes, note))
+    maps = dataclasses.replace(
+        maps,
+        attention=item.attention[places],
+        notes=(*maps.notes, note),
+        made_with=_made_with(model["name"], model["revision"], stored),
+    )
     viewed = Viewed(maps, lambda: model)
     if settings.model not in (DEFAULT_MODEL, model["name"]):
         from bert_attn_jax.model.loading import load_model
 
         viewed.require_model(load_model(settings.model).provenance(), "--model")
     return viewed
+
+
+def _made_with(model: str, revision: str | None, settings: Mapping[str, Any]) -> str:
+    flags = [f"--model={model}" + (f"@{revision}" if revision else "")]
+    flags += [f"--{name}={settings[name]}" for name in _FORWARD_PASS if settings[name]]
+    return f"Made by bert-attn-jax {metadata.version('bert-attn-jax')} with {' '.join(flags)}"
 
 
 def _chosen_heads(

@@ -50,7 +50,7 @@ class ViewSettings(ModelSettings, ReadSettings):
     special_tokens: Annotated[bool, Help("Show special tokens, such as [CLS] and [SEP].")] = True
     arcs: Annotated[bool, Help("Draw the gold tree, if there is one.")] = True
     figure: Annotated[
-        Literal["both", "lines", "heat_map"], Help("What an .svg, .pdf or .png holds.")
+        Literal["both", "lines", "heat_map"], Help("What a figure holds and the page opens with.")
     ] = "both"
     analysis: Annotated[
         PathLike | None,

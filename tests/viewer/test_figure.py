@@ -50,7 +50,7 @@ def test_labels_lie_inside_the_figure_and_apart(maps, kind):
     boxes = []
 
     def draw():
-        figure = head_figure(maps, START._replace(level="word"), kind)
+        figure = head_figure(maps, START._replace(level="word", figure=kind))
         boxes.extend([figure.bbox, *(text.get_window_extent() for text in figure.axes[0].texts)])
         return figure
 

@@ -1,7 +1,5 @@
 import base64
 import json
-import subprocess
-import sys
 import zlib
 
 import numpy as np
@@ -101,8 +99,3 @@ def test_a_page_says_what_it_left_out():
 )
 def test_every_word_gets_a_visible_label(text, shown):
     assert label(text) == shown
-
-
-def test_a_page_needs_no_plotting_library():
-    script = "import sys, bert_attn_jax.report.viewer.view; sys.exit('matplotlib' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -115,7 +115,7 @@ def test_the_keyboard_alone_reaches_a_number(open_view):
     maps = dataclasses.replace(made_up_maps(), layers=(4, 9), heads=(1, 2, 16))
     page = open_view(maps)
     tab = ["Tab"]
-    for key in [*tab, "ArrowRight", *tab * 3, *["ArrowRight"] * 3, "ArrowDown"]:
+    for key in [*tab, "ArrowRight", *tab * 4, *["ArrowRight"] * 3, "ArrowDown"]:
         page.keyboard.press(key)
     assert settled(page).inner_text("#head-name") == "9-16"
     for key in [*tab * 8, "ArrowDown", "ArrowDown", "ArrowRight", "ArrowRight"]:

@@ -45,8 +45,9 @@ class _Rows(NamedTuple):
         return self.top + (row + 0.5) * self.height
 
 
-def head_figure(maps: SentenceMaps, display: Display, kind: str = "both") -> Canvas:
-    """`kind` is "lines", "heat_map" or "both". Call this through `drawing.render`."""
+def head_figure(maps: SentenceMaps, display: Display) -> Canvas:
+    """Call this through `drawing.render`, which sets the style."""
+    kind = display.figure
     shown = shown_map(maps, display)
     rows = _rows(shown, under_column_labels=kind != "lines")
     figure = Canvas()
@@ -184,7 +185,7 @@ def _draw_cells(
         across = np.linspace(left, left + width, shades.shape[1] + 1)
         down = np.linspace(top, top + height, shades.shape[0] + 1)
         # Edges in the cell's own colour close the seams that PDF readers show between squares.
-        axes.pcolormesh(across, down, shades, edgecolors="face", linewidth=0.1, **style)
+        axes.pcolormesh(across, down, shades, edgecolors="face", linewidth=0.3, **style)
     else:
         extent = (left, left + width, top + height, top)
         axes.imshow(shades, extent=extent, interpolation="none", **style)

@@ -11,6 +11,7 @@ GOLD = "#c25400"
 COLOURS = {
     "INK": palette.INK,
     "MUTED": palette.MUTED,
+    "GREY": palette.GREY,
     "BLUE": palette.BLUE,
     "GOLD": GOLD,
     "RAMP": RAMP,

@@ -36,6 +36,8 @@ class Display(NamedTuple):
     weighting: str
     special_tokens: bool
     arcs: bool
+    # "lines", "heat_map" or "both".
+    figure: str = "both"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,8 @@ class SentenceMaps:
     tree: Tree | None = None
     source: str = ""
     notes: tuple[str, ...] = ()
+    # What it takes to get the same numbers again.
+    made_with: str = ""
 
     @property
     def weightings(self) -> tuple[str, ...]:
@@ -100,10 +104,20 @@ class SentenceMaps:
             pieces /= np.where(total > 0, total, 1)
         if "token" not in self.axes:
             return {"word": pieces}
-        rows = pieces[self.row_starts]
         if self.pooling == "mean":
-            rows = np.add.reduceat(pieces, self.row_starts) / self.row_sizes[:, None]
-        return {"token": pieces, "word": np.add.reduceat(rows, self.row_starts, axis=1)}
+            rows = self._summed_by_word(pieces)
+            rows /= self.row_sizes[:, None]
+        else:
+            rows = pieces[self.row_starts]
+        return {"token": pieces, "word": self._summed_by_word(rows.T).T}
+
+    def _summed_by_word(self, rows: Float[np.ndarray, "piece n"]) -> Float[np.ndarray, "row n"]:
+        # Several times as fast as np.add.reduceat, since most words have one piece.
+        sums = rows[self.row_starts]
+        for offset in range(1, self.row_sizes.max()):
+            longer = np.flatnonzero(self.row_sizes > offset)
+            sums[longer] += rows[self.row_starts[longer] + offset]
+        return sums
 
     def parents_found(self, by_word: Float[np.ndarray, "row row"]) -> Bool[np.ndarray, " word"]:
         """Whether a word's most-attended other word is its gold parent. Ties go left."""

@@ -82,6 +82,7 @@ def _page(
             "weighting": start.weighting,
             "special": start.special_tokens,
             "arcs": start.arcs,
+            "figure": start.figure,
         },
     }
     return build_page(

@@ -38,11 +38,10 @@ class AttentionView:
         display: Display,
         *,
         corpus: Corpus | None = None,
-        figure: str = "both",
         max_megabytes: float | None = None,
     ) -> None:
         self._maps, self._display, self._corpus = maps, display, corpus
-        self._figure, self._max_megabytes = figure, max_megabytes
+        self._max_megabytes = max_megabytes
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -74,7 +73,7 @@ class AttentionView:
         from bert_attn_jax.report.drawing import render
         from bert_attn_jax.report.viewer.figure import head_figure
 
-        files = render(lambda: head_figure(self._maps, display, self._figure), [format_])
+        files = render(lambda: head_figure(self._maps, display), [format_])
         parent, name = os.path.split(os.fspath(path))
         Folder(parent or ".").write_bytes(name, files[format_])
 

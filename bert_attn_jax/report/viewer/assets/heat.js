@@ -2,18 +2,19 @@
 // A head as a heat map: a row for each attending token, a column for each attended one.
 
 const LABELLED_CELL = 13;
+const TIGHTEST_LABELS = 9.5;
 
 /** Fits `room` pixels, unless that would make a cell smaller than `smallestCell`. */
 function heatPicture(map, room, smallestCell = 0) {
   const { n } = map;
-  const labels = fittedLabels(map.labels, room < 400 ? 72 : 110);
+  const labels = fittedLabels(map.labels, Math.max(72, Math.min(130, room - 34 - n * 20)));
   const margin = labels.width + 26;
   const fitting = Math.min(30, (room - margin - 8) / n);
   const cell = Math.max(smallestCell, fitting >= LABELLED_CELL ? Math.floor(fitting) : fitting);
   const extent = cell * n;
   const at = (index) => margin + index * cell;
-  const size = cell < LABELLED_CELL + 1 ? 11 : 12;
-  const step = Math.ceil((size + 0.5) / cell);
+  const step = cell >= TIGHTEST_LABELS ? 1 : Math.ceil(16 / cell);
+  const size = Math.min(12, Math.floor(step * cell - 0.5));
   const labelled = [...Array(n).keys()].filter((index) => index % step === 0);
   const side = Math.max(1, Math.min(n, Math.floor(extent * Math.max(1, devicePixelRatio))));
   const [width, height] = [Math.ceil(at(n)) + 8, Math.ceil(at(n)) + 8];
@@ -26,12 +27,14 @@ function heatPicture(map, room, smallestCell = 0) {
   const parts = {
     cells: [
       { kind: "cells", x: margin, y: margin, extent, side, values: pooled(map, side), top: map.top },
-      boxShape(margin, margin, extent, extent, { stroke: MUTED, width: 0.6 }),
+      // Just outside, as the first and the last column may be a single pixel wide.
+      boxShape(margin - 0.5, margin - 0.5, extent + 1, extent + 1, { stroke: GREY, width: 1 }),
     ],
     arcs: map.arcs.map((arc) =>
       boxShape(at(arc.parent[0]), at(arc.dependent[0]), span(arc.parent), span(arc.dependent), {
         stroke: GOLD,
-        ...(arc.found ? { width: Math.min(2, cell / 4) } : { width: Math.min(1, cell / 5), dash: [3, 2] }),
+        width: Math.min(1, cell / 8) * (arc.found ? 2 : 1),
+        dash: arc.found ? undefined : [3, 2],
       })),
     focus: [],
     // Each axis has a white ground, as it stays in place while a large map scrolls under it.
@@ -51,7 +54,7 @@ function heatPicture(map, room, smallestCell = 0) {
         textShape(at(j + 0.5), margin - 6, labels.texts[j], { ...style(j), upright: true }),
       ]),
     ],
-    corner: [boxShape(0, 0, margin - 6, margin - 6, { fill: "#ffffff" })],
+    corner: step > 1 ? [] : [boxShape(0, 0, margin - 1, margin - 1, { fill: "#ffffff" })],
   };
 
   function focus(from, to) {

@@ -41,16 +41,16 @@ function arcShapes(arc, x, bulge, y) {
 /** `focus(from, to)` gives the shapes that single out a row, or else a column. */
 function linesPicture(map, room) {
   const { n, values, top } = map;
-  const rowHeight = Math.max(18, Math.min(28, Math.floor(440 / n)));
-  const labels = fittedLabels(map.labels, room < 400 ? 76 : 120);
+  const rowHeight = Math.max(16, Math.min(28, Math.floor(440 / n)));
+  const labels = fittedLabels(map.labels, Math.min(160, room / (map.arcs.length ? 4.7 : 3.7)));
   const arcs = stackedArcs(map.arcs);
   const relations = fittedLabels(arcs.map((arc) => arc.relation), 80);
   const highest = Math.max(1, ...arcs.map((arc) => arc.height));
-  const arcStep = Math.min(10, 52 / highest);
+  const arcStep = Math.min(12, (room > 600 ? 130 : 52) / highest);
   const treeEnd = arcs.length ? 0.75 * (10 + arcStep * highest) + 2 : 0;
   const labelWidth = Math.max(labels.width, 30) + 10;
   const left = treeEnd + relations.width * (10 / 12) + (arcs.length ? 6 : 0) + labelWidth;
-  const right = left + Math.max(70, Math.min(150, room - left - labelWidth - 42));
+  const right = left + Math.max(70, Math.min(room > 600 ? 320 : 150, room - left - labelWidth - 42));
   const width = Math.ceil(right + labelWidth + 42);
   const y = (row) => LINE_TOP + (row + 0.5) * rowHeight;
   const link = (i, j, opacity) =>

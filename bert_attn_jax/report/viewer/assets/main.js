@@ -5,6 +5,8 @@ const state = { ...viewer.start, labelEvery: false, focus: NO_FOCUS };
 let shownMap = null;
 let shownFocus = NO_FOCUS;
 let latestRequest = 0;
+// As in viewer.css.
+const TALLEST_FRAME = 780;
 
 const byId = (id) => document.getElementById(id);
 const sameFocus = (a, b) => a.from === b.from && a.to === b.to;
@@ -36,7 +38,7 @@ function readout({ from, to }) {
   return [
     token(from ?? to),
     from === null ? " ← " : " → ",
-    ...largest.flatMap((k, rank) => [rank ? ", " : "", token(k), " ", weight(from ?? k, to ?? k)]),
+    ...largest.flatMap((k, rank) => [rank ? " · " : "", token(k), " ", weight(from ?? k, to ?? k)]),
   ];
 }
 
@@ -83,9 +85,12 @@ const grid = new HeadGrid((head) => update({ head }));
 
 function drawPictures() {
   const room = byId("pictures").clientWidth;
-  lines.show(linesPicture(shownMap, room < 640 ? room - 16 : 0.42 * room));
-  // Less a scroll bar's width, which the frame may gain.
-  const heatRoom = Math.min(640, heat.frame.clientWidth - (state.labelEvery ? 0 : 2));
+  lines.root.hidden = state.figure === "heat_map";
+  heat.root.hidden = state.figure === "lines";
+  const sideBySide = state.figure === "both" && room >= 540;
+  // Less the scroll bar that a long input brings.
+  lines.show(linesPicture(shownMap, sideBySide ? 0.42 * room : room - 16));
+  const heatRoom = Math.min(TALLEST_FRAME, heat.root.clientWidth || room) - 2;
   heat.show(heatPicture(shownMap, heatRoom, state.labelEvery ? LABELLED_CELL : 0));
   byId("label-every").parentNode.hidden = !heat.picture.thinned && !state.labelEvery;
   const scale = { width: 300, height: 28, parts: { scale: scaleShapes(shownMap, 6, 2) } };

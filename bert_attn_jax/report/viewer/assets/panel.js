@@ -60,7 +60,7 @@ class Panel {
 
   /** Scrolls just enough to bring a token or a cell into the frame. */
   reveal({ from, to }) {
-    if (from === null && to === null) return;
+    if (this.root.hidden || (from === null && to === null)) return;
     const scale = this.svg.getBoundingClientRect().width / this.picture.width;
     const { x, y } = this.picture.place(from, to);
     const before = (this.picture.margin ?? 0) + 30;

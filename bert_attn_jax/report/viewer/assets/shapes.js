@@ -2,7 +2,7 @@
 // A picture is {width, height, parts}: named lists of paths, texts and cells. The same picture
 // goes to the screen, to SVG and to PDF.
 
-const { INK, MUTED, BLUE, GOLD, RAMP } = viewer.colours;
+const { INK, MUTED, GREY, BLUE, GOLD, RAMP } = viewer.colours;
 const FONT = "Helvetica, Arial, sans-serif";
 const ruler = document.createElement("canvas").getContext("2d");
 
