@@ -8,14 +8,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bert_attn_jax.errors import BertAttnError as BertAttnError
+    from bert_attn_jax.geometry.tree_embeddings import has_power_embedding as has_power_embedding
+    from bert_attn_jax.geometry.tree_embeddings import power_embedding as power_embedding
+    from bert_attn_jax.geometry.tree_embeddings import (
+        random_branch_embedding as random_branch_embedding,
+    )
     from bert_attn_jax.model.loading import Model as Model
     from bert_attn_jax.model.loading import load_model as load_model
     from bert_attn_jax.pipelines.analyze import analyze as analyze
+    from bert_attn_jax.pipelines.atlas import atlas as atlas
     from bert_attn_jax.pipelines.attend import attend as attend
+    from bert_attn_jax.pipelines.concatenation import concatenation as concatenation
     from bert_attn_jax.pipelines.demo import demo as demo
     from bert_attn_jax.pipelines.extract import extract as extract
+    from bert_attn_jax.pipelines.loaded_probe import Probe as Probe
+    from bert_attn_jax.pipelines.loaded_probe import load_probe as load_probe
+    from bert_attn_jax.pipelines.parse import parse as parse
+    from bert_attn_jax.pipelines.probe_attention import probe_attention as probe_attention
+    from bert_attn_jax.pipelines.probe_edges import probe_edges as probe_edges
+    from bert_attn_jax.pipelines.probe_senses import probe_senses as probe_senses
+    from bert_attn_jax.pipelines.probe_structure import probe_structure as probe_structure
     from bert_attn_jax.pipelines.report import make_report as make_report
+    from bert_attn_jax.pipelines.saved_centroids import load_centroids as load_centroids
+    from bert_attn_jax.pipelines.senses import senses as senses
+    from bert_attn_jax.pipelines.trees import trees as trees
     from bert_attn_jax.pipelines.view import view as view
+    from bert_attn_jax.probes.parses import Parse as Parse
     from bert_attn_jax.store.item import Item as Item
     from bert_attn_jax.store.store import Store as Store
     from bert_attn_jax.store.store import open_store as open_store
@@ -25,14 +43,30 @@ _MODULE_OF = {
     "BertAttnError": "errors",
     "Item": "store.item",
     "Model": "model.loading",
+    "Parse": "probes.parses",
+    "Probe": "pipelines.loaded_probe",
     "Store": "store.store",
     "analyze": "pipelines.analyze",
+    "atlas": "pipelines.atlas",
     "attend": "pipelines.attend",
+    "concatenation": "pipelines.concatenation",
     "demo": "pipelines.demo",
     "extract": "pipelines.extract",
+    "has_power_embedding": "geometry.tree_embeddings",
+    "load_centroids": "pipelines.saved_centroids",
     "load_model": "model.loading",
+    "load_probe": "pipelines.loaded_probe",
     "make_report": "pipelines.report",
     "open_store": "store.store",
+    "parse": "pipelines.parse",
+    "power_embedding": "geometry.tree_embeddings",
+    "probe_attention": "pipelines.probe_attention",
+    "probe_edges": "pipelines.probe_edges",
+    "probe_senses": "pipelines.probe_senses",
+    "probe_structure": "pipelines.probe_structure",
+    "random_branch_embedding": "geometry.tree_embeddings",
+    "senses": "pipelines.senses",
+    "trees": "pipelines.trees",
     "view": "pipelines.view",
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from bert_attn_jax.geometry.centroids import unit
-from bert_attn_jax.geometry.tree_fit import GroupedMean
+from bert_attn_jax.geometry.means import GroupedMean
 
 # The two occurrences of a pair lie along the `side` axis.
 PairVectors = Float[np.ndarray, "pair side dim"]

@@ -4,9 +4,9 @@ from scipy import stats
 from scipy.spatial import procrustes
 from scipy.spatial.distance import pdist
 
+from bert_attn_jax.geometry.means import GroupedMean
 from bert_attn_jax.geometry.tree_embeddings import path_lengths, pythagorean_embedding
 from bert_attn_jax.geometry.tree_fit import (
-    GroupedMean,
     TreeFit,
     procrustes_disparity,
     random_controls,

@@ -1,1 +1,1 @@
-"""Sections and figures for tree embeddings, senses and the atlas."""
+"""Sections and figures for tree embeddings, word senses and the atlas."""

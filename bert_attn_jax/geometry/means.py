@@ -1,0 +1,48 @@
+"""Running means with intervals, in constant memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+
+@dataclass
+class GroupedMean:
+    """A running mean of values that come in groups, such as the edges of one sentence.
+
+    With sums s and sizes n of k groups, the mean is m = Σs / Σn and its variance is
+    k/(k−1) · Σ(s − m·n)² / (Σn)², which allows for values within a group being alike.
+    """
+
+    groups: int = 0
+    count: int = 0
+    total: float = 0.0
+    total_squares: float = 0.0
+    count_squares: int = 0
+    products: float = 0.0
+
+    def add(self, total: float, count: int = 1) -> None:
+        self.groups += 1
+        self.count += count
+        self.total += total
+        self.total_squares += total**2
+        self.count_squares += count**2
+        self.products += total * count
+
+    def summary(self) -> dict[str, Any]:
+        """The mean and its 95% interval by Student's t; None for what too few groups leave open."""
+        if not self.groups:
+            return {"mean": None, "interval": None}
+        mean = self.total / self.count
+        if self.groups == 1:
+            return {"mean": mean, "interval": None}
+        residuals = self.total_squares - 2 * mean * self.products + mean**2 * self.count_squares
+        error = np.sqrt(max(residuals, 0) * self.groups / (self.groups - 1)) / self.count
+        reach = float(stdtrit(self.groups - 1, 0.975) * error)
+        return {"mean": mean, "interval": [mean - reach, mean + reach]}
+
+
+def as_cells(summary: dict[str, Any] | None) -> tuple[float | None, ...]:
+    """A summary as three cells of a table: the mean and the ends of its interval."""
+    return (summary["mean"], *(summary["interval"] or (None, None))) if summary else (None,) * 3

@@ -1,0 +1,140 @@
+"""The report's section on what joining two sentences does to a word's sense."""
+
+from matplotlib.axes import Axes
+
+from bert_attn_jax.report import palette
+from bert_attn_jax.report.blocks import (
+    Block,
+    Column,
+    Details,
+    Estimate,
+    Figure,
+    Note,
+    Score,
+    Section,
+    Table,
+)
+from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
+from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.tables import number
+
+FORMAT_VERSION = 1
+
+_CONDITIONS = {
+    "alone": "Alone",
+    "joined": "Joined to the other sense",
+    "control": "Joined to a random sentence",
+}
+
+
+def section(result: Result, results: Results) -> Section:
+    blocks: list[Block] = [
+        f"Each of {result['pairs']:,} pairs of sentences shares a word in two senses. An"
+        " occurrence's ratio is its cosine to its own sense's centroid over its cosine to the"
+        " other's. If context is absorbed without regard to meaning, joining the two sentences"
+        f" with “{result['link']}” lowers that ratio.",
+        Figure(
+            "concatenation_by_layer",
+            lambda: _draw(result),
+            "Similarity ratio and confusions, by layer",
+            "Bands are 95% intervals over pairs. A ratio of 1 is halfway between the senses.",
+        ),
+        _table(_last_layer(result), f"At layer {result['layers'][-1]}."),
+        Details("Every layer", [_table(result["scores"], "")]),
+        Details(
+            "Some of the pairs",
+            [
+                Table(
+                    ["Word", "Senses", "Joined"],
+                    [[e["lemma"], ", ".join(e["senses"]), e["joined"]] for e in result["examples"]],
+                )
+            ],
+        ),
+    ]
+    if undefined := max(row["undefined_ratios"] for row in result["scores"]):
+        blocks.insert(
+            3,
+            Note(
+                f"A row leaves out up to {undefined:,} occurrences whose cosine to the other sense"
+                " is not above 0. Cosines near 0 also inflate a mean ratio: compare the median."
+            ),
+        )
+    ratio = {
+        row["condition"]: number(row["ratio"]["mean"], ".3f")
+        for row in _last_layer(result)
+        if not row["probe"]
+    }
+    finding = (
+        f"At layer {result['layers'][-1]} the similarity ratio is {ratio['alone']} alone,"
+        f" {ratio['joined']} joined to the other sense, and {ratio['control']} joined to a random"
+        " sentence."
+    )
+    return Section("Joined sentences", blocks, finding)
+
+
+def scores(result: Result) -> list[Score]:
+    return [
+        Score(f"Last layer's ratio: {_name(row).lower()}", row["ratio"]["mean"], ".3f")
+        for row in _last_layer(result)
+    ]
+
+
+def _last_layer(result: Result) -> list[Result]:
+    return [row for row in result["scores"] if row["layer"] == result["layers"][-1]]
+
+
+def _name(row: Result) -> str:
+    return _CONDITIONS[row["condition"]] + (", with the probe" if row["probe"] else "")
+
+
+def _table(rows: list[Result], caption: str) -> Table:
+    def estimate(value: Result | None) -> Estimate | None:
+        return Estimate(value["mean"], value["interval"]) if value else None
+
+    return Table(
+        [
+            "Sentence",
+            Column("Layer", "d"),
+            Column("Ratio", ".3f"),
+            Column("Change from alone", "+.3f"),
+            Column("Median ratio", ".3f"),
+            Column("Nearer the wrong sense", ".1%"),
+        ],
+        [
+            [
+                *(_name(row), row["layer"], estimate(row["ratio"]), estimate(row["change"])),
+                *(row["median_ratio"], estimate(row["nearer_wrong"])),
+            ]
+            for row in rows
+        ],
+        caption=caption,
+    )
+
+
+def _draw(result: Result) -> Canvas:
+    probes = sorted({row["probe"] for row in result["scores"]})
+    figure = new_figure(WIDE, 5.2)
+    grid = figure.subplots(2, len(probes), sharex=True, sharey="row", squeeze=False)
+    for (ratios, confusions), probe in zip(grid.T, probes, strict=True):
+        rows = [row for row in result["scores"] if row["probe"] == probe]
+        _draw_lines(ratios, rows, "ratio")
+        _draw_lines(confusions, rows, "nearer_wrong")
+        ratios.set_title("With the semantic probe" if probe else "The model's own vectors")
+        layer_axis(confusions, result["layers"][0], result["layers"][-1])
+        percent_axis(confusions.yaxis)
+    grid[0, 0].set_ylabel("Mean similarity ratio")
+    grid[1, 0].set_ylabel("Nearer the wrong sense")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper left", ncols=3)
+    return figure
+
+
+def _draw_lines(axes: Axes, rows: list[Result], measure: str) -> None:
+    styles = zip(_CONDITIONS.items(), palette.SERIES, palette.MARKERS, strict=False)
+    for (condition, label), colour, marker in styles:
+        own = [r for r in rows if r["condition"] == condition and r[measure]["mean"] is not None]
+        layers, means = [row["layer"] for row in own], [row[measure]["mean"] for row in own]
+        bands = [row[measure]["interval"] or [row[measure]["mean"]] * 2 for row in own]
+        lows, highs = [low for low, _ in bands], [high for _, high in bands]
+        axes.fill_between(layers, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        axes.plot(layers, means, color=colour, marker=marker, markersize=3.5, label=label)
+    axes.grid(axis="y")

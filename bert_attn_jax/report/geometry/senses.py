@@ -1,0 +1,99 @@
+"""The report's section on word senses by nearest centroid."""
+
+from bert_attn_jax.report import palette
+from bert_attn_jax.report.blocks import (
+    Block,
+    Column,
+    Details,
+    Estimate,
+    Figure,
+    Score,
+    Section,
+    Table,
+)
+from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
+from bert_attn_jax.report.results import Result, Results
+
+FORMAT_VERSION = 1
+
+
+def section(result: Result, results: Results) -> Section:
+    layer = result["layer"]
+    by_layer = Table(
+        ["Layer", Column("F1", ".1%")],
+        [
+            [number, Estimate(f1, result["f1_intervals"][number])]
+            for number, f1 in enumerate(result["f1_by_layer"])
+        ],
+    )
+    blocks: list[Block] = [
+        f"A sense's centroid is the mean of its vectors in the training corpus, which has"
+        f" {result['training']['tags']:,} tagged words. Each of the {result['instances']:,} test"
+        f" words gets the sense whose centroid has the highest cosine. The {result['fallbacks']:,}"
+        " whose lemma has no centroid get WordNet's first sense.",
+        Figure(
+            "senses_by_layer",
+            lambda: _draw(result),
+            "Word-sense F1 by layer",
+            "Layer 0 is the embedding output, which has seen no context. The band is a 95%"
+            " interval over sentences. Coenen et al. report 71.1% for BERT on Raganato et al.'s"
+            " ALL, trained on SemCor.",
+        ),
+        _parts("Data set", result["by_data_set"], layer),
+        _parts("Part of speech", result["by_pos"], layer),
+        Details("Every layer", [by_layer]),
+    ]
+    finding = (
+        f"The nearest centroid at layer {layer} has an F1 of {result['f1']:.1%}; WordNet's first"
+        f" sense has {result['first_sense_f1']:.1%}."
+    )
+    return Section("Word senses", blocks, finding)
+
+
+def scores(result: Result) -> list[Score]:
+    layer = result["layer"]
+    return [
+        Score("Word-sense F1", result["f1"]),
+        *(Score(f"F1, {p['name']}", p["f1_by_layer"][layer]) for p in result["by_pos"]),
+        *(Score(f"F1 at layer {n}", f1) for n, f1 in enumerate(result["f1_by_layer"])),
+    ]
+
+
+def _parts(title: str, parts: list[Result], layer: int) -> Table:
+    return Table(
+        [
+            title,
+            Column("Words", ","),
+            Column("No centroid", ","),
+            Column("First sense", ".1%"),
+            Column(f"Layer {layer}", ".1%"),
+        ],
+        [
+            [
+                *(part[key] for key in ("name", "instances", "fallbacks", "first_sense_f1")),
+                Estimate(part["f1_by_layer"][layer], part["f1_intervals"][layer]),
+            ]
+            for part in parts
+        ],
+    )
+
+
+def _draw(result: Result) -> Canvas:
+    figure = new_figure(WIDE, 3.0)
+    whole, by_pos = figure.subplots(1, 2, sharey=True)
+    layers = result["layers"]
+    whole.plot(layers, result["f1_by_layer"], "o-", color=palette.INK, label="Nearest centroid")
+    if all(result["f1_intervals"]):
+        lows, highs = zip(*result["f1_intervals"], strict=True)
+        whole.fill_between(layers, lows, highs, color=palette.GREY, alpha=0.4, linewidth=0)
+    whole.axhline(result["first_sense_f1"], color=palette.MUTED, ls="--", label="First sense")
+    whole.set(ylabel="F1", title="All words")
+    for part, marker in zip(result["by_pos"], palette.MARKERS, strict=False):
+        by_pos.plot(layers, part["f1_by_layer"], marker=marker, label=part["name"])
+    by_pos.set_title("By part of speech")
+    for axes in (whole, by_pos):
+        layer_axis(axes, layers[0], layers[-1])
+        percent_axis(axes.yaxis)
+        axes.grid(axis="y")
+    figure.legend(loc="outside upper left", ncols=6, columnspacing=1.2)
+    return figure
