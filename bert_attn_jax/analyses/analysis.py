@@ -1,14 +1,17 @@
 """The three steps of an analysis: reduce on the device, tally on the host, divide at the end."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
 
+import jax
 import numpy as np
 
-from bert_attn_jax.engine.reducer import Activations, Needs, Reducer
+from bert_attn_jax.engine.reducer import Activations, Reducer
 from bert_attn_jax.model.encoded import Encoded
 
 FORMAT_VERSION = 1
+_HEADS_WORTH_A_LOOP = 8
 
 # int64 or float64 arrays that add up across batches, chunks and hosts. An absent key is zero.
 Totals = Mapping[str, np.ndarray]
@@ -29,6 +32,17 @@ class Analysis(Protocol):
     def finalize(self, totals: Totals) -> Result: ...
 
 
-def weighted(seen: Activations, needs: Needs) -> Activations:
-    """Norm-weighted if this reducer asked for the norms, whatever the others in its pass did."""
-    return seen.norm_weighted() if needs.value_norms else seen
+@dataclass(frozen=True)
+class AttentionReducer(Reducer):
+    """Hands each input's result to the host, which knows its group and its labels."""
+
+    summed: ClassVar[bool] = False
+
+    @property
+    def one_at_a_time(self) -> bool:  # type: ignore[override]
+        """One input's maps stay in a CPU's cache, where a whole batch's would not."""
+        heads = len(self.needs.layers) * len(self.needs.heads)
+        return heads >= _HEADS_WORTH_A_LOOP and jax.default_backend() == "cpu"
+
+    def weighted(self, seen: Activations) -> Activations:
+        return seen.norm_weighted() if self.needs.value_norms else seen

@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
 from bert_attn_jax.analyses import resampling
-from bert_attn_jax.analyses.analysis import EXAMPLE, Outputs, Result, Totals, weighted
+from bert_attn_jax.analyses.analysis import EXAMPLE, AttentionReducer, Outputs, Result, Totals
 from bert_attn_jax.analyses.antecedents import BASELINES, Anaphor, anaphors, baseline_choices
 from bert_attn_jax.analyses.choices import most_attended
 from bert_attn_jax.analyses.mentions import GUESSED_HEADS, GUESSED_TYPES, TYPES
 from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
 from bert_attn_jax.analyses.windows import mentions_in, opens_document
-from bert_attn_jax.engine.reducer import Activations, Reducer
+from bert_attn_jax.engine.reducer import Activations
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.numbering import head_name
 
@@ -24,12 +23,10 @@ _HEURISTICS = (GUESSED_HEADS, GUESSED_TYPES)
 
 
 @dataclass(frozen=True)
-class CoreferenceReducer(Reducer):
+class CoreferenceReducer(AttentionReducer):
     """For each word i, argmax_j W[i,j] over the words j < i, and over the mention heads j < i."""
 
     pooling: str
-
-    summed: ClassVar[bool] = False
 
     def labels(self, sequence: Encoded, length: int) -> Mapping[str, np.ndarray]:
         is_head = np.zeros(length, bool)
@@ -37,7 +34,7 @@ class CoreferenceReducer(Reducer):
         return {"is_mention_head": is_head}
 
     def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        maps = weighted(seen, self.needs).word_attention(self.pooling)
+        maps = self.weighted(seen).word_attention(self.pooling)
         earlier = jnp.tri(maps.shape[-1], k=-1, dtype=bool) & seen.is_word[None, :]
         both = [
             most_attended(maps, allowed)

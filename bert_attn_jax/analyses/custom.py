@@ -3,16 +3,16 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from bert_attn_jax.analyses.analysis import Outputs, Result, Totals, weighted
+from bert_attn_jax.analyses.analysis import AttentionReducer, Outputs, Result, Totals
 from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
-from bert_attn_jax.engine.reducer import Activations, Needs, Reducer
+from bert_attn_jax.engine.reducer import Activations, Needs
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.encoded import Encoded
 
@@ -21,15 +21,13 @@ Statistic = Callable[[Activations], Any]
 
 
 @dataclass(frozen=True)
-class CustomReducer(Reducer):
+class CustomReducer(AttentionReducer):
     function: Statistic
     # Of what the function computes, with the constants that it closes over.
     digest: str = ""
 
-    summed: ClassVar[bool] = False
-
     def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        values = self.function(weighted(seen, self.needs))
+        values = self.function(self.weighted(seen))
         named = values if isinstance(values, Mapping) else {"value": values}
         return {str(key): jnp.asarray(value, jnp.float32) for key, value in named.items()}
 

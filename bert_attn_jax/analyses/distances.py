@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from bert_attn_jax.analyses.analysis import Outputs, Result, Totals, weighted
+from bert_attn_jax.analyses.analysis import AttentionReducer, Outputs, Result, Totals
 from bert_attn_jax.analyses.resampling import FEWEST_GROUPS, rounded
-from bert_attn_jax.engine.reducer import Activations, Reducer
+from bert_attn_jax.engine.reducer import Activations
 from bert_attn_jax.model.encoded import Encoded
 
 # Heads in a tile: each loaded value then serves eight pairs.
@@ -69,12 +69,12 @@ def unfold(tiled: Float[np.ndarray, "shift tile p q"], heads: int) -> Float[np.n
 
 
 @dataclass(frozen=True)
-class DistanceReducer(Reducer):
-    summed: ClassVar[bool] = False
+class DistanceReducer(AttentionReducer):
+    # Under vmap, every input would loop for as long as the longest.
     one_at_a_time: ClassVar[bool] = True
 
     def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        attention = weighted(seen, self.needs).attention
+        attention = self.weighted(seen).attention
         size = attention.shape[-1]
         maps = attention.reshape(-1, size, size)
         return {"divergence": summed_divergences(maps, seen.length, _block(size))}

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float
 
-from bert_attn_jax.analyses.analysis import EXAMPLE, Result, Totals, weighted
+from bert_attn_jax.analyses.analysis import EXAMPLE, AttentionReducer, Result, Totals
 from bert_attn_jax.analyses.antecedents import BASELINES, anaphors
 from bert_attn_jax.analyses.coreference import CANDIDATES
 from bert_attn_jax.analyses.sampling import IN_A_PANEL, Drawn, TreeSample
 from bert_attn_jax.analyses.syntax import DIRECTIONS
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.engine.reducer import Activations, Reducer
+from bert_attn_jax.engine.reducer import Activations
 from bert_attn_jax.numbering import head_name
 
 # Each panel of figure 1 shows the head that is highest in a statistic.
@@ -28,15 +28,13 @@ _SURFACE_PANELS = {
 
 
 @dataclass(frozen=True)
-class MapReducer(Reducer):
+class MapReducer(AttentionReducer):
     """The maps themselves, by piece and by word."""
 
     pooling: str
 
-    summed: ClassVar[bool] = False
-
     def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        seen = weighted(seen, self.needs)
+        seen = self.weighted(seen)
         return {"pieces": seen.attention, "words": seen.word_attention(self.pooling)}
 
 

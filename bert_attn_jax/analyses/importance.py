@@ -3,16 +3,15 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from bert_attn_jax.analyses.analysis import Outputs, Result, Totals
+from bert_attn_jax.analyses.analysis import AttentionReducer, Outputs, Result, Totals
 from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
 from bert_attn_jax.analyses.targets import target_classes
-from bert_attn_jax.engine.reducer import Activations, Reducer
+from bert_attn_jax.engine.reducer import Activations
 from bert_attn_jax.model.encoded import Encoded
 
 CLASSES = ("sep", "punctuation", "cls", "other")
@@ -49,15 +48,13 @@ class Masking:
 
 
 @dataclass(frozen=True)
-class ImportanceReducer(Reducer):
+class ImportanceReducer(AttentionReducer):
     """The mean of |∂L/∂a[i,j]| over the real rows i and the pieces j of a class.
 
     Classes go by what the model sees, so a masked period is `other`.
     """
 
     punctuation_ids: tuple[int, ...]
-
-    summed: ClassVar[bool] = False
 
     def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
         assert seen.gradients is not None

@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from bert_attn_jax.analyses.analysis import Outputs, Result, Totals, weighted
+from bert_attn_jax.analyses.analysis import AttentionReducer, Outputs, Result, Totals
 from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
 from bert_attn_jax.analyses.targets import target_classes
-from bert_attn_jax.engine.reducer import Activations, Reducer
+from bert_attn_jax.engine.reducer import Activations
 from bert_attn_jax.model.encoded import Encoded
 
 REACH = 5
@@ -31,7 +30,7 @@ STATISTICS = (
 
 
 @dataclass(frozen=True)
-class SurfaceReducer(Reducer):
+class SurfaceReducer(AttentionReducer):
     """For an input of T pieces, special ones included and padding left out:
 
     offset k is (1/T) Σ_i a[i,i+k]; a class is (1/T) Σ_i Σ_{j in class} a[i,j]; `sep_to_sep` and
@@ -40,10 +39,8 @@ class SurfaceReducer(Reducer):
 
     punctuation_ids: tuple[int, ...]
 
-    summed: ClassVar[bool] = False
-
     def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        attention = weighted(seen, self.needs).attention
+        attention = self.weighted(seen).attention
         size = attention.shape[-1]
         classes = target_classes(seen, self.punctuation_ids)
 

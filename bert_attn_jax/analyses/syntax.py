@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
 from bert_attn_jax.analyses import resampling
-from bert_attn_jax.analyses.analysis import EXAMPLE, Outputs, Result, Totals, weighted
+from bert_attn_jax.analyses.analysis import EXAMPLE, AttentionReducer, Outputs, Result, Totals
 from bert_attn_jax.analyses.choices import most_attended
 from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
-from bert_attn_jax.engine.reducer import Activations, Reducer
+from bert_attn_jax.engine.reducer import Activations
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.numbering import head_name
 
@@ -26,7 +25,7 @@ _RELATION = "relation:"
 
 
 @dataclass(frozen=True)
-class SyntaxReducer(Reducer):
+class SyntaxReducer(AttentionReducer):
     """For each word d, argmax_j W[d,j] and argmax_j W[j,d], over the other words j.
 
     W is the word-level map. Special tokens and padding are never chosen.
@@ -34,10 +33,8 @@ class SyntaxReducer(Reducer):
 
     pooling: str
 
-    summed: ClassVar[bool] = False
-
     def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        maps = weighted(seen, self.needs).word_attention(self.pooling)
+        maps = self.weighted(seen).word_attention(self.pooling)
         is_word = seen.is_word
         allowed = is_word[:, None] & is_word[None, :] & ~jnp.eye(len(is_word), dtype=bool)
         both = [most_attended(maps, allowed, axis) for axis in (-1, -2)]

@@ -31,6 +31,7 @@ DOCUMENT_NAMES = ("doc_id", "document_id", "docid")
 
 BAD_CHARACTER = "half a surrogate pair replaced with U+FFFD"
 NOT_FINITE = "NaN or infinity in a field replaced with null"
+NOT_TEXT = "bytes that are not UTF-8 kept as Base64"
 UNUSED_HEADS = "heads not used as a tree: the record has no list of words"
 TOO_DEEP = f"this record is nested deeper than the limit of {MAX_NESTING} levels"
 
@@ -97,10 +98,10 @@ class Records:
                     " object with text and text_pair"
                 )
             record = {"text" if isinstance(record, str) else "words": record}
-        if not isinstance(record, dict):
-            raise Malformed(f"expected an object with text or words, but found {shown(record)}")
         notes: list[str] = []
         fields = _as_json(record, notes, 1)
+        if not isinstance(fields, dict):
+            raise Malformed(f"expected an object with text or words, but found {shown(fields)}")
         roles = _roles(tuple(fields), self._text_column, self._pair_column)
         self._require_columns(roles, fields, line)
         given = [name for name in roles.inputs if not _is_blank(fields[name])]
@@ -262,5 +263,6 @@ def _as_json(value: Any, notes: list[str], depth: int) -> Any:
         try:
             return value.decode()
         except UnicodeDecodeError:
+            notes.append(NOT_TEXT)
             return base64.b64encode(value).decode()
     return value.isoformat() if hasattr(value, "isoformat") else str(value)

@@ -123,6 +123,11 @@ def _position_features(mask: Bool[Array, " word"]) -> Float[Array, "word candida
     return of_words.at[:, 0, -1].set(1)
 
 
+def scores_of(name: str) -> Forward:
+    """The function of a trained row of Table 3."""
+    return distance_scores if name == "distances_words" else attention_scores
+
+
 def right_branching(length: int) -> Int[np.ndarray, " word"]:
     """Each word's head is the next word, and the last word is the root."""
     return np.append(np.arange(2, length + 1), 0)

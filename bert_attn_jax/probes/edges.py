@@ -33,13 +33,11 @@ def edge_labels(partners: Int[np.ndarray, "word 2"]) -> Int[np.ndarray, "word 2"
 
 
 def relation_labels(
-    heads: Sequence[int], relations: Sequence[str], classes: dict[str, int]
+    heads: Sequence[int], relations: Sequence[str] | None, classes: dict[str, int]
 ) -> Int[np.ndarray, "word 2"]:
     labels = np.full((len(heads), 2), UNUSED, np.int32)
-    labels[:, 0] = [
-        classes.get(relation, UNUSED) if head else UNUSED
-        for head, relation in zip(heads, relations, strict=True)
-    ]
+    for word, relation in enumerate(relations or ()):
+        labels[word, 0] = classes.get(relation, UNUSED) if heads[word] else UNUSED
     return labels
 
 
@@ -75,7 +73,9 @@ class PairLoss:
         return entropy + self.l2 / 2 * jnp.square(parameters["weights"]).sum()
 
 
-def class_scores(confusion: Int[np.ndarray, "gold predicted"], names: Sequence[str]) -> Any:
+def class_scores(
+    confusion: Int[np.ndarray, "gold predicted"], names: Sequence[str]
+) -> dict[str, Any]:
     """Accuracy, and each class's precision, recall and F1; None where the divisor is zero."""
 
     def share(part: int, whole: int) -> float | None:
@@ -84,6 +84,8 @@ def class_scores(confusion: Int[np.ndarray, "gold predicted"], names: Sequence[s
     hits, gold, predicted = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
     return {
         "accuracy": share(hits.sum(), gold.sum()),
+        # The accuracy of always answering with this split's commonest class.
+        "majority": share(gold.max(), gold.sum()),
         "pairs": int(gold.sum()),
         "classes": [
             {

@@ -14,6 +14,7 @@ from bert_attn_jax.probes.examples import Examples
 BATCH_SIZE = 32
 # One pass repays few compiled shapes.
 _COMPILE_COST = 0.15
+_WIDTH_STEP = 8
 
 Forward = Callable[[Parameters, Example], Array]
 
@@ -34,6 +35,8 @@ def predictions(
     device = jax.local_devices()[0]
     parameters = jax.device_put([predictor.parameters for predictor in predictors], device)
     for indices, slots, width in examples.plan(BATCH_SIZE, _COMPILE_COST).in_order():
+        # Rounded up, so that one sentence after another does not compile for every length.
+        width += -width % _WIDTH_STEP
         arrays = jax.device_put(examples.padded(names, np.resize(indices, slots), width), device)
         outputs = [
             _compiled(forward)(
@@ -42,6 +45,20 @@ def predictions(
             for (forward, _, inputs), values in zip(predictors, parameters, strict=True)
         ]
         yield indices, [np.asarray(output)[: len(indices)] for output in outputs]
+
+
+def predict_each(
+    predictors: Sequence[Predictor], examples: Examples, chosen: Int[np.ndarray, " example"]
+) -> list[list[np.ndarray]]:
+    """For each of a few chosen examples, in order, every predictor's padded output."""
+    if not len(chosen):
+        return []
+    found = {
+        int(index): [output[row] for output in outputs]
+        for indices, outputs in predictions(predictors, examples.subset(chosen))
+        for row, index in enumerate(indices)
+    }
+    return [found[index] for index in range(len(chosen))]
 
 
 @functools.lru_cache(maxsize=64)

@@ -16,6 +16,8 @@ from bert_attn_jax.probes.trees import Tree
 
 TASKS = ("distance", "depth")
 INITIAL_RANGE = 0.05
+# See `training.Loop`. These steps compile fast, and there are many epochs to repay that.
+COMPILE_COST = 0.01
 
 
 def initial_parameters(dim: int, rank: int, seed: int) -> Parameters:

@@ -16,6 +16,8 @@ from bert_attn_jax.progress import Progress
 # Spearman is averaged over these sentence lengths, punctuation included.
 SHORTEST, LONGEST = 5, 50
 
+MAIN_METRIC = {"distance": "uuas", "depth": "root_accuracy"}
+
 Scores = dict[str, float | None]
 
 
@@ -70,14 +72,14 @@ class Tally:
         """`predicted` is [sentence, word, word] or [sentence, word], padded with anything."""
         if predicted.ndim == 3:
             predicted = predicted[:, : gold.width, : gold.width]
-            self._accuracy = "uuas"
+            self._accuracy = MAIN_METRIC["distance"]
             self._hits += int((spanning_trees(predicted, gold.keep) & gold.edges).sum())
             self._chances += int(gold.edges.sum())
             by_word = (unit_ranks(predicted, gold.mask[:, None, :]) * gold.distance_ranks).sum(-1)
             correlations = np.where(gold.mask, by_word, 0).sum(axis=-1) / gold.lengths
         else:
             predicted = predicted[:, : gold.width]
-            self._accuracy = "root_accuracy"
+            self._accuracy = MAIN_METRIC["depth"]
             has_word = gold.keep.any(axis=1)
             shallowest = np.where(gold.keep, predicted, np.inf).argmin(axis=1)
             self._hits += int((has_word & (shallowest == gold.roots)).sum())

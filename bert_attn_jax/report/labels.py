@@ -49,9 +49,14 @@ def label_points(
             left_out += 1
             continue
         covered = (abs(places[:, None] - spots) < half + _MARKER_RADIUS).all(2).sum(1)
-        best = int(np.where(free, distances + 12 * covered, np.inf).argmin())
-        # Later labels keep off this one's leader line too.
-        leader = np.linspace(spots[index], anchors[best], 8)
+        # A line that passes another labelled point would seem to end there.
+        leaders = np.linspace(spots[index], anchors, 12, axis=1)
+        others = spots[[other for other, _ in labels if other != index]]
+        near = abs(leaders[:, 2:, None] - others) < _MARKER_RADIUS + 1
+        passed = near.all(3).any(1).sum(1)
+        best = int(np.where(free, distances + 12 * covered + 60 * passed, np.inf).argmin())
+        # Later labels keep off this one's line too.
+        leader = leaders[best]
         centres = np.vstack([centres, places[best], leader])
         halves = np.vstack([halves, half, np.zeros_like(leader)])
         to_data = axes.transData.inverted().transform

@@ -92,8 +92,8 @@ def test_aligned_with_spaces_or_with_an_empty_last_column(read):
 
 
 def test_few_columns_and_several_mentions_on_a_word(read):
-    text = "#begin document (d)\nd\t0\t0\this\t(1|(2)\nd\t0\t1\t:)\t\nd\t0\t2\tdog\t1)\n\nd\t0\t0\tOh\t\n"
-    first, second = read("a.conll", text)
+    text = "d\t0\t0\this\t(1|(2)\nd\t0\t1\t:)\t\nd\t0\t2\tdog\t1)\n\nd\t0\t0\tOh\t\n"
+    first, second = read("a.conll", "#begin document (d)\n" + text)
     assert (first.words, first.xpos) == (("his", ":)", "dog"), None)
     assert first.mentions == ((0, 3, "1"), (0, 1, "2"))
     assert (second.words, second.mentions) == (("Oh",), ())

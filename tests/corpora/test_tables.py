@@ -174,7 +174,8 @@ def test_parquet_keeps_other_columns_as_json(read, name):
         "more": [{"tags": [1, 2]}, None],
     }
     first, second = read(name, parquet(columns))
-    assert (first.line, first.text, first.notes) == (1, "One.", (records.NOT_FINITE,))
+    assert (first.line, first.text) == (1, "One.")
+    assert first.notes == (records.NOT_FINITE, records.NOT_TEXT)
     assert first.fields == {
         "score": None,
         "day": "2020-01-02",

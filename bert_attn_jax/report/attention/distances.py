@@ -46,7 +46,8 @@ def section(result: Result, results: Results) -> Section:
             "Each mark is a head, placed by multidimensional scaling so that alike heads lie close"
             " together. Both sides show the same places, on the left by what the heads do and on"
             " the right by layer. The axes mean nothing, and a plane can only approximate the"
-            " distances. A head with several labels has the mark of its first; the table has all.",
+            " distances. A head is labelled where it passes a fixed threshold. One with several"
+            " labels has the mark of its first, and the table has them all.",
         ),
         Details("Every head's labels and nearest neighbour", [_table(result)]),
     ]

@@ -34,9 +34,10 @@ def figure_five(syntax_examples: Result | None, coreference_examples: Result | N
     chosen = " The relations are those where a head gains most over the baseline." if first else ""
     caption = (
         "A word on the left attends to the words on the right: the darker the line, the more. The"
-        " word in orange is the one being scored, its lines are orange, and the right answer is in"
-        f" bold on the other side. All other lines are faded.{chosen} Percentages are for the whole"
-        " corpus; the sentences are illustrations, not a fair sample."
+        " word being scored and its lines are orange, and the right answer is in bold on the other"
+        " side. All other lines are faded, and special tokens never count as answers."
+        f"{chosen} Percentages are for the whole"
+        " corpus; each word is the clearest of a few cases, not a typical one."
     )
     title = "Figure 5. Heads that follow a relation"
     return [Figure("figure5_relations", lambda: draw_panels(panels), title, caption)]
@@ -69,60 +70,62 @@ def draw_scores(rows: Sequence[str], series: Sequence[Series], measure: str) -> 
 
 
 def _syntax_panels(examples: Result) -> list[Panel]:
-    panels = []
-    for panel in examples["panels"]:
-        if not panel["examples"]:
-            continue
-        example = panel["examples"][0]
+    return [_syntax_panel(panel, examples) for panel in examples["panels"] if panel["examples"]]
+
+
+def _syntax_panel(panel: Result, examples: Result) -> Panel:
+    """Marks the word, of all in the panel's sentences, whose link to its parent is strongest."""
+    forward = panel["direction"] == "dependent_to_head"
+    links = []
+    for number, example in enumerate(panel["examples"]):
         sentence = examples["sentences"][example["sentence"]]
-        words = [w for w, name in enumerate(sentence["relations"]) if name == panel["relation"]]
-        # Position 0 is the first special token.
-        scored = [word + 1 for word in words[:2]]
-        forward = panel["direction"] == "dependent_to_head"
-        panels.append(
-            Panel(
-                f"Head {panel['head']}: {panel['relation']}",
-                f"{panel['accuracy']:.1%} right, {wording.DIRECTIONS[panel['direction']]}",
-                _with_special_tokens(sentence["words"], examples),
-                grid(example["attention"]),
-                sources=scored if forward else (),
-                targets=() if forward else scored,
-                answers=[sentence["heads"][position - 1] + 1 for position in scored],
-            )
-        )
-    return panels
+        for word, relation in enumerate(sentence["relations"]):
+            if relation == panel["relation"]:
+                # Position 0 is the first special token.
+                here, parent = word + 1, sentence["heads"][word] + 1
+                source, target = (here, parent) if forward else (parent, here)
+                weight = example["attention"][source][target] if parent else -1
+                links.append((weight, number, here, parent))
+    _, number, here, parent = max(links)
+    example = panel["examples"][number]
+    return Panel(
+        f"Head {panel['head']}: {panel['relation']}",
+        f"{panel['accuracy']:.1%} right, {wording.DIRECTIONS[panel['direction']]}",
+        _with_special_tokens(examples["sentences"][example["sentence"]]["words"], examples),
+        grid(example["attention"]),
+        sources=[here] if forward else (),
+        targets=() if forward else [here],
+        answers=[parent] if parent else (),
+    )
 
 
 def _coreference_panels(examples: Result) -> list[Panel]:
-    for panel in examples["panels"]:
-        for example in panel["examples"]:
-            window = examples["windows"][example["window"]]
-            attention = grid(example["attention"])
-            if not window["anaphors"]:
-                continue
-
-            def weights(anaphor: Result, attention: np.ndarray = attention) -> dict[int, float]:
-                row = attention[anaphor["word"] + 1]
-                return {word + 1: row[word + 1] for word in anaphor["antecedents"]}
-
-            # A repeated word shows only that the head can match strings.
-            words = ["", *(word.lower() for word in window["words"])]
-            _, _, anaphor, answer = max(
-                (weight * (words[to] != words[a["word"] + 1]), weight, index, to)
-                for index, a in enumerate(window["anaphors"])
-                for to, weight in weights(a).items()
-            )
-            return [
-                Panel(
-                    f"Head {panel['head']}: coreference",
-                    f"{panel['accuracy']:.1%} right, mention → antecedent",
-                    _with_special_tokens(window["words"], examples),
-                    attention,
-                    sources=[window["anaphors"][anaphor]["word"] + 1],
-                    answers=[answer],
-                )
-            ]
-    return []
+    """Marks the mention whose link to an antecedent is strongest."""
+    panel = examples["panels"][0]
+    links = []
+    for number, example in enumerate(panel["examples"]):
+        window = examples["windows"][example["window"]]
+        for anaphor in window["anaphors"]:
+            for antecedent in anaphor["antecedents"]:
+                here, there = anaphor["word"] + 1, antecedent + 1
+                weight = example["attention"][here][there]
+                # A repeated word would show only that the head can match strings.
+                words = {window["words"][word].lower() for word in (anaphor["word"], antecedent)}
+                links.append((weight * (len(words) > 1), weight, number, here, there))
+    if not links:
+        return []
+    *_, number, here, there = max(links)
+    example = panel["examples"][number]
+    return [
+        Panel(
+            f"Head {panel['head']}: coreference",
+            f"{panel['accuracy']:.1%} right, mention → antecedent",
+            _with_special_tokens(examples["windows"][example["window"]]["words"], examples),
+            grid(example["attention"]),
+            sources=[here],
+            answers=[there],
+        )
+    ]
 
 
 def _with_special_tokens(words: Sequence[str], examples: Result) -> list[str]:

@@ -36,7 +36,7 @@ def section(result: Result, results: Results) -> Section:
         "Each head is used as a parser, with no training. A word's parent is taken to be the word"
         " that it attends to most (word → parent), or the word that attends most to it"
         " (parent → word). The baseline always answers with the word a fixed number of places away."
-        f" The corpus has {counted(result['sentences'], 'sentence')}.",
+        f" The scores cover {counted(result['sentences'], 'sentence')}.",
         *([Note(_CLITICS)] if result.get("clitics") else []),
         *figure_five(results.get("syntax_examples"), results.get("coreference_examples")),
         Figure(

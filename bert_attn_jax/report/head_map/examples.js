@@ -1,7 +1,7 @@
 "use strict";
 
 const CASES_AT_FIRST = 3;
-// Words kept on each side of a marked one.
+// Words kept on each side of a marked one, in a long passage.
 const CONTEXT = 8;
 
 /** What this head answers for each word of the relation. A root has no parent to find. */
@@ -40,7 +40,8 @@ function markedPassage(item, answerName) {
   marks.set(item.word, ["asked", item.role]);
 
   const { words, source, line } = item.passage;
-  const isShown = (place) => [...marks.keys()].some((mark) => Math.abs(mark - place) <= CONTEXT);
+  const isNear = (place) => [...marks.keys()].some((mark) => Math.abs(mark - place) <= CONTEXT);
+  const isShown = (place) => words.length <= 3 * CONTEXT || isNear(place);
   const nodes = words.flatMap((word, place) => {
     if (!isShown(place)) return place === 0 || isShown(place - 1) ? ["… "] : [];
     if (!marks.has(place)) return [`${word} `];

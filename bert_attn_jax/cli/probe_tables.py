@@ -1,0 +1,13 @@
+"""What the probes' commands print after their tables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def scored_splits(result: Mapping[str, Any]) -> list[str]:
+    return [split for split in result["data"] if split != "train"]
+
+
+def print_where(arguments: Mapping[str, Any], name: str) -> None:
+    report = ", report.html" if arguments.get("report", True) else ""
+    print(f"\nIn {arguments['output_dir']}: {name}.json, {name}.csv{report}, and probes/")

@@ -1,0 +1,129 @@
+"""A treebank's word pairs, with their attention, as examples for the edge probes."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from bert_attn_jax.probes import edges
+from bert_attn_jax.probes.devices import Parameters
+from bert_attn_jax.probes.examples import Examples, Field
+from bert_attn_jax.probes.prediction import Predictor, predictions
+from bert_attn_jax.probes.treebank import Treebank
+
+TASKS = ("binary", "multiclass")
+BINARY_CLASSES = ("no edge", "edge")
+# scikit-learn holds its data in memory, so the cross-check takes a sample of a large treebank.
+MOST_CROSS_CHECK_PAIRS = 200_000
+
+
+def commonest_relations(treebank: Treebank, count: int) -> list[str]:
+    """Subtypes are kept, a root has no edge, and ties go in alphabetical order."""
+    counts = Counter(
+        relation
+        for sentence in treebank.sentences
+        for head, relation in zip(sentence.heads or (), sentence.relations or (), strict=False)
+        if head
+    )
+    return sorted(counts, key=lambda name: (-counts[name], name))[:count]
+
+
+class Pairs:
+    """The negatives are drawn once, so every epoch and the cross-check see the same pairs."""
+
+    def __init__(
+        self, treebank: Treebank, relations: Sequence[str], random: np.random.Generator
+    ) -> None:
+        self.sizes = treebank.sizes
+        self._attention = treebank.attention().read
+        self._partners = [edges.partners(tree.heads, random) for tree in treebank.trees]
+        classes = {name: number for number, name in enumerate(relations)}
+        self.labels = {
+            "binary": [edges.edge_labels(partners) for partners in self._partners],
+            "multiclass": [
+                edges.relation_labels(tree.heads, sentence.relations, classes)
+                for tree, sentence in zip(treebank.trees, treebank.sentences, strict=True)
+            ],
+        }
+        self.edges = sum(int((partners[:, 0] >= 0).sum()) for partners in self._partners)
+        self.counts = {
+            task: sum(int((one >= 0).sum()) for one in labels)
+            for task, labels in self.labels.items()
+        }
+
+    def features(self, index: int) -> Float[np.ndarray, "word 2 head"]:
+        """Every head's attention from a word to each of its two partners."""
+        partners = self._partners[index]
+        rows = np.arange(1, len(partners) + 1)[:, None]
+        return self._attention(index).transpose(1, 2, 0)[rows, partners + 1].astype(np.float32)
+
+    def moments(self) -> tuple[Float[np.ndarray, " head"], Float[np.ndarray, " head"]]:
+        """Each feature's mean and deviation over all edges and negatives; 1 if it is constant."""
+        count, total, squares = 0, np.zeros(1), np.zeros(1)
+        for index, partners in enumerate(self._partners):
+            values = self.features(index)[partners >= 0].astype(np.float64)
+            count += len(values)
+            total, squares = total + values.sum(axis=0), squares + np.square(values).sum(axis=0)
+        mean = total / count
+        deviation = np.sqrt(np.maximum(squares / count - mean**2, 0))
+        return mean.astype(np.float32), np.where(deviation > 1e-6, deviation, 1).astype(np.float32)
+
+    def examples(self, mean: np.ndarray, deviation: np.ndarray) -> Examples:
+        def constant(value: float) -> Field:
+            return Field(lambda _: np.array(value, np.float32), ())
+
+        fields = {"pairs": Field(lambda index: (self.features(index) - mean) / deviation)}
+        for task, labels in self.labels.items():
+            fields[task] = Field(labels.__getitem__)
+            fields[f"{task} scale"] = constant(len(labels) / max(self.counts[task], 1))
+        return Examples(self.sizes, fields)
+
+
+def inputs_of(task: str) -> dict[str, str]:
+    return {"pairs": "pairs", "labels": task, "scale": f"{task} scale"}
+
+
+def confusion(
+    task: str, parameters: Parameters, examples: Examples, classes: int
+) -> Int[np.ndarray, "gold predicted"]:
+    counts = np.zeros((classes, classes), int)
+    predictor = Predictor(edges.predicted_labels, parameters, {"pairs": "pairs"})
+    for indices, (batch,) in predictions([predictor], examples):
+        for index, predicted in zip(indices, batch, strict=True):
+            gold = examples.fields[task].read(index)
+            np.add.at(counts, (gold[gold >= 0], predicted[: len(gold)][gold >= 0]), 1)
+    return counts
+
+
+def cross_check(task: str, train: Examples, dev: Examples, l2: float, seed: int) -> dict[str, Any]:
+    """scikit-learn's minimum of the same objective, and its own count of the dev accuracy."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    features, labels = _sample(task, train, seed)
+    classifier = LogisticRegression(C=1 / (l2 * len(labels)), max_iter=300, tol=1e-3)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        classifier.fit(features, labels)
+    dev_features, dev_labels = _sample(task, dev, seed)
+    return {
+        "dev_accuracy": float(classifier.score(dev_features, dev_labels)),
+        "converged": bool(classifier.n_iter_.max() < classifier.max_iter),
+        "train_pairs": len(labels),
+        "dev_pairs": len(dev_labels),
+    }
+
+
+def _sample(task: str, examples: Examples, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    features, labels, count = [], [], 0
+    for index in np.random.default_rng(seed).permutation(len(examples)).tolist():
+        gold = examples.fields[task].read(index)
+        features.append(examples.fields["pairs"].read(index)[gold >= 0])
+        labels.append(gold[gold >= 0])
+        count += len(labels[-1])
+        if count >= MOST_CROSS_CHECK_PAIRS:
+            break
+    return np.concatenate(features), np.concatenate(labels)

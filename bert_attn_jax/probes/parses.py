@@ -1,0 +1,82 @@
+"""A probe's predictions for one sentence, as a tree."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from bert_attn_jax.probes.decoding import heads_from_edges, spanning_trees
+from bert_attn_jax.probes.trees import is_all_punctuation
+
+_CLITIC = re.compile(r"(.+?)(n['’]t|['’](?:s|m|d|re|ve|ll))", re.IGNORECASE)
+_INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}")
+_RUN = re.compile(r"((.)\2*)")
+
+
+@dataclass(frozen=True, eq=False)
+class Parse:
+    """What a probe makes of a sentence. What its kind does not predict is None."""
+
+    words: tuple[str, ...]
+    # As in CoNLL: 0 is the root and 1 the first word.
+    heads: tuple[int, ...] | None
+    # Squared distances and squared norms after the projection, which estimate the tree's.
+    distances: Float[np.ndarray, "word word"] | None = field(default=None, repr=False)
+    depths: Float[np.ndarray, " word"] | None = field(default=None, repr=False)
+
+    def conllu(self) -> str:
+        """The sentence in CoNLL-U, with its closing blank line. A probe predicts no labels."""
+        words = [" ".join(word.split()) or "_" for word in self.words]
+        lines = [f"# text = {' '.join(words)}"]
+        for index, word in enumerate(words):
+            head = "_" if self.heads is None else str(self.heads[index])
+            relation = {"_": "_", "0": "root"}.get(head, "dep")
+            depth = "_" if self.depths is None else f"Depth={self.depths[index]:.2f}"
+            lines.append("\t".join([str(index + 1), word, *"____", head, relation, "_", depth]))
+        return "\n".join(lines) + "\n\n"
+
+
+def structural_parse(
+    words: Sequence[str],
+    is_punctuation: Bool[np.ndarray, " word"],
+    distances: Float[np.ndarray, "word word"] | None,
+    depths: Float[np.ndarray, " word"] | None,
+) -> Parse:
+    """The minimum spanning tree that UUAS scores, with punctuation hung from the nearest word.
+
+    The root is the shallowest word. Without depths it is the word nearest to all the others.
+    """
+    if distances is None:
+        return Parse(tuple(words), None, None, depths)
+    distances = np.maximum(distances, 0)
+    keep = np.ones_like(is_punctuation) if is_punctuation.all() else ~is_punctuation
+    heights = distances[:, keep].sum(axis=1) if depths is None else depths
+    root = int(np.where(keep, heights, np.inf).argmin())
+    heads = heads_from_edges(spanning_trees(distances[None], keep[None])[0], root)
+    nearest = np.where(keep[None, :], distances, np.inf).argmin(axis=1) + 1
+    return Parse(tuple(words), tuple(np.where(keep, heads, nearest).tolist()), distances, depths)
+
+
+def treebank_words(text: str) -> tuple[str, ...]:
+    """Cuts at spaces, then parts punctuation and English clitics from the edges of each word.
+
+    The probes learn from treebanks, where "mat." and "don't" are two words each.
+    """
+    words: list[str] = []
+    for chunk in text.split():
+        start, end = 0, len(chunk)
+        while start < end and is_all_punctuation(chunk[start]):
+            start += 1
+        while start < end and is_all_punctuation(chunk[end - 1]):
+            end -= 1
+        if _CLITIC.fullmatch(f"x{chunk}") and start == 1:
+            start = 0
+        if _INITIALS.fullmatch(chunk[start : end + 1]):
+            end += 1
+        clitic = _CLITIC.fullmatch(chunk[start:end])
+        words += [run for run, _ in _RUN.findall(chunk[:start])]
+        words += clitic.groups() if clitic else [chunk[start:end]] * (start < end)
+        words += [run for run, _ in _RUN.findall(chunk[end:])]
+    return tuple(words)

@@ -1,0 +1,75 @@
+"""A store's sentences that have trees, as fields for the training loop."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.probes.examples import Field
+from bert_attn_jax.probes.trees import Tree
+from bert_attn_jax.store.store import Store
+
+NO_TREE = "no tree"
+SEVERAL_ROOTS = "several roots, where one tree is needed"
+
+
+def why_unusable(sentence: Sentence, *, one_root: bool) -> str | None:
+    if sentence.heads is None:
+        return NO_TREE
+    if sentence.words_pair:
+        return "two segments"
+    return SEVERAL_ROOTS if one_root and sentence.heads.count(0) != 1 else None
+
+
+class Treebank:
+    """Words and labels are held in memory. Features stay in the store until a batch needs them."""
+
+    def __init__(self, store: Store, *, one_root: bool) -> None:
+        self.store = store
+        self.sentences: list[Sentence] = []
+        self.skipped: list[Skipped] = []
+        self._positions: list[int] = []
+        for position, item in enumerate(store):
+            sentence = item.sentence
+            if reason := why_unusable(sentence, one_root=one_root):
+                # The parts of a split sentence count once.
+                self.skipped += [sentence.skipped(reason)] * (item.first_word == 0)
+                continue
+            self._positions.append(position)
+            self.sentences.append(
+                dataclasses.replace(sentence, lemmas=None, features=None, mentions=(), fields={})
+            )
+        self.trees = [Tree.of(sentence) for sentence in self.sentences]
+        self.sizes = np.array([len(tree.heads) for tree in self.trees], int)
+
+    def __len__(self) -> int:
+        return len(self.sentences)
+
+    def words(self, index: int) -> tuple[str, ...]:
+        return self.sentences[index].words or ()
+
+    def hidden(self, store: Store | None = None) -> dict[int, Field]:
+        """Each hidden layer's [word, dim]. `store` is another model's, of the same corpus."""
+        store, positions = self.store if store is None else store, self._positions
+
+        # A batch's layers are read one after another, and should find each sentence just once.
+        @functools.lru_cache(maxsize=64)
+        def layers(index: int) -> np.ndarray:
+            return store[positions[index]].hidden
+
+        def reader(place: int) -> Callable[[int], np.ndarray]:
+            return lambda index: layers(index)[place, 1:-1]
+
+        return {layer: Field(reader(place)) for place, layer in enumerate(store.hidden_layers)}
+
+    def attention(self, store: Store | None = None) -> Field:
+        """[head, row, row], heads in layer order. The first and last rows are special tokens."""
+        store, positions = self.store if store is None else store, self._positions
+
+        def read(index: int) -> np.ndarray:
+            maps = store[positions[index]].attention
+            return maps.reshape(-1, *maps.shape[2:])
+
+        return Field(read, (1, 2))

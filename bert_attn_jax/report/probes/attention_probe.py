@@ -1,0 +1,151 @@
+"""The report's section on the parsers that are trained on attention maps."""
+
+import numpy as np
+
+from bert_attn_jax.numbering import parse_head
+from bert_attn_jax.report import palette
+from bert_attn_jax.report.blocks import Block, Column, Figure, Head, Note, Score, Section, Table
+from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis
+from bert_attn_jax.report.probes.training import about_data, learning_curves, scored_splits
+from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.tables import number
+
+FORMAT_VERSION = 1
+
+# Each probe's title, and its UAS in Clark et al.'s Table 3.
+_ROWS = {
+    "right_branching": ("The next word", 0.26),
+    "distances_words": ("Distances and word vectors", 0.58),
+    "random_init": ("Untrained attention and word vectors", 0.30),
+    "attention": ("Attention", 0.61),
+    "attention_words": ("Attention and word vectors", 0.77),
+}
+_HEADS_LISTED = 10
+
+
+def section(result: Result, results: Results) -> Section:
+    probes = result["probes"]
+    blocks: list[Block] = [
+        "Each probe picks a syntactic head for every word. UAS is the share of words, punctuation"
+        " aside, whose head is right. The model stays frozen: an attention probe only learns how"
+        " to weigh its heads.",
+        *about_data(result),
+    ]
+    if result["word_vectors"]["source"] != "file":
+        blocks.append(Note("The word vectors are the model's own embeddings, not GloVe."))
+    blocks += [
+        Figure(
+            "attention_probe_uas",
+            lambda: _draw_scores(probes),
+            "How much syntax the attention maps hold",
+            "Grey bars are baselines, which see none of the trained model's attention.",
+        ),
+        _scores_table(result),
+    ]
+    if ablated := [probe for probe in probes if "heads" in probe]:
+        blocks += [
+            Figure(
+                "attention_probe_heads",
+                lambda: _draw_reliance(result, ablated),
+                "Which heads the probes rely on",
+                "The dev UAS lost when one head's attention is set to zero, with no retraining."
+                " A head whose work another can do loses little, however good it is alone.",
+            ),
+            _heads_table(ablated),
+        ]
+    if histories := {probe["name"]: probe["training"] for probe in probes if "training" in probe}:
+        blocks.append(learning_curves("attention_probe", histories))
+    finding = ", ".join(
+        f"{number(probe['dev']['uas'], '.1%')} from {_ROWS[probe['name']][0].lower()}"
+        for probe in ablated or probes
+    )
+    return Section("Attention probes", blocks, f"Dev UAS is {finding}.")
+
+
+def scores(result: Result) -> list[Score]:
+    return [
+        Score(f"{_ROWS[probe['name']][0]}, {split} UAS", probe[split]["uas"])
+        for probe in result["probes"]
+        for split in scored_splits(result)
+    ]
+
+
+def _scores_table(result: Result) -> Table:
+    columns = {
+        f"{split.capitalize()} {title}": (split, key)
+        for split in scored_splits(result)
+        for title, key in (("UAS", "uas"), ("as a tree", "tree_uas"))
+    }
+    return Table(
+        ["Probe", *(Column(title, ".1%") for title in columns), Column("Published", ".0%")],
+        [
+            [
+                _ROWS[probe["name"]][0],
+                *(probe[split][key] for split, key in columns.values()),
+                _ROWS[probe["name"]][1],
+            ]
+            for probe in result["probes"]
+        ],
+        caption="UAS takes each word's best head on its own; as a tree, the heads must form one."
+        " Published figures are Clark et al.'s, for BERT-base on the Penn Treebank.",
+    )
+
+
+def _heads_table(probes: list[Result]) -> Table:
+    drops = [{head["head"]: head["uas_drop"] for head in probe["heads"]} for probe in probes]
+    leading = probes[0]["heads"][:_HEADS_LISTED]
+    weights = {"dependent_to_head": "Weight, to the head", "head_to_dependent": "From the head"}
+    weights = {key: title for key, title in weights.items() if leading[0][key] is not None}
+    return Table(
+        [
+            "Head",
+            *(Column(f"UAS lost: {probe['name']}", ".1%") for probe in probes),
+            *(Column(title, "+.1f") for title in weights.values()),
+        ],
+        [
+            [Head(head["head"]), *(one[head["head"]] for one in drops), *map(head.get, weights)]
+            for head in leading
+        ],
+        caption=f"The heads that the {probes[0]['name']} probe misses most.",
+    )
+
+
+def _draw_scores(probes: list[Result]) -> Canvas:
+    figure = new_figure(WIDE, 0.8 + 0.3 * len(probes))
+    axes = figure.subplots()
+    values = [probe["dev"]["uas"] for probe in probes]
+    bars = axes.barh(
+        [_ROWS[probe["name"]][0] for probe in probes],
+        [value or 0 for value in values],
+        color=[palette.BLUE if "heads" in probe else palette.GREY for probe in probes],
+        height=0.65,
+    )
+    axes.bar_label(bars, [number(value, ".1%") for value in values], padding=3)
+    axes.set(xlim=(0, 1), xlabel="Dev UAS")
+    axes.invert_yaxis()
+    percent_axis(axes.xaxis)
+    return figure
+
+
+def _draw_reliance(result: Result, probes: list[Result]) -> Canvas:
+    layers, heads = result["layers"], result["heads"]
+    drops = np.zeros((len(probes), layers, heads))
+    for grid, probe in zip(drops, probes, strict=True):
+        for head in probe["heads"]:
+            grid[parse_head(head["head"], layers, heads)] = head["uas_drop"]
+    figure = new_figure(WIDE * len(probes) / 2 + 0.4 * (len(probes) == 1), 3.2)
+    panels = figure.subplots(1, len(probes), squeeze=False)[0]
+    for axes, grid, probe in zip(panels, drops, probes, strict=True):
+        image = axes.imshow(
+            grid,
+            cmap=palette.AMOUNT,
+            vmin=0,
+            vmax=max(drops.max(), 1e-3),
+            aspect="auto",
+            extent=(0.5, heads + 0.5, layers + 0.5, 0.5),
+        )
+        axes.set_xticks(range(1, heads + 1, 1 + heads // 14))
+        axes.set_yticks(range(1, layers + 1, 1 + layers // 14))
+        axes.set(title=_ROWS[probe["name"]][0], xlabel="Head", ylabel="Layer")
+    percent_axis(figure.colorbar(image, ax=panels, label="UAS lost").ax.yaxis)
+    return figure

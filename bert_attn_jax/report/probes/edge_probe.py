@@ -1,0 +1,103 @@
+"""The report's section on the linear classifiers of word pairs."""
+
+import numpy as np
+
+from bert_attn_jax.report import palette
+from bert_attn_jax.report.blocks import Block, Column, Details, Figure, Score, Section, Table
+from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis, printable
+from bert_attn_jax.report.probes.training import about_data, learning_curves, scored_splits
+from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.tables import number
+
+FORMAT_VERSION = 1
+
+_TITLES = {"binary": "Edge or not", "multiclass": "Which relation"}
+_PUBLISHED = {"binary": 0.858, "multiclass": 0.719}
+_MOST_DRAWN = 40
+
+
+def section(result: Result, results: Results) -> Section:
+    binary, multiclass = result["probes"]
+    count = len(result["relations"])
+    blocks: list[Block] = [
+        f"A pair of words is described by the {result['features']:,} weights with which the"
+        " model's heads attend from the first to the second. One linear classifier tells a word's"
+        " syntactic head from a word that it has no edge with; there are as many of each. Another"
+        f" tells which of the {count} commonest relations an edge has.",
+        *about_data(result),
+        _accuracies(result),
+        Figure(
+            "edge_probe_relations",
+            lambda: _draw_relations(multiclass["dev"]["classes"][:_MOST_DRAWN]),
+            "Precision and recall for each relation, on dev",
+            "The commonest relation in training comes first. One that is never predicted has no"
+            " precision.",
+        ),
+        *(
+            Details(f"Every relation on {split}", [_relations(multiclass[split]["classes"])])
+            for split in scored_splits(result)
+        ),
+        learning_curves(
+            "edge_probe", {_TITLES[p["name"]]: p["training"] for p in result["probes"]}
+        ),
+    ]
+    finding = (
+        f"On dev, attention tells edges from other pairs {number(binary['dev']['accuracy'], '.1%')}"
+        f" of the time, and one of {count} relations {number(multiclass['dev']['accuracy'], '.1%')}"
+        " of the time."
+    )
+    return Section("Edge probes", blocks, finding)
+
+
+def scores(result: Result) -> list[Score]:
+    return [
+        Score(f"{_TITLES[probe['name']]}, {split} accuracy", probe[split]["accuracy"])
+        for probe in result["probes"]
+        for split in scored_splits(result)
+    ]
+
+
+def _accuracies(result: Result) -> Table:
+    splits = scored_splits(result)
+    titles = [*map(str.capitalize, splits), "scikit-learn", "Commonest class", "Published"]
+    return Table(
+        ["Accuracy", *(Column(title, ".1%") for title in titles)],
+        [
+            [
+                _TITLES[probe["name"]],
+                *(probe[split]["accuracy"] for split in splits),
+                probe.get("scikit_learn", {}).get("dev_accuracy"),
+                probe["dev"]["majority"],
+                _PUBLISHED[probe["name"]],
+            ]
+            for probe in result["probes"]
+        ],
+        caption="scikit-learn fits the same pairs, as a check; it and the commonest class are scored"
+        " on dev. Published figures are Coenen et al.'s, for BERT-base on the Penn Treebank.",
+    )
+
+
+def _relations(classes: list[Result]) -> Table:
+    shares = {"precision": "Precision", "recall": "Recall", "f1": "F1"}
+    return Table(
+        ["Relation", Column("Edges", ","), *(Column(title, ".1%") for title in shares.values())],
+        [[one["name"], one["pairs"], *map(one.get, shares)] for one in classes],
+    )
+
+
+def _draw_relations(classes: list[Result]) -> Canvas:
+    figure = new_figure(WIDE, 1.0 + 0.16 * len(classes))
+    axes = figure.subplots()
+    rows = np.arange(len(classes))
+    precision, recall = (
+        np.array([one[key] for one in classes], float) for key in ("precision", "recall")
+    )
+    axes.hlines(rows, precision, recall, color=palette.GREY, linewidth=1.2)
+    axes.plot(precision, rows, "o", color=palette.BLUE, label="Precision", clip_on=False)
+    axes.plot(recall, rows, "s", color=palette.VERMILION, label="Recall", ms=4, clip_on=False)
+    axes.set_yticks(rows, [f"{printable(one['name'])} ({one['pairs']:,})" for one in classes])
+    axes.set(xlim=(-0.015, 1.015), ylim=(len(classes) - 0.4, -0.6))
+    axes.grid(axis="both")
+    percent_axis(axes.xaxis)
+    figure.legend(loc="outside upper left", ncols=2)
+    return figure
