@@ -1,0 +1,33 @@
+# Each target installs what it needs into .venv. For another interpreter: make test PYTHON=python3.12
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-extra lint
+
+demo: $(VENV)/.with-base
+	$(BIN)/bert-attn demo
+
+test: $(VENV)/.with-test
+	$(BIN)/pytest -q
+
+# Large models, many processes, PyTorch and the pages. Needs Chromium on the PATH.
+test-extra: $(VENV)/.with-test $(VENV)/.with-browser $(VENV)/.with-peers $(VENV)/.with-s3
+	$(BIN)/pytest -q -m '(slow or torch or browser) and not reference'
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
