@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from bert_attn_jax.pipelines.attend import attend as attend
     from bert_attn_jax.pipelines.concatenation import concatenation as concatenation
     from bert_attn_jax.pipelines.demo import demo as demo
+    from bert_attn_jax.pipelines.export import export as export
     from bert_attn_jax.pipelines.extract import extract as extract
+    from bert_attn_jax.pipelines.extract_attention import extract_attention as extract_attention
     from bert_attn_jax.pipelines.loaded_probe import Probe as Probe
     from bert_attn_jax.pipelines.loaded_probe import load_probe as load_probe
     from bert_attn_jax.pipelines.parse import parse as parse
@@ -51,7 +53,9 @@ _MODULE_OF = {
     "attend": "pipelines.attend",
     "concatenation": "pipelines.concatenation",
     "demo": "pipelines.demo",
+    "export": "pipelines.export",
     "extract": "pipelines.extract",
+    "extract_attention": "pipelines.extract_attention",
     "has_power_embedding": "geometry.tree_embeddings",
     "load_centroids": "pipelines.saved_centroids",
     "load_model": "model.loading",

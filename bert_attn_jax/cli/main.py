@@ -67,7 +67,7 @@ def _dispatch(arguments: list[str]) -> None:
     elif name in (*_HELP, "help"):
         print("usage: bert-attn COMMAND --flag=value ...\n")
         for known in command_names():
-            print(f"  {known:<17}{load_command(known).summary.partition('. ')[0].rstrip('.')}")
+            print(f"  {known:<19}{load_command(known).summary.partition('. ')[0].rstrip('.')}")
         print("\nbert-attn COMMAND --help shows a command's flags, with an example.")
     elif any(argument in _HELP for argument in rest):
         print(flags.help_text(name, load_command(name)))

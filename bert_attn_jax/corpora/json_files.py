@@ -48,13 +48,17 @@ def read_json_lines(source: Source, settings: ReadSettings, documents: Documents
 
 
 def read_json(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
-    """Reads a list's items; also objects or lists that follow each other, as jq and cat give."""
     records = Records(source.name, settings, documents)
-    for line, value in _Scanner(source, settings.encoding).items():
+    for line, value in json_values(source, settings.encoding):
         if isinstance(value, Malformed):
             yield value.skipped(source.name, line)
         else:
             yield records.read(value, line)
+
+
+def json_values(source: Source, encoding: str | None) -> Iterator[tuple[int, Any]]:
+    """A list's items with their lines; also values that follow each other, as jq and cat give."""
+    return _Scanner(source, encoding).items()
 
 
 def _describe(error: Exception) -> str:

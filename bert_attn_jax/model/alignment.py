@@ -109,7 +109,8 @@ class Aligner:
                     return sentence.skipped(f"a token {problem}", token)
                 raise BertAttnError(
                     f"{sentence.where}: the token {token!r} {problem}. `tokens` are this model's"
-                    " own pieces, unpadded; give words as `words`"
+                    " own pieces, unpadded. If they are words, pass --text_column=tokens, or name"
+                    " the field `words`"
                 )
         start = 1 if ids[:1] == [tokenizer.cls_id] else 0
         end = len(ids) - (1 if ids[-1:] == [tokenizer.sep_id] else 0)

@@ -90,6 +90,16 @@ class Tokenizer:
                 token.update(special=False, lstrip=True)
         return self._new_backend(json.dumps(definition), self._special)
 
+    def with_lower_casing(self, lower: bool) -> "Tokenizer":
+        """Itself if it already does so, or if it has no such switch, as only BERT's has."""
+        definition = json.loads(self._definition)
+        normalizer = definition.get("normalizer") or {}
+        if normalizer.get("lowercase", lower) == lower:
+            return self
+        # Accents are then stripped just when the text is lower-cased.
+        normalizer.update(lowercase=lower, strip_accents=None)
+        return Tokenizer(json.dumps(definition), self._special, "the model")
+
     def pieces(self, ids: list[int]) -> list[str]:
         return [self.backend.id_to_token(piece_id) for piece_id in ids]
 

@@ -1,0 +1,1 @@
+"""The file formats of clarkkev/attention-analysis and john-hewitt/structural-probes."""

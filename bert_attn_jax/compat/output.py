@@ -1,0 +1,35 @@
+"""A single file to write, on a local disk or at a URL."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import IO
+
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder, readable_size
+from bert_attn_jax.settings.base import PathLike
+
+
+class OutputFile:
+    def __init__(self, path: PathLike) -> None:
+        self.path = os.fspath(path)
+        parent, self.name = os.path.split(self.path)
+        self._folder = Folder(parent or ".")
+        if not self.name or self._folder.is_folder(self.name):
+            raise BertAttnError(f"expected a file to write, but {self.path or '.'} is a folder")
+
+    def exists(self) -> bool:
+        return self._folder.exists(self.name)
+
+    def require_space(self, size: float) -> None:
+        if (free := self._folder.free_bytes()) is not None and size > free:
+            raise BertAttnError(
+                f"{self.path} needs about {readable_size(size)}, but its disk has"
+                f" {readable_size(free)} free"
+            )
+
+    @contextlib.contextmanager
+    def create(self) -> Iterator[IO[bytes]]:
+        """An earlier file stays whole until this one is."""
+        with self._folder.explaining_faults(), self._folder.create(self.name) as file:
+            yield file
