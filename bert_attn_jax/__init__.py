@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bert_attn_jax.benchmarks.bench import bench as bench
     from bert_attn_jax.errors import BertAttnError as BertAttnError
     from bert_attn_jax.geometry.tree_embeddings import has_power_embedding as has_power_embedding
     from bert_attn_jax.geometry.tree_embeddings import power_embedding as power_embedding
@@ -51,6 +52,7 @@ _MODULE_OF = {
     "analyze": "pipelines.analyze",
     "atlas": "pipelines.atlas",
     "attend": "pipelines.attend",
+    "bench": "benchmarks.bench",
     "concatenation": "pipelines.concatenation",
     "demo": "pipelines.demo",
     "export": "pipelines.export",

@@ -1,0 +1,132 @@
+"""Times this project beside its peers, and writes the figures as JSON, CSV and a plot."""
+
+import contextlib
+import dataclasses
+import datetime
+import importlib.util
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from bert_attn_jax.benchmarks.cases import PEER_NAMES, Cases
+from bert_attn_jax.benchmarks.measuring import measure, steps
+from bert_attn_jax.benchmarks.worker import Worker
+from bert_attn_jax.benchmarks.workload import Workload
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder
+from bert_attn_jax.pipelines.output import write_csv
+from bert_attn_jax.progress import Progress
+from bert_attn_jax.settings.base import takes
+from bert_attn_jax.settings.bench import BenchSettings
+from bert_attn_jax.settings.flagfile import as_flagfile
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RESULT = "bench.json"
+
+_MODULES = {"pytorch": ("torch",), "onnxruntime": ("torch", "onnx", "onnxruntime")}
+# Left to itself, JAX would take most of a GPU's memory from the peers.
+_ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_DETAILS = (
+    *("setup_seconds", "warm_up_seconds", "compile_seconds", "peak_bytes", "peak_device_bytes"),
+    *("real_share", "batch_tokens"),
+)
+
+
+@takes(BenchSettings)
+def bench(settings: BenchSettings) -> dict[str, Any]:
+    """Times this project beside its peers, and returns the content of bench.json."""
+    folder = Folder(settings.output_dir)
+    if folder.exists(RESULT) and not settings.overwrite:
+        raise BertAttnError(
+            f"{folder} holds another bench run. Choose another --output_dir, or pass --overwrite"
+        )
+    settings = dataclasses.replace(settings, model=_loadable(settings.model))
+    with tempfile.TemporaryDirectory(prefix="bert-attn-bench-") as name:
+        scratch = Path(name)
+        with Worker(_ENVIRONMENT) as worker:
+            worker.make(
+                "reading", "preparing:Preparation", {"settings": settings, "folder": scratch}
+            )
+            work: Workload = worker.call("reading", "workload")
+        absent = dict(_absent_peers(settings, work))
+        result: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "settings": settings.as_json(),
+            **work.provenance,
+            "skipped": work.left_out,
+            "not_measured": {PEER_NAMES[peer]: why for peer, why in absent.items()},
+            "cases": {},
+        }
+        flags = as_flagfile("bench", settings, {"model": work.pinned_model})
+        folder.write_text("bench.flags", flags)
+        peers = [peer for peer in dict.fromkeys(settings.peers) if peer not in absent]
+        cases = Cases(settings, work, peers, scratch)
+        for name in dict.fromkeys(settings.cases):
+            if isinstance(case := getattr(cases, name)(), str):
+                result["not_measured"][name] = case
+                continue
+            # Each case starts with no compiled code.
+            environment = _ENVIRONMENT | {"BERT_ATTN_CACHE": str(scratch / f"cache-{name}")}
+            total = steps(case, settings.repeats)
+            with Progress(name, total, unit="runs", enabled=settings.progress) as progress:
+                result["cases"][name] = measure(case, settings.repeats, environment, progress)
+            # So that a run which is stopped leaves what it has measured.
+            folder.write_json(RESULT, result, indent=1)
+    _write(folder, result)
+    for reason, count in work.left_out.items():
+        logger.warning("left out %d: %s", count, reason)
+    return result
+
+
+def _loadable(model: Any) -> str:
+    """Other processes load the model, and its speed does not depend on the weights' values."""
+    if isinstance(model, str):
+        return model
+    if model.revision is None and not Path(model.name).is_dir():
+        raise BertAttnError(f"bench needs a model's name or folder; {model.name} is only in memory")
+    return f"{model.name}@{model.revision}" if model.revision else model.name
+
+
+def _absent_peers(settings: BenchSettings, work: Workload) -> Iterator[tuple[str, str]]:
+    for peer in settings.peers:
+        if missing := [name for name in _MODULES[peer] if not importlib.util.find_spec(name)]:
+            yield peer, f"{missing[0]} is not installed; the peers extra has it"
+        elif peer == "onnxruntime" and settings.precision == "bfloat16":
+            yield peer, "it is not run in bfloat16"
+        elif work.platform != "cpu" and not _reaches_device(peer, work.platform):
+            yield peer, f"this build of it can't use the {work.platform.upper()}"
+
+
+def _reaches_device(peer: str, platform: str) -> bool:
+    with Worker({}) as worker, contextlib.suppress(BertAttnError):
+        worker.make(peer, "peers.encoders:GpuCheck", {"onnx": peer == "onnxruntime"})
+        return platform == "gpu"
+    return False
+
+
+def _write(folder: Folder, result: Mapping[str, Any]) -> None:
+    from bert_attn_jax.report.benchmark import figure_files
+
+    folder.write_json(RESULT, result, indent=1)
+    cases, ends = result["cases"].items(), ("median", "low", "high")
+    write_csv(
+        folder,
+        "bench.csv",
+        ("case", "contender", "work", "unit", *(f"seconds_{end}" for end in ends), *_DETAILS),
+        (
+            (case, name, one["work"], one["unit"], *map(one["seconds"].get, ends))
+            + tuple(map(one.get, _DETAILS))
+            for case, found in cases
+            for name, one in found["contenders"].items()
+        ),
+    )
+    columns = ("name", "of", "to", *ends, "aim")
+    rows = ((case, *map(ratio.get, columns)) for case, found in cases for ratio in found["ratios"])
+    write_csv(folder, "bench_ratios.csv", ("case", *columns), rows)
+    for format_, content in figure_files(result).items():
+        folder.write_bytes(f"bench.{format_}", content)

@@ -1,0 +1,213 @@
+"""This project's contenders that run the encoder, and the device's own matmul rate."""
+
+import functools
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from bert_attn_jax.analyses.distances import DistanceReducer, unfold
+from bert_attn_jax.analyses.syntax import DIRECTIONS
+from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS, random_maps, stored_answer
+from bert_attn_jax.benchmarks.contender import Answer, Contender
+from bert_attn_jax.corpora.corpus import open_corpus
+from bert_attn_jax.engine.batching import lay_out, plan_batches
+from bert_attn_jax.engine.chunks import cut_chunks
+from bert_attn_jax.engine.engine import Engine
+from bert_attn_jax.engine.extraction import Extraction
+from bert_attn_jax.engine.reducer import Activations, Needs, Reducer
+from bert_attn_jax.engine.totals import Totals, add_to
+from bert_attn_jax.model.alignment import Aligner
+from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.encoder import product
+from bert_attn_jax.model.loading import load_model
+from bert_attn_jax.pipelines.analysis_plan import Plan
+from bert_attn_jax.pipelines.extract import extract
+from bert_attn_jax.settings.analyze import AnalyzeSettings
+from bert_attn_jax.settings.extract import ExtractSettings
+from bert_attn_jax.store.store import open_store
+
+_loaded = functools.cache(load_model)
+
+
+class JaxContender(Contender):
+    """Counts the time that XLA takes to compile, which is a part of the warm-up."""
+
+    def warm_up(self) -> None:
+        seconds: list[float] = []
+
+        def listen(event: str, duration: float, **_: Any) -> None:
+            if event.endswith(("/backend_compile_duration", "/jaxpr_to_mlir_module_duration")):
+                seconds.append(duration)
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        self.run()
+        self._compile_seconds = sum(seconds)
+
+    def details(self) -> dict[str, Any]:
+        stats = jax.local_devices()[0].memory_stats() or {}
+        return {
+            "compile_seconds": self._compile_seconds,
+            "peak_device_bytes": stats.get("peak_bytes_in_use"),
+        }
+
+
+class Extract(JaxContender):
+    """`extract`, from the corpus's file to a finished store."""
+
+    def __init__(self, model: str, path: Path, output: Path, **settings: Any) -> None:
+        self._output = output
+        self.run = functools.partial(  # type: ignore[method-assign, assignment]
+            extract, path, output, model=_loaded(model), progress=False, **settings
+        )
+
+    def answer(self) -> Answer:
+        return stored_answer(self._output)
+
+    def details(self) -> dict[str, Any]:
+        manifest = open_store(self._output).manifest
+        return super().details() | {"real_share": manifest["pieces"] / manifest["dense_positions"]}
+
+    def tidy(self) -> None:
+        shutil.rmtree(self._output, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class _LastMaps(Reducer):
+    """Next to nothing, but it makes the encoder compute every map."""
+
+    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
+        return {"corner": seen.attention[-1, :, 0, 0]}
+
+
+class _OnEngine(JaxContender):
+    """From pieces in memory to results in memory."""
+
+    def __init__(self, model: str, path: Path, devices: int | None = None, **settings: Any) -> None:
+        self.model = _loaded(model)
+        self.settings = AnalyzeSettings(path, path.parent, examples=0, **settings)
+        self.corpus = open_corpus(path, self.settings)
+        encoded = Aligner(self.model, self.settings).encode(list(self.corpus))
+        self.sequences = [one for one in encoded if isinstance(one, Encoded)]
+        self.engine = Engine(self.model, self.settings, jax.local_devices()[:devices])
+        self.needs = Needs.all_heads(self.model.config)
+
+
+class Forward(_OnEngine):
+    def run(self) -> None:
+        for _ in self.engine.run(self.sequences, [_LastMaps(self.needs)]):
+            pass
+
+
+class Maps(_OnEngine):
+    """Every map as float16 on the host. The first input's are the answer."""
+
+    def run(self) -> None:
+        reducer = Extraction(self.needs, "token", "mean", "float16")
+        for batch in self.engine.run(self.sequences, [reducer]):
+            for sequence, maps in zip(batch.sequences, batch.outputs[0]["attention"], strict=True):
+                if sequence.index == 0:
+                    self._first = maps[..., : len(sequence.ids), : len(sequence.ids)].copy()
+
+    def answer(self) -> Answer:
+        return {"attention": self._first}
+
+
+class Length(Maps):
+    def answer(self) -> Answer:
+        """Each length has inputs of its own, so there is nothing to compare."""
+        return {}
+
+
+class Analyses(_OnEngine):
+    """The reducers and the host's tallies. Finishing takes as long for any corpus: untimed."""
+
+    def __init__(self, names: Sequence[str], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        (stream,) = Plan(self.settings, tuple(names), self.corpus, self.model).streams.values()
+        self._analyses = stream.analyses
+
+    def run(self) -> None:
+        self._totals: dict[str, Totals] = {name: {} for name in self._analyses}
+        reducers = [analysis.reducer for analysis in self._analyses.values()]
+        for batch in self.engine.run(self.sequences, reducers):
+            for (name, one), outputs in zip(self._analyses.items(), batch.outputs, strict=True):
+                add_to(self._totals[name], one.tally(batch.sequences, outputs))
+
+    def answer(self) -> Answer:
+        results = {name: one.finalize(self._totals[name]) for name, one in self._analyses.items()}
+        table = results["syntax"]["table"]["all"]
+        answer = {
+            "surface": np.array([results["surface"][name] for name in SURFACE_STATISTICS]),
+            "syntax": np.array([table[direction]["accuracy"] for direction in DIRECTIONS]),
+        }
+        if "distances" in results:
+            answer["distances"] = np.array(results["distances"]["divergence"])
+        return answer
+
+
+class Host(JaxContender):
+    """From a text file to batches that are ready for a device, with no word remembered at first."""
+
+    def __init__(self, model: str, path: Path, **settings: Any) -> None:
+        self._model, self._path = _loaded(model), path
+        self._settings = ExtractSettings(path, path.parent, **settings)
+
+    def run(self) -> None:
+        settings = self._settings
+        aligner, engine = Aligner(self._model, settings), Engine(self._model, settings)
+        for chunk in cut_chunks(open_corpus(self._path, settings), settings.chunk_size):
+            sequences = [one for one in aligner.encode(chunk.items) if isinstance(one, Encoded)]
+            lengths = [len(one.ids) for one in sequences]
+            for shape, (members,) in plan_batches(
+                lengths,
+                tokens=engine.batch_tokens,
+                devices=1,
+                most_slots=lambda _: len(lengths),  # noqa: B023
+            ):
+                lay_out([[sequences[member] for member in members]], shape)
+
+
+class Distances(JaxContender):
+    """The reducer alone, on maps that are on the device already."""
+
+    def __init__(self, inputs: int, heads: int, length: int) -> None:
+        self._heads, self._tokens = heads, inputs * length
+        reducer = DistanceReducer(Needs((1,), tuple(range(1, heads + 1))))
+        self._reduce = jax.jit(lambda seen: reducer.reduce(seen, {})["divergence"])
+        positions = np.arange(length)
+        self._inputs: list[Any] = [
+            jax.device_put(
+                Activations(
+                    *(positions, np.int32(length), positions, positions < 0, maps, maps[:0])
+                )  # type: ignore[arg-type]
+            )
+            for maps in random_maps(inputs, heads, length)[:, None]
+        ]
+
+    def run(self) -> None:
+        self._sums = jax.device_get([self._reduce(seen) for seen in self._inputs])
+
+    def answer(self) -> Answer:
+        return {"distances": unfold(np.sum(self._sums, axis=0), self._heads) / self._tokens}
+
+
+class Matmul(JaxContender):
+    """Large square products on every device: the rate that no encoder can pass."""
+
+    def __init__(self, size: int, products: int, precision: str) -> None:
+        matrix = np.random.default_rng(0).standard_normal((size, size), np.float32)
+        typed = matrix.astype("bfloat16" if precision == "bfloat16" else "float32")
+        self._matrices = [jax.device_put(typed, device) for device in jax.local_devices()]
+        self._product = jax.jit(lambda x: product("pi,oi->po", x, x, precision))
+        self._products = products
+
+    def run(self) -> None:
+        for _ in range(self._products):
+            last = [self._product(matrix) for matrix in self._matrices]
+        jax.block_until_ready(last)

@@ -1,0 +1,1 @@
+"""The same work, as a careful user would write it with other libraries."""

@@ -1,0 +1,130 @@
+"""Surface statistics, head distances and every head as a parser, in batched PyTorch."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS, random_maps
+from bert_attn_jax.benchmarks.contender import Answer, Contender
+from bert_attn_jax.benchmarks.peers.encoders import Batch, PyTorchEncoder
+from bert_attn_jax.benchmarks.workload import Record, read_records
+
+_TINY = torch.finfo(torch.float32).tiny
+# On a CPU, few enough entries for all heads' values to stay in the cache.
+_ENTRIES = {"cpu": 4096, "cuda": 1 << 20}
+
+
+def summed_divergences(entries: Float[Tensor, "head entry"]) -> Float[Tensor, "head head"]:
+    """Jensen-Shannon divergence from entropies, over the upper triangle: each pair once."""
+    heads = len(entries)
+    sums = entries.new_zeros((heads, heads), dtype=torch.float64)
+    for block in entries.split(_ENTRIES[entries.device.type], dim=1):
+        block = (block + _TINY).contiguous()
+        for head in range(heads):
+            mixed = block[head] + block[head:]
+            sums[head, head:] += mixed.log().mul_(mixed).sum(-1)
+    own = sums.diagonal()
+    upper = ((own[:, None] + own[None, :]) / 4 - sums / 2).triu(1)
+    return upper + upper.T
+
+
+class Distances(Contender):
+    def __init__(self, inputs: int, heads: int, length: int, platform: str) -> None:
+        maps = torch.from_numpy(random_maps(inputs, heads, length))
+        self._maps, self._tokens = maps.to("cuda" if platform == "gpu" else "cpu"), inputs * length
+
+    def run(self) -> None:
+        each = [summed_divergences(maps.flatten(1)) for maps in self._maps]
+        self._sums = torch.stack(each).sum(0).cpu()
+
+    def answer(self) -> Answer:
+        return {"distances": self._sums.numpy() / self._tokens}
+
+
+class Analyses(Contender):
+    def __init__(self, path: Path, **model: Any) -> None:
+        self._encoder, self._records = PyTorchEncoder(**model), read_records(path)
+        vocabulary = self._encoder.tokenizer.get_vocab()
+        marks = [space + mark for mark in ".," for space in ("", "Ġ", "▁")]
+        ids = [vocabulary[mark] for mark in marks if mark in vocabulary]
+        self._punctuation = torch.tensor(ids, device=self._encoder.device)
+
+    def warm_up(self) -> None:
+        self._encoder.tune(self._records, self._analyze)
+        self.run()
+
+    def run(self) -> None:
+        self._analyze(self._records)
+
+    @torch.inference_mode()
+    def _analyze(self, records: Sequence[Record]) -> None:
+        totals: dict[str, Any] = defaultdict(int)
+        relations = sorted({name for record in records for name in record["relns"]})
+        for batch in self._encoder.batches(records):
+            maps, real = self._encoder.maps(batch), batch.rows >= 0
+            maps = maps * real[:, None, :, None]
+            for name, values in self._surface(batch, maps).items():
+                totals[name] += values.sum(0, dtype=torch.float64)
+            entries = maps.transpose(0, 1)[:, real[:, :, None] & real[:, None, :]]
+            totals["distances"] += summed_divergences(entries)
+            totals["hits"] += _hits(batch, maps, records, relations)
+        self._totals = {name: total.cpu() for name, total in totals.items()}
+
+    def _surface(
+        self, batch: Batch, maps: Float[Tensor, "input head i j"]
+    ) -> dict[str, Float[Tensor, "input head"]]:
+        lengths = (batch.rows >= 0).sum(1, keepdim=True)
+        is_sep = batch.rows == batch.rows.amax(1, keepdim=True)
+        classes = [batch.rows == 0, is_sep, torch.isin(batch.ids, self._punctuation)]
+        flow = maps @ torch.stack(classes, dim=-1).float()[:, None]
+        sep_to_sep = (flow[..., 1] * is_sep[:, None]).sum(-1)
+        entropy = -(maps + _TINY).log_().mul_(maps).sum(-1)
+        names = {-1: "previous", 0: "self", 1: "next"}
+        sums = {names.get(k, str(k)): maps.diagonal(k, -2, -1).sum(-1) for k in range(-5, 6)}
+        sums |= dict(zip(("cls", "sep", "punctuation"), flow.sum(2).unbind(-1), strict=True))
+        return {name: values / lengths for name, values in sums.items()} | {
+            "entropy": entropy.sum(-1) / lengths,
+            "cls_entropy": entropy[..., 0],
+            "sep_to_sep": sep_to_sep,
+            "other_to_sep": (sums["sep"] - sep_to_sep) / (lengths - 1),
+        }
+
+    def answer(self) -> Answer:
+        totals, records = self._totals, self._records
+        shape = (self._encoder.network.config.num_hidden_layers, -1)
+        surface = torch.stack([totals[name] for name in SURFACE_STATISTICS]) / len(records)
+        hits = totals["hits"].sum(0) / sum(len(record["words"]) for record in records)
+        return {
+            "surface": surface.unflatten(1, shape).numpy(),
+            "syntax": hits.reshape(2, *shape).numpy(),
+            "distances": totals["distances"].numpy() / sum(one["pieces"] for one in records),
+        }
+
+    def details(self) -> dict[str, Any]:
+        return {"batch_tokens": self._encoder.batch_tokens}
+
+
+def _hits(
+    batch: Batch,
+    maps: Float[Tensor, "input head i j"],
+    records: Sequence[Record],
+    relations: list[str],
+) -> Int[Tensor, "relation system"]:
+    """How often each head, in each direction, attends most to a word's parent."""
+    by_word = batch.by_word(maps)
+    numbers = torch.arange(by_word.shape[-1], device=maps.device)
+    is_word = (numbers > 0) & (numbers < batch.rows.amax(1, keepdim=True))
+    allowed = is_word[:, :, None] & is_word[:, None, :] & (numbers[:, None] != numbers)
+    by_word.masked_fill_(~allowed[:, None], -1)
+    chosen = torch.cat([by_word.max(-1).indices, by_word.max(-2).indices], dim=1).mT[is_word]
+    its = [records[position] for position in batch.positions]
+    gold = torch.tensor([head for one in its for head in one["heads"]], device=maps.device)
+    kinds = [relations.index(name) for one in its for name in one["relns"]]
+    right = ((chosen == gold[:, None]) & (gold[:, None] > 0)).long()
+    hits = right.new_zeros((len(relations), right.shape[1]))
+    return hits.index_add_(0, torch.tensor(kinds, device=maps.device), right)

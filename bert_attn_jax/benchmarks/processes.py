@@ -1,0 +1,58 @@
+"""Contenders that are whole processes, timed from their start to their exit."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bert_attn_jax.benchmarks.answers import peer_answer, stored_answer
+from bert_attn_jax.benchmarks.contender import Answer, Contender
+from bert_attn_jax.benchmarks.worker import peak_bytes
+from bert_attn_jax.errors import BertAttnError
+
+_SECONDS_BETWEEN_LOOKS = 0.05
+
+
+class Process(Contender):
+    """`python -m` with these arguments. Its warm-up is the cold start: no compiled code is kept."""
+
+    def __init__(self, arguments: Sequence[str], output: Path) -> None:
+        self._command, self.output = [sys.executable, "-m", *arguments], output
+        self._peak_bytes: int | None = None
+
+    def run(self) -> None:
+        with (
+            tempfile.TemporaryFile() as log,
+            subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            ) as job,
+        ):
+            while job.returncode is None:
+                self._peak_bytes = peak_bytes(job.pid) or self._peak_bytes
+                try:
+                    job.wait(_SECONDS_BETWEEN_LOOKS)
+                except subprocess.TimeoutExpired:
+                    continue
+            if job.returncode:
+                log.seek(0)
+                said = log.read().decode(errors="replace")[-2000:]
+                raise BertAttnError(f"{' '.join(self._command)} failed:\n{said}")
+
+    def tidy(self) -> None:
+        shutil.rmtree(self.output, ignore_errors=True)
+
+    def details(self) -> dict[str, Any]:
+        return {"peak_bytes": self._peak_bytes}
+
+
+class ExtractProcess(Process):
+    def answer(self) -> Answer:
+        return stored_answer(self.output)
+
+
+class PeerProcess(Process):
+    def answer(self) -> Answer:
+        return peer_answer(self.output)

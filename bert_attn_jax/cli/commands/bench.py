@@ -1,0 +1,48 @@
+from collections.abc import Mapping
+from typing import Any
+
+from bert_attn_jax.cli.command import Command, print_table, printable
+from bert_attn_jax.files import readable_size
+from bert_attn_jax.settings.bench import BenchSettings
+
+_HEADER = ("", "per second", "seconds", "range", "set-up", "warm-up", "compile", "memory", "real")
+
+
+def _run(arguments: dict[str, Any]) -> None:
+    from bert_attn_jax.benchmarks.bench import bench
+
+    result = bench(**arguments)
+    for case in result["cases"].values():
+        print(f"\n{case['title']}")
+        print_table(_HEADER, (_row(name, one) for name, one in case["contenders"].items()))
+        for ratio in case["ratios"]:
+            spread = f"{ratio['low']:.2f}–{ratio['high']:.2f}"
+            print(f"  → {ratio['median']:.2f} {ratio['name']} ({spread}; aim {ratio['aim']:.3g})")
+    print("\nThe aims are for BERT-base in float32 on a CPU.")
+    for name, why in result["not_measured"].items():
+        print(f"Not measured: {name} ({why}).")
+    print(f"JSON, CSV and a plot: {printable(result['settings']['output_dir'])}")
+
+
+def _row(name: str, one: Mapping[str, Any]) -> list[str | None]:
+    def shown(key: str, form: str) -> str | None:
+        return None if one.get(key) is None else format(one[key], form)
+
+    rate, seconds = one["rate"]["median"], one["seconds"]
+    return [
+        name,
+        f"{rate:,.{0 if rate >= 10 else 2}f} {one['unit']}",
+        f"{seconds['median']:.2f}",
+        f"{seconds['low']:.2f}–{seconds['high']:.2f}",
+        *(shown(f"{phase}_seconds", ".1f") for phase in ("setup", "warm_up", "compile")),
+        readable_size(one["peak_bytes"]) if one["peak_bytes"] else None,
+        shown("real_share", ".1%"),
+    ]
+
+
+COMMAND = Command(
+    summary="Time this project on your machine, beside PyTorch and ONNX Runtime.",
+    example="bert-attn bench --input=dev.conllu --cases=extraction,analyses --output_dir=out",
+    settings=BenchSettings,
+    run=_run,
+)
