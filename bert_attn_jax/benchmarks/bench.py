@@ -119,8 +119,14 @@ def _write(folder: Folder, result: Mapping[str, Any]) -> None:
         "bench.csv",
         ("case", "contender", "work", "unit", *(f"seconds_{end}" for end in ends), *_DETAILS),
         (
-            (case, name, one["work"], one["unit"], *map(one["seconds"].get, ends))
-            + tuple(map(one.get, _DETAILS))
+            (
+                case,
+                name,
+                one["work"],
+                one["unit"],
+                *map(one["seconds"].get, ends),
+                *map(one.get, _DETAILS),
+            )
             for case, found in cases
             for name, one in found["contenders"].items()
         ),

@@ -1,5 +1,9 @@
 """What suits the local devices, and the cache of compiled code."""
 
+import functools
+import logging
+import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +12,13 @@ import jax
 from bert_attn_jax.files import user_cache
 from bert_attn_jax.model.config import EncoderConfig
 
+logger = logging.getLogger(__name__)
+
 Device = Any
+
+# Of NVIDIA's driver and of AMD's. They exist only on a machine that has such a card.
+_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd")
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)
 
 
 def default_batch_tokens(device: Device, config: EncoderConfig) -> int:
@@ -26,8 +36,39 @@ def default_memory_bytes(device: Device) -> int:
     return int(stats["bytes_limit"] - stats.get("bytes_in_use", 0)) // 4
 
 
-def describe(devices: Sequence[Device]) -> dict[str, Any]:
-    return {"platform": devices[0].platform, "kind": devices[0].device_kind, "count": len(devices)}
+def is_out_of_memory(error: BaseException) -> bool:
+    is_jax = isinstance(error, RuntimeError | ValueError)
+    return isinstance(error, MemoryError) or (is_jax and bool(_OUT_OF_MEMORY.search(str(error))))
+
+
+def describe(devices: Sequence[Device], hosts: int = 1) -> dict[str, Any]:
+    """`devices` are this process's."""
+    return {
+        "platform": devices[0].platform,
+        "kind": devices[0].device_kind,
+        "count": len(devices) * hosts,
+        "processes": hosts,
+    }
+
+
+@functools.cache
+def warn_of_unused_gpu() -> None:
+    if jax.default_backend() != "cpu" or not any(map(os.path.exists, _GPU_FILES)):
+        return
+    cause = "Install this project with its [cuda] extra (for NVIDIA), and check the driver"
+    if jax.config.jax_platforms == "cpu":
+        cause = "JAX_PLATFORMS is set to cpu"
+    elif os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        cause = "CUDA_VISIBLE_DEVICES hides it"
+    logger.warning("This machine has a GPU, but JAX is running on the CPU. %s", cause)
+
+
+@functools.cache
+def warn_of_slow_precision(platform: str, precision: str) -> None:
+    if platform == "cpu" and precision == "tensorfloat32":
+        logger.warning("A CPU has no tensorfloat32, so it computes in float32")
+    if platform == "cpu" and precision == "bfloat16":
+        logger.warning("On most CPUs, bfloat16 is slower than float32 as well as less exact")
 
 
 def use_compilation_cache() -> None:

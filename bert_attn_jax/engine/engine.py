@@ -1,8 +1,12 @@
 """Runs reducers over sequences, in batches that are sharded over the local devices."""
 
 import functools
+import logging
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
@@ -17,18 +21,27 @@ from bert_attn_jax.engine.devices import (
     Device,
     default_batch_tokens,
     default_memory_bytes,
+    is_out_of_memory,
     use_compilation_cache,
+    warn_of_slow_precision,
+    warn_of_unused_gpu,
 )
 from bert_attn_jax.engine.reducer import Needs, Reducer
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model
+from bert_attn_jax.model.repository import first_line
 from bert_attn_jax.settings.common import EngineSettings
+
+logger = logging.getLogger(__name__)
 
 _SHARDED = PartitionSpec("device")
 _REPLICATED = PartitionSpec()
 # The layers' own maps, their stack, and two that a reducer derives from it.
 _COPIES = 4
+# Batches in flight, each from a thread of its own. XLA runs different threads' work side by side
+# on a CPU, so one batch uses the cores that the other leaves idle between its operations.
+LANES = 2
 
 
 class BatchResult(NamedTuple):
@@ -39,35 +52,23 @@ class BatchResult(NamedTuple):
     shape: Shape
 
 
-@dataclass(frozen=True)
-class PendingBatch:
+class PendingBatch(NamedTuple):
     """A batch that the devices may still be working on."""
 
     shares: list[list[Encoded]]
     shape: Shape
-    reducers: tuple[Reducer, ...]
-    results: tuple[Mapping[str, jax.Array], ...]
-    is_finite: jax.Array
+    future: Future[BatchResult]
 
     def result(self) -> BatchResult:
-        sequences = [sequence for share in self.shares for sequence in share]
-        if not np.asarray(self.is_finite).all():
-            raise BertAttnError(
-                f"the model gave NaN or infinity in the batch of {sequences[0].sentence.where}."
-                " Its weights may be damaged, or training may have diverged"
-            )
-        real: Any = slice(len(sequences))
-        if len(self.shares) > 1:
-            filled = np.array([len(share) for share in self.shares])
-            real = (np.arange(self.shape.slots)[None, :] < filled[:, None]).ravel()
-        outputs = tuple(
-            {
-                name: sum_widely(np.asarray(array)) if reducer.summed else np.asarray(array)[real]
-                for name, array in arrays.items()
-            }
-            for reducer, arrays in zip(self.reducers, self.results, strict=True)
-        )
-        return BatchResult(sequences, outputs, self.shape)
+        return self.future.result()
+
+
+def _ahead(batches: Iterator[PendingBatch]) -> Iterator[PendingBatch]:
+    """Queues enough later batches to keep every lane busy while the caller works."""
+    queued = deque(islice(batches, LANES))
+    while queued:
+        queued.extend(islice(batches, 1))
+        yield queued.popleft()
 
 
 def sum_widely(values: np.ndarray) -> np.ndarray:
@@ -89,31 +90,66 @@ class Engine:
         self.memory_bytes = int(1e9 * (settings.memory_gb or 0)) or default_memory_bytes(
             self.devices[0]
         )
+        warn_of_unused_gpu()
+        warn_of_slow_precision(self.devices[0].platform, self.precision)
         self._mesh = Mesh(np.array(self.devices), ("device",))
         self._placed: dict[int, tuple[Any, list[jax.Array]]] = {}
         self._bound: dict[tuple[Callable[..., Any], int], Callable[..., Any]] = {}
+        self._binding = threading.Lock()
+        self._lanes = ThreadPoolExecutor(LANES, "batch")
 
     def run(
         self, sequences: Sequence[Encoded], reducers: Sequence[Reducer]
     ) -> Iterator[BatchResult]:
         """Results batch by batch, the longest sequences first."""
-        previous = None
-        for pending in self.dispatch(sequences, reducers):
-            if previous is not None:
-                yield previous.result()
-            previous = pending
-        if previous is not None:
-            yield previous.result()
+        waiting = {id(sequence): sequence for sequence in sequences}
+        while True:
+            try:
+                for pending in _ahead(self.dispatch(sequences, reducers)):
+                    result = pending.result()
+                    for sequence in result.sequences:
+                        waiting.pop(id(sequence), None)
+                    yield result
+                return
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                self.shrink(error)
+                sequences = [sequence for sequence in sequences if id(sequence) in waiting]
+
+    def shrink(self, error: Exception) -> None:
+        """Halves the batches after running out of memory, unless they hold one input already."""
+        if self.batch_tokens == 1:
+            raise BertAttnError(
+                "out of memory, even with one input at a time. Lower --max_length, ask for fewer"
+                f" layers or analyses, or free the device ({first_line(error)})"
+            ) from error
+        self.batch_tokens = self.batch_tokens // 2 if self.batch_tokens > 32 else 1
+        self.memory_bytes //= 2
+        logger.warning(
+            "Out of memory: trying again with --batch_tokens=%d --memory_gb=%.3g",
+            *(self.batch_tokens, max(self.memory_bytes / 1e9, 0.001)),
+        )
 
     def dispatch(
         self, sequences: Sequence[Encoded], reducers: Sequence[Reducer]
     ) -> Iterator[PendingBatch]:
-        """Starts one more batch each time that it is advanced, without waiting for the result."""
+        """Queues one more batch each time that it is advanced, without waiting for the result."""
         reducers = tuple(reducers)
         needs = self.check(reducers)
         reduce = _compiled_reduce(self._mesh, reducers, self.model.config.dim)
-        tokens = max(1, min(self.batch_tokens, self.memory_bytes // 2 // self._piece_bytes(needs)))
-        for_slots = self.memory_bytes - tokens * self._piece_bytes(needs)
+        memory = self.memory_bytes // LANES
+        tokens = max(1, min(self.batch_tokens, memory // 2 // self._piece_bytes(needs)))
+        for_slots = memory - tokens * self._piece_bytes(needs)
+
+        def compute(shares: list[list[Encoded]], shape: Shape) -> BatchResult:
+            batch, labels = jax.device_put(
+                (lay_out(shares, shape), tuple(_labels(r, shares, shape) for r in reducers)),
+                NamedSharding(self._mesh, _SHARDED),
+            )
+            results = jax.device_get(reduce(batch, self._encode(batch, needs), labels))
+            return _without_empty_slots(shares, shape, reducers, *results)
+
         for shape, members in plan_batches(
             [len(sequence.ids) for sequence in sequences],
             tokens=tokens,
@@ -121,13 +157,7 @@ class Engine:
             most_slots=lambda length: for_slots // self._slot_bytes(reducers, needs, length),
         ):
             shares = [[sequences[member] for member in share] for share in members]
-            batch, labels = jax.device_put(
-                (lay_out(shares, shape), tuple(_labels(r, shares, shape) for r in reducers)),
-                NamedSharding(self._mesh, _SHARDED),
-            )
-            results, is_finite = reduce(batch, self._encode(batch, needs), labels)
-            jax.copy_to_host_async(results)
-            yield PendingBatch(shares, shape, reducers, results, is_finite)
+            yield PendingBatch(shares, shape, self._lanes.submit(compute, shares, shape))
 
     def check(self, reducers: Sequence[Reducer]) -> Needs:
         """All that the reducers need, if the model has it. JAX would clamp a wrong index."""
@@ -187,18 +217,19 @@ class Engine:
 
     def _bind(self, function: Callable[..., Any], module: Any) -> Callable[..., Any]:
         """The compiled function with this module's weights, which are split and placed once."""
-        if id(module) not in self._placed:
-            graph, state = nnx.split(module)
-            weights, tree = jax.tree.flatten(state)
-            if self.precision == "bfloat16" and function is not step.embed:
-                weights = [w.astype(jnp.bfloat16) if w.ndim == 2 else w for w in weights]
-            weights = jax.device_put(weights, NamedSharding(self._mesh, _REPLICATED))
-            self._placed[id(module)] = (graph, tree), weights
-        if (function, id(module)) not in self._bound:
-            structure, weights = self._placed[id(module)]
-            compiled = _compiled(self._mesh, function, structure, self.precision)
-            self._bound[function, id(module)] = functools.partial(compiled, weights)
-        return self._bound[function, id(module)]
+        with self._binding:
+            if id(module) not in self._placed:
+                graph, state = nnx.split(module)
+                weights, tree = jax.tree.flatten(state)
+                if self.precision == "bfloat16" and function is not step.embed:
+                    weights = [w.astype(jnp.bfloat16) if w.ndim == 2 else w for w in weights]
+                weights = jax.device_put(weights, NamedSharding(self._mesh, _REPLICATED))
+                self._placed[id(module)] = (graph, tree), weights
+            if (function, id(module)) not in self._bound:
+                structure, weights = self._placed[id(module)]
+                compiled = _compiled(self._mesh, function, structure, self.precision)
+                self._bound[function, id(module)] = functools.partial(compiled, weights)
+            return self._bound[function, id(module)]
 
     def _piece_bytes(self, needs: Needs) -> int:
         config = self.model.config
@@ -212,6 +243,30 @@ class Engine:
         maps = (len(needs.layers) * (1 + needs.gradients) + 1) * config.heads * length**2
         vectors = (len(needs.hidden_layers) + 1) * length * config.dim
         return 4 * _COPIES * (maps + vectors) + sum(r.working_bytes(length) for r in reducers)
+
+
+def _without_empty_slots(
+    shares: list[list[Encoded]],
+    shape: Shape,
+    reducers: Sequence[Reducer],
+    results: Sequence[Mapping[str, np.ndarray]],
+    is_finite: np.ndarray,
+) -> BatchResult:
+    sequences = [sequence for share in shares for sequence in share]
+    if not is_finite.all():
+        raise BertAttnError(
+            f"the model gave NaN or infinity in the batch of {sequences[0].sentence.where}."
+            " Its weights may be damaged, or training may have diverged"
+        )
+    real: Any = slice(len(sequences))
+    if len(shares) > 1:
+        filled = np.array([len(share) for share in shares])
+        real = (np.arange(shape.slots)[None, :] < filled[:, None]).ravel()
+    outputs = tuple(
+        {name: sum_widely(x) if reducer.summed else x[real] for name, x in arrays.items()}
+        for reducer, arrays in zip(reducers, results, strict=True)
+    )
+    return BatchResult(sequences, outputs, shape)
 
 
 def _labels(reducer: Reducer, shares: list[list[Encoded]], shape: Shape) -> dict[str, np.ndarray]:

@@ -10,7 +10,6 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model, load_model
-from bert_attn_jax.pipelines.stores import chosen_layout
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.common import ModelSettings
 from bert_attn_jax.settings.extract import AttendSettings, TextOrWords
@@ -23,6 +22,9 @@ logger = logging.getLogger(__name__)
 @takes(AttendSettings)
 def attend(settings: AttendSettings) -> Item:
     """One sentence's attention and hidden states, as a store's item would have them."""
+    # Imported here, so that `view` need not wait for the readers and Arrow.
+    from bert_attn_jax.pipelines.stores import chosen_layout
+
     model = load_model(settings.model)
     layout = chosen_layout(settings, model.config, "float32")
     items = items_in_memory(model, settings, [as_sentence(settings.text, settings.pair)], layout)

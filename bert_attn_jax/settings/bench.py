@@ -30,6 +30,7 @@ CaseName = Literal[
     "devices",
 ]
 Peer = Literal["pytorch", "onnxruntime"]
+_CASES, _PEERS = get_args(CaseName), get_args(Peer)
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,10 @@ class BenchSettings(EngineSettings, ReadSettings, OutputSettings):
         Paths | None, Help("The treebank for the probe's epoch. By default, --input.")
     ] = None
     model: Annotated[ModelSource, Help("A Hugging Face model's name, or a folder.")] = DEFAULT_MODEL
-    cases: Annotated[Sequence[CaseName] | CaseName, Help("What to time.")] = get_args(CaseName)
+    cases: Annotated[Sequence[CaseName] | CaseName, Help("What to time.")] = _CASES
     peers: Annotated[
         Sequence[Peer] | Peer, Help("Whom to time it against, as far as they are installed.")
-    ] = get_args(Peer)
+    ] = _PEERS
     repeats: Annotated[int, Help("Timed runs of each contender.", minimum=1)] = 3
     tokens: Annotated[
         int | None,
