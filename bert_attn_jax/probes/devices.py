@@ -61,8 +61,14 @@ class Devices:
         """A host copy of what is replicated. Other hosts take no part."""
         return jax.tree.map(lambda x: np.array(x.addressable_data(0))[0, ...], tree)
 
-    def feed(self, examples: Examples, names: Iterable[str], batch: Batch) -> dict[str, Array]:
-        """This host's rows of a batch, on its devices, with their `mask` and `weight`."""
+    def feed(
+        self, examples: Examples, names: Iterable[str], batch: Batch, *, shared: bool
+    ) -> dict[str, Any]:
+        """This host's rows of a batch, by device, with their `mask` and `weight`.
+
+        What several steps share is moved to the devices here, once. Otherwise the step moves it,
+        which takes far less of Python's time.
+        """
         rows = -(-batch.slots // len(self._all))
         slots = np.arange(self._first * rows, (self._first + self._local_count) * rows)
         is_real = slots < len(batch.indices)
@@ -70,7 +76,7 @@ class Devices:
         arrays = examples.padded(names, batch.indices[np.where(is_real, slots, 0)], batch.width)
         arrays["weight"] = (is_real / len(batch.indices)).astype(np.float32)
         split = {k: v.reshape(self._local_count, rows, *v.shape[1:]) for k, v in arrays.items()}
-        return jax.device_put(split, self._sharding)
+        return jax.device_put(split, self._sharding) if shared else split
 
     def step(
         self, loss: Loss, state: State, rate: Array, example: Example, weight: Array

@@ -114,10 +114,7 @@ class Training:
         self._examples, self._dev, self._loop = examples, dev, loop
         self._devices = Devices(loop.devices)
         self._plan = examples.plan(loop.batch_size, loop.compile_cost)
-        self._dev_batches: list[Batch] = []
-        if dev is not None:
-            cost = loop.compile_cost * _DEV_COMPILE_FACTOR
-            self._dev_batches = dev.plan(loop.batch_size, cost).in_order()
+        self._dev_batches = [] if dev is None else self._in_order(dev)
         self._saved_at = time.monotonic()
         self.epoch = self.batch = 0
         self.learners = []
@@ -143,7 +140,7 @@ class Training:
         ) as progress:
             self._train_pass(active, progress)
             train_losses = [learner.loss_sum / len(self._examples) for learner in active]
-            dev_losses = self._dev_pass(active, progress) or train_losses
+            dev_losses = train_losses if self._dev is None else self.losses(self._dev, progress)
             progress.advance(0, remark=f"loss {min(dev_losses):.4f}" if len(active) == 1 else "")
         for learner, train_loss, dev_loss in zip(active, train_losses, dev_losses, strict=True):
             self._conclude(learner, train_loss, dev_loss)
@@ -163,7 +160,7 @@ class Training:
             del pending[:count]
 
         for batch in self._plan.shuffled(self._loop.seed, self.epoch)[self.batch :]:
-            arrays = self._devices.feed(self._examples, names, batch)
+            arrays = self._devices.feed(self._examples, names, batch, shared=len(active) > 1)
             for learner, rate in zip(active, rates, strict=True):
                 assert learner.state is not None
                 example = learner.trainee.view(arrays)
@@ -180,12 +177,13 @@ class Training:
                 self.save()
         settle(len(pending))
 
-    def _dev_pass(self, active: list[_Learner], progress: Progress) -> list[float]:
-        if self._dev is None:
-            return []
-        sums = np.zeros(len(active))
-        for batch in self._dev_batches:
-            arrays = self._devices.feed(self._dev, _fields(active), batch)
+    def losses(self, examples: Examples, progress: Progress | None = None) -> list[float]:
+        """Each active probe's mean loss over the examples, with its parameters as they are now."""
+        active = self.active
+        names, sums = _fields(active), np.zeros(len(active))
+        batches = self._dev_batches if examples is self._dev else self._in_order(examples)
+        for batch in batches:
+            arrays = self._devices.feed(examples, names, batch, shared=len(active) > 1)
             losses = [
                 self._devices.mean_loss(
                     one.trainee.loss, one.state, one.trainee.view(arrays), arrays["weight"]
@@ -194,8 +192,13 @@ class Training:
                 if one.state is not None
             ]
             sums += np.array(self._devices.fetch(losses), np.float64) * len(batch.indices)
-            progress.advance()
-        return (sums / len(self._dev)).tolist()
+            if progress is not None:
+                progress.advance()
+        return (sums / len(examples)).tolist()
+
+    def _in_order(self, examples: Examples) -> list[Batch]:
+        cost = self._loop.compile_cost * _DEV_COMPILE_FACTOR
+        return examples.plan(self._loop.batch_size, cost).in_order()
 
     def _conclude(self, learner: _Learner, train_loss: float, dev_loss: float) -> None:
         assert learner.state is not None
