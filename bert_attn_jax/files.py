@@ -7,7 +7,8 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +18,12 @@ from bert_attn_jax.errors import BertAttnError
 PARTIAL_PREFIX = ".partial-"
 
 _EXTRA_FOR_PROTOCOL = {"gs": "gcs", "gcs": "gcs", "s3": "s3"}
+# fsspec's clients would read up to 50 MB ahead of each small read.
+_READ_AHEAD_BYTES = 2**20
+
+
+class StorageError(BertAttnError, OSError):
+    """A full disk, or an object store that can't be reached or won't let us in."""
 
 
 class Folder:
@@ -45,12 +52,12 @@ class Folder:
 
     def exists(self, name: str = "") -> bool:
         if self.is_remote:
-            return bool(self._fresh().exists(self.path_of(name).rstrip("/")))
+            return bool(self._ask("exists", name))
         return Path(self.path, name).exists()
 
     def is_folder(self, name: str) -> bool:
         if self.is_remote:
-            return bool(self._fresh().isdir(self.path_of(name)))
+            return bool(self._ask("isdir", name))
         return Path(self.path, name).is_dir()
 
     def names(self) -> list[str]:
@@ -58,24 +65,27 @@ class Folder:
         try:
             if not self.is_remote:
                 return sorted(os.listdir(self.path))
-            paths = self._fresh().ls(self.path, detail=False)
+            paths = {path.rstrip("/") for path in self._ask("ls", "", detail=False)}
         except FileNotFoundError:
             return []
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+        # A folder that was made in a cloud console is an empty object, which lists itself.
+        paths.discard(self.path.partition("://")[2])
+        return sorted(path.rpartition("/")[2] for path in paths)
 
     def size(self, name: str) -> int:
         if self.is_remote:
-            return int(self._fresh().size(self.path_of(name)))
+            return int(self._ask("size", name))
         return Path(self.path, name).stat().st_size
 
     def open(self, name: str) -> IO[bytes]:
         if self.is_remote:
-            return self._fresh().open(self.path_of(name), "rb")
+            return self._ask("open", name, mode="rb", block_size=_READ_AHEAD_BYTES)
         return Path(self.path, name).open("rb")
 
     def read_bytes(self, name: str) -> bytes:
-        with self.open(name) as file:
-            return file.read()
+        if self.is_remote:
+            return self._ask("cat_file", name)
+        return Path(self.path, name).read_bytes()
 
     def read_json(self, name: str) -> Any:
         try:
@@ -88,22 +98,32 @@ class Folder:
         """A file to write, which takes its name only if the block ends without an error."""
         if self.is_remote:
             # An upload is all or nothing, whereas object stores have no atomic rename.
-            with tempfile.NamedTemporaryFile() as staged:
+            scratch = Folder(tempfile.gettempdir())
+            with scratch.explaining_faults(), tempfile.NamedTemporaryFile() as staged:
                 yield staged.file
                 staged.flush()
-                self._remote.put_file(staged.name, self.path_of(name))
+                with self._reaching(name):
+                    self._remote.put_file(staged.name, self.path_of(name))
             return
         target = Path(self.path, name)
-        target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f"{PARTIAL_PREFIX}{target.name}-{uuid.uuid4().hex[:8]}")
         try:
-            with partial.open("w+b") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
+            with self.explaining_faults():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with partial.open("w+b") as file:
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+    def remove_partial(self, is_ours: Callable[[str], bool]) -> None:
+        """Removes what a killed process left of the files that only we may be writing now."""
+        for name in [] if self.is_remote else self.names():
+            meant = name.removeprefix(PARTIAL_PREFIX).rpartition("-")[0]
+            if name.startswith(PARTIAL_PREFIX) and is_ours(meant):
+                self.remove(name)
 
     def write_bytes(self, name: str, content: bytes) -> None:
         with self.create(name) as file:
@@ -120,8 +140,11 @@ class Folder:
     def remove(self, name: str) -> None:
         """Removes a file, or a folder with all in it, if it is there."""
         if self.is_remote:
-            with contextlib.suppress(FileNotFoundError):
-                self._fresh().rm(self.path_of(name), recursive=True)
+            # One by one, since `rm` would take a * or [ in the folder's name for a glob.
+            with contextlib.suppress(FileNotFoundError), self._reaching(name):
+                paths = self._ask("find", name) if self.is_folder(name) else [self.path_of(name)]
+                with ThreadPoolExecutor(16) as pool:
+                    list(pool.map(self._remote.rm_file, paths))
         elif (path := Path(self.path, name)).is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
@@ -140,14 +163,41 @@ class Folder:
         try:
             yield
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
-            raise BertAttnError(f"no room to write in {self}: {error.strerror}") from error
+            raise StorageError(
+                f"no room to write in {self}: {error.strerror}. Finished work is kept: make room,"
+                " and run the same command again"
+            ) from error
 
-    def _fresh(self) -> Any:
-        # Other processes write here too, so a remembered listing may be stale.
-        self._remote.invalidate_cache()
-        return self._remote
+    def _ask(self, method: str, name: str, **options: Any) -> Any:
+        with self._reaching(name):
+            return getattr(self._remote, method)(self.path_of(name).rstrip("/"), **options)
+
+    @contextlib.contextmanager
+    def _reaching(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except StorageError:
+            raise
+        except FileNotFoundError as error:
+            raise FileNotFoundError(f"can't find {self.path_of(name)}: {error}") from error
+        # Each protocol's client has error types of its own, for credentials above all.
+        except Exception as error:
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            raise StorageError(f"can't reach {self.path_of(name)}: {cause}") from error
+
+
+class MirrorFolder(Folder):
+    """A folder as seen by a process that computes the same files as the one that writes them."""
+
+    @contextlib.contextmanager
+    def create(self, name: str) -> Iterator[IO[bytes]]:
+        with tempfile.TemporaryFile() as unwanted:
+            yield unwanted
+
+    def remove(self, name: str) -> None:
+        pass
 
 
 def _file_system(url: str) -> Any:
@@ -155,7 +205,8 @@ def _file_system(url: str) -> Any:
 
     protocol = url.partition("://")[0]
     try:
-        return fsspec.filesystem(protocol)
+        # Other processes write here too, so a remembered listing may be stale.
+        return fsspec.filesystem(protocol, use_listings_cache=False)
     except (ImportError, ValueError) as error:
         extra = _EXTRA_FOR_PROTOCOL.get(protocol)
         advice = f"install this project with its [{extra}] extra" if extra else str(error)

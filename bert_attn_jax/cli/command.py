@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bert_attn_jax.settings.base import Settings
+from bert_attn_jax.settings.base import Setting, Settings, declared
+from bert_attn_jax.settings.common import RunSettings
+from bert_attn_jax.settings.launch import LaunchSettings, ShardedLaunchSettings
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,19 @@ class Command:
     run: Callable[[dict[str, Any]], None]
     # Settings that may be given without their flag, in order. A list takes all that remain.
     positional: tuple[str, ...] = ()
+    # Whether it takes --shard: it has one pass, or gives all of them to `Run.share_out`.
+    shards: bool = False
+
+    @property
+    def launch(self) -> type[LaunchSettings] | None:
+        """Its flags for running as part of a larger job."""
+        if not issubclass(self.settings, RunSettings):
+            return None
+        return ShardedLaunchSettings if self.shards else LaunchSettings
+
+    @property
+    def flags(self) -> tuple[Setting, ...]:
+        return declared(self.settings) + (declared(self.launch) if self.launch else ())
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

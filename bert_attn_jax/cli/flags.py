@@ -1,9 +1,11 @@
 """A settings class → absl flags → the keyword arguments that the user gave."""
 
+import contextlib
 import csv
 import difflib
 import os
 import shutil
+import tempfile
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +14,8 @@ from absl import flags
 
 from bert_attn_jax.cli.command import Command
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.base import Setting, declared
+from bert_attn_jax.files import Folder
+from bert_attn_jax.settings.base import Setting
 from bert_attn_jax.settings.flagfile import flag_text
 
 _DEFINE: dict[type, Any] = {
@@ -25,14 +28,15 @@ _DEFINE: dict[type, Any] = {
 
 def parse(name: str, command: Command, arguments: Sequence[str]) -> dict[str, Any]:
     """The command line overrides a flagfile that comes before it."""
-    settings = {setting.name: setting for setting in declared(command.settings)}
+    settings = {setting.name: setting for setting in command.flags}
     values = flags.FlagValues()
     for setting in settings.values():
         define = flags.DEFINE_string if setting.many else _DEFINE[setting.kind]
         define(setting.name, None, setting.help.text, flag_values=values, module_name=name)
     _refuse_repeated_lists(settings, arguments)
     try:
-        _, *bare = values([name, *arguments])
+        with contextlib.ExitStack() as copies:
+            _, *bare = values([name, *(_with_local_flagfile(one, copies) for one in arguments)])
     except flags.UnrecognizedFlagError as error:
         close = difflib.get_close_matches(error.flagname, settings, n=1)
         advice = f"Did you mean --{close[0]}?" if close else f"See bert-attn {name} --help"
@@ -56,6 +60,16 @@ def parse(name: str, command: Command, arguments: Sequence[str]) -> dict[str, An
     if missing := [f"--{key}" for key in settings if settings[key].required and key not in given]:
         raise BertAttnError(f"{name} needs {' and '.join(missing)}. Example:\n{command.example}")
     return given
+
+
+def _with_local_flagfile(argument: str, copies: contextlib.ExitStack) -> str:
+    """absl reads none from an object store."""
+    if not argument.startswith("--flagfile=") or "://" not in argument:
+        return argument
+    parent, _, name = argument.removeprefix("--flagfile=").rpartition("/")
+    scratch = Folder(copies.enter_context(tempfile.TemporaryDirectory()))
+    scratch.write_bytes(name, Folder(parent).read_bytes(name))
+    return f"--flagfile={scratch.path_of(name)}"
 
 
 def _refuse_repeated_lists(settings: dict[str, Setting], arguments: Sequence[str]) -> None:
@@ -82,7 +96,7 @@ def help_text(name: str, command: Command) -> str:
     lines = [f"usage: bert-attn {name}{bare} --flag=value ...", ""]
     lines += [textwrap.fill(command.summary, width), "", "example:"]
     lines += [textwrap.indent(command.example, "  "), "", "flags:"]
-    for setting in sorted(declared(command.settings), key=lambda setting: not setting.required):
+    for setting in sorted(command.flags, key=lambda setting: not setting.required):
         lines.append(f"  {_usage(setting)}")
         lines.append(textwrap.indent(textwrap.fill(setting.help.text, width - 6), " " * 6))
     lines += ["  --flagfile=PATH", "      Read more flags from this file, one on each line."]

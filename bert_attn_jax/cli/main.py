@@ -7,11 +7,14 @@ import logging
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
 from bert_attn_jax.cli import commands, flags
 from bert_attn_jax.cli.command import Command, printable
+from bert_attn_jax.cli.launch import launch
+from bert_attn_jax.engine.stopping import Stopped, stopping_on_signals
 from bert_attn_jax.errors import BertAttnError
 
 _HELP = ("--help", "-h", "-help", "--helpshort", "--helpfull")
@@ -19,7 +22,14 @@ _HELP = ("--help", "-h", "-help", "--helpshort", "--helpfull")
 
 def main(command: str | None = None) -> NoReturn:
     """The program. With `command`, the arguments are all that command's."""
-    sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))
+    try:
+        status = run([command, *sys.argv[1:]] if command else sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    if status and (cluster := sys.modules.get("bert_attn_jax.engine.cluster")):
+        cluster.leave_after_failure(status)
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -30,7 +40,8 @@ def run(arguments: Sequence[str]) -> int:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        _dispatch(list(arguments))
+        with stopping_on_signals():
+            _dispatch(list(arguments))
     except BrokenPipeError:
         # Our reader, such as `head`, has left. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -38,9 +49,9 @@ def run(arguments: Sequence[str]) -> int:
     except (BertAttnError, OSError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("stopped. Run the same command again to continue", file=sys.stderr)
-        return 130
+        return stop.exit_status if isinstance(stop, Stopped) else 130
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
@@ -73,4 +84,4 @@ def _dispatch(arguments: list[str]) -> None:
         print(flags.help_text(name, load_command(name)))
     else:
         command = load_command(name)
-        command.run(flags.parse(name, command, rest))
+        launch(command, flags.parse(name, command, rest))

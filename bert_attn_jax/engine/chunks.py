@@ -4,16 +4,21 @@ Chunks depend on the corpus and the chunk size alone, so any process can do any 
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.engine.shares import Share
 from bert_attn_jax.files import Folder, require_version
 
 LEDGER_VERSION = 1
 
 # Stands for an input's other costs, so that a run of skipped or tiny inputs still ends a chunk.
 _LEAST_CHARACTERS = 16
+_READS_AT_ONCE = 16
+
+Read = TypeVar("Read")
 
 
 class Chunk(NamedTuple):
@@ -21,6 +26,11 @@ class Chunk(NamedTuple):
     first_index: int
     items: list[Sentence | Skipped]
     characters: int
+
+    @property
+    def extent(self) -> list[int]:
+        """What a chunk's record keeps, to tell whether a later run cuts the corpus alike."""
+        return [self.first_index, len(self.items), self.characters]
 
 
 def size_of(item: Sentence | Skipped) -> int:
@@ -63,3 +73,22 @@ class Ledger:
         record = self.folder.read_json(name)
         require_version(record, LEDGER_VERSION, self.folder.path_of(name))
         return record
+
+    def records(self, numbers: Sequence[int]) -> Iterator[dict[str, Any]]:
+        return self.read_each(self.record, numbers)
+
+    def read_each(self, read: Callable[[int], Read], numbers: Sequence[int]) -> Iterator[Read]:
+        """In order; from an object store a few at a time, since each request is slow."""
+        if not self.folder.is_remote:
+            yield from map(read, numbers)
+            return
+        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            for start in range(0, len(numbers), _READS_AT_ONCE):
+                yield from pool.map(read, numbers[start : start + _READS_AT_ONCE])
+
+    def remove_partial(self, share: Share) -> None:
+        def is_ours(name: str) -> bool:
+            stem = name.partition(".")[0]
+            return stem.isdecimal() and share.has(int(stem))
+
+        self.folder.remove_partial(is_ours)

@@ -44,7 +44,6 @@ _LEASE_ONLY = "lease"
 class Busy(BertAttnError):
     def __init__(self, folder: Folder, holder: str) -> None:
         super().__init__(f"{folder} is being written by {holder}")
-        self.holder = holder
 
 
 class Lock:
@@ -87,6 +86,11 @@ class Lock:
 
     def __exit__(self, *_: object) -> None:
         self._held.close()
+
+    @property
+    def name(self) -> str:
+        """Of the file that shows that we hold it."""
+        return self._name
 
     def require_held(self) -> None:
         """To be called before a write: a process that was suspended may have lost its lease."""

@@ -1,18 +1,23 @@
 """One pass over a corpus: chunk by chunk, through the engine, into the ledger.
 
-Three threads overlap: one reads and tokenizes, one feeds the devices, and the caller's writes.
+Four threads overlap: one reads, one tokenizes, one feeds the devices, and the caller's writes.
 """
 
+import functools
+import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
-from bert_attn_jax.engine.chunks import Ledger, cut_chunks
+from bert_attn_jax.engine import hosts
+from bert_attn_jax.engine.chunks import Chunk, Ledger, cut_chunks
+from bert_attn_jax.engine.devices import is_out_of_memory
 from bert_attn_jax.engine.engine import BatchResult, Engine, PendingBatch
 from bert_attn_jax.engine.prefetch import prefetched
 from bert_attn_jax.engine.reducer import Reducer
+from bert_attn_jax.engine.shares import Share
 from bert_attn_jax.files import Folder
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.encoded import Encoded
@@ -33,76 +38,119 @@ class Pass:
     prepare: Callable[[Encoded], Encoded | Skipped] | None = None
 
 
-class _Prepared(NamedTuple):
-    number: int
-    characters: int
+class Prepared(NamedTuple):
+    chunk: Chunk
     sequences: list[Encoded]
     skipped: list[Skipped]
 
 
-def run_pass(
-    work: Pass,
-    engine: Engine,
-    aligner: Aligner,
-    ledger: Ledger,
-    chunk_size: int,
-    progress: Progress,
-) -> int:
-    """Does the chunks that the ledger lacks. Returns how many chunks the corpus has."""
-    done = ledger.committed()
-    chunk_count = 0
+@dataclass(frozen=True)
+class Worker:
+    """This process, as it does its share of a pass."""
 
-    def prepare_chunks() -> Iterator[_Prepared]:
-        nonlocal chunk_count
-        for chunk in cut_chunks(work.items(), chunk_size):
-            chunk_count += 1
-            if chunk.number in done:
-                progress.pass_over(chunk.characters)
-                continue
-            encoded = aligner.encode(chunk.items, chunk.first_index)
-            if work.prepare is not None:
-                encoded = [e if isinstance(e, Skipped) else work.prepare(e) for e in encoded]
-            sequences = [item for item in encoded if not isinstance(item, Skipped)]
-            skipped = [item for item in encoded if isinstance(item, Skipped)]
-            yield _Prepared(chunk.number, chunk.characters, sequences, skipped)
+    engine: Engine
+    aligner: Aligner
+    chunk_size: int
+    # None for a process that only sees how the corpus is cut.
+    share: Share | None
+    # Is given a chunk's source files just before it is committed, and raises to prevent that.
+    approve: Callable[[Collection[str]], None]
 
-    def dispatch(chunks: Iterator[_Prepared]) -> Iterator[Any]:
-        """Each chunk, then its batches, then None."""
-        for chunk in chunks:
-            yield chunk
-            yield from engine.dispatch(chunk.sequences, work.reducers)
-            yield None
+    def run(self, work: Pass, ledger: Ledger, progress: Progress) -> list[list[int]]:
+        """Does our chunks that the ledger lacks. Returns the extent of every chunk."""
+        if self.share is not None:
+            ledger.remove_partial(self.share)
+        counted: set[int] = set()
+        while True:
+            try:
+                return self._attempt(work, ledger, progress, counted)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                self.engine.shrink(error)
 
-    with prefetched(prepare_chunks(), 1) as chunks, prefetched(dispatch(chunks), 2) as stream:
-        for chunk in stream:
-            _commit(chunk, iter(stream.__next__, None), work.sink, ledger, progress)
-    return chunk_count
+    def _attempt(
+        self, work: Pass, ledger: Ledger, progress: Progress, counted: set[int]
+    ) -> list[list[int]]:
+        done, extents, left = ledger.committed(), [], threading.Event()
+
+        def to_do() -> Iterator[Chunk]:
+            for chunk in cut_chunks(work.items(), self.chunk_size):
+                if left.is_set():
+                    return
+                extents.append(chunk.extent)
+                if self.share is not None and self.share.has(chunk.number):
+                    if chunk.number not in done:
+                        yield chunk
+                    elif chunk.number not in counted:
+                        progress.pass_over(chunk.characters)
+                    counted.add(chunk.number)
+
+        def dispatch(chunks: Iterator[Prepared]) -> Iterator[Any]:
+            """Each chunk, then its batches, then None."""
+            for prepared in chunks:
+                yield prepared
+                yield from self.engine.dispatch(prepared.sequences, work.reducers)
+                yield None
+
+        tokenize = functools.partial(prepare_chunk, aligner=self.aligner, prepare=work.prepare)
+        with (
+            prefetched(to_do(), 1) as chunks,
+            prefetched(map(tokenize, chunks), 1) as tokenized,
+            prefetched(dispatch(tokenized), 2) as stream,
+        ):
+            try:
+                for prepared in stream:
+                    self._commit(prepared, iter(stream.__next__, None), work.sink, ledger, progress)
+            finally:
+                left.set()
+        return extents
+
+    def _commit(
+        self,
+        prepared: Prepared,
+        batches: Iterator[PendingBatch],
+        sink: Sink,
+        ledger: Ledger,
+        progress: Progress,
+    ) -> None:
+        chunk, sequences, skipped = prepared
+        pieces = sum(len(sequence.ids) for sequence in sequences)
+        positions = 0
+
+        def results() -> Iterator[BatchResult]:
+            nonlocal positions
+            for batch in batches:
+                hosts.check()
+                yield batch.result()
+                positions += batch.shape.buffer * len(batch.shares)
+                its_pieces = sum(len(sequence.ids) for share in batch.shares for sequence in share)
+                progress.advance(chunk.characters * its_pieces / pieces, its_pieces)
+            self.approve({item.source for item in chunk.items})
+
+        written = sink(ledger.folder, ledger.stem(chunk.number), results())
+        record = {
+            "extent": chunk.extent,
+            "device": self.engine.devices[0].device_kind,
+            "sequences": len(sequences),
+            "pieces": pieces,
+            "dense_positions": positions,
+            "skipped": skipped,
+            "notes": Counter(note for sequence in sequences for note in sequence.sentence.notes),
+        }
+        ledger.commit(chunk.number, record | written)
+        if not pieces:
+            progress.pass_over(chunk.characters)
 
 
-def _commit(
-    chunk: _Prepared,
-    batches: Iterator[PendingBatch],
-    sink: Sink,
-    ledger: Ledger,
-    progress: Progress,
-) -> None:
-    pieces = sum(len(sequence.ids) for sequence in chunk.sequences)
-    positions = 0
-
-    def results() -> Iterator[BatchResult]:
-        nonlocal positions
-        for batch in batches:
-            yield batch.result()
-            positions += batch.shape.buffer * len(batch.shares)
-            its_pieces = sum(len(sequence.ids) for share in batch.shares for sequence in share)
-            progress.advance(chunk.characters * its_pieces / pieces, its_pieces)
-
-    written = sink(ledger.folder, ledger.stem(chunk.number), results())
-    record = {
-        "sequences": len(chunk.sequences),
-        "pieces": pieces,
-        "dense_positions": positions,
-        "skipped": chunk.skipped,
-        "notes": Counter(note for sequence in chunk.sequences for note in sequence.sentence.notes),
-    }
-    ledger.commit(chunk.number, record | written)
+def prepare_chunk(
+    chunk: Chunk, aligner: Aligner, prepare: Callable[[Encoded], Encoded | Skipped] | None = None
+) -> Prepared:
+    encoded = aligner.encode(chunk.items, chunk.first_index)
+    if prepare is not None:
+        encoded = [one if isinstance(one, Skipped) else prepare(one) for one in encoded]
+    return Prepared(
+        chunk,
+        [one for one in encoded if not isinstance(one, Skipped)],
+        [one for one in encoded if isinstance(one, Skipped)],
+    )

@@ -1,7 +1,10 @@
 """Which of a pass's chunks a process does."""
 
 import math
+import re
 from typing import NamedTuple
+
+from bert_attn_jax.errors import BertAttnError
 
 
 class Share(NamedTuple):
@@ -10,11 +13,23 @@ class Share(NamedTuple):
     part: int = 0
     parts: int = 1
 
+    @classmethod
+    def parse(cls, text: str) -> "Share":
+        """Job arrays count from 0 or from 1, so N/N is another name for 0/N."""
+        found = re.fullmatch(r"([0-9]+)/([1-9][0-9]*)", text)
+        if not found or int(found[1]) > int(found[2]):
+            raise BertAttnError(f"--shard must be I/N with I at most N, as in 3/8, but is {text!r}")
+        return cls(int(found[1]) % int(found[2]), int(found[2]))
+
     def has(self, chunk_number: int) -> bool:
         return chunk_number % self.parts == self.part
 
     def overlaps(self, other: "Share") -> bool:
         return (self.part - other.part) % math.gcd(self.parts, other.parts) == 0
+
+    def divided(self, part: int, parts: int) -> "Share":
+        """One of several equal parts of this share."""
+        return Share(self.part + part * self.parts, self.parts * parts)
 
 
 EVERYTHING = Share()

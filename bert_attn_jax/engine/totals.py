@@ -1,8 +1,10 @@
 """Totals: named int64 and float64 arrays that add up across batches, chunks and hosts."""
 
 import io
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -39,15 +41,21 @@ def totals_sink(collect: Collect) -> Sink:
 
 def merge_totals(ledger: Ledger, chunk_count: int) -> Totals:
     """Adds in chunk order, so that the rounding does not depend on who did which chunk."""
-    totals: Totals = {}
-    for number in range(chunk_count):
+
+    def read(number: int) -> Totals:
         record, name = ledger.record(number), f"{ledger.stem(number)}.npz"
-        content = ledger.folder.read_bytes(name)
-        if len(content) != record["bytes"]:
+        try:
+            content = io.BytesIO(ledger.folder.read_bytes(name))
+            with np.load(content, allow_pickle=False) as arrays:
+                return {key: arrays[f"arr_{i}"] for i, key in enumerate(record["totals"])}
+        # The archive has checksums.
+        except (FileNotFoundError, EOFError, KeyError, ValueError, BadZipFile, zlib.error):
             raise BertAttnError(
                 f"{ledger.folder.path_of(name)} is damaged. Delete the .json file beside it, and"
                 " run the command again"
-            )
-        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            add_to(totals, {key: arrays[f"arr_{i}"] for i, key in enumerate(record["totals"])})
+            ) from None
+
+    totals: Totals = {}
+    for more in ledger.read_each(read, range(chunk_count)):
+        add_to(totals, more)
     return totals

@@ -1,5 +1,6 @@
 """A corpus → what each head looks at, as JSON, CSV, figures and a report."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -45,9 +46,15 @@ def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
     with start_run("analyze", settings, model, {"input": corpus}) as run:
         totals: dict[str, Totals] = {}
         results: dict[str, Result] = {}
-        for step, stream in plan.streams.items():
+
+        def run_step(step: str) -> dict[str, Totals]:
+            stream = plan.streams[step]
             size = survey(stream.items(), progress=False) if settings.max_inputs else found
-            totals |= _run_stream(run, step, stream, size.characters)
+            return _run_stream(run, step, stream, size.characters)
+
+        run.share_out(*(functools.partial(run_step, step) for step in plan.streams))
+        for step, stream in plan.streams.items():
+            totals |= run_step(step)
             for name, analysis in stream.analyses.items():
                 if _has_data(run, step, name, totals[name], settings):
                     results[name] = _header(run, settings, corpus, name)
@@ -65,10 +72,7 @@ def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
                 header = _header(run, settings, corpus, name)
                 run.write_json(f"{name}_examples.json", header | shown)
     if settings.report:
-        # Matplotlib takes a second to import.
-        from bert_attn_jax.report.build import write_report
-
-        write_report(run.folder, progress=settings.progress)
+        run.write_report()
     return results
 
 

@@ -18,7 +18,6 @@ def extract(settings: ExtractSettings) -> Store:
     model = load_model(settings.model)
     layout = chosen_layout(settings, model.config, settings.dtype)
     found = survey(corpus, progress=settings.progress)
-    with start_run("extract", settings, model, {"input": corpus}) as run:
-        run.claim_unused(SHARDS, MANIFEST)
+    with start_run("extract", settings, model, {"input": corpus}, unused=(SHARDS, MANIFEST)) as run:
         fill_store(run, "extract", run.folder, corpus, found, layout, run.engine)
     return Store(run.folder)

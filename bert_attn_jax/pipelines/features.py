@@ -1,16 +1,14 @@
 """Word-level features that are extracted once, and then shared by later runs and commands."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Sequence
-from typing import Any
 
+from bert_attn_jax.engine import hosts
 from bert_attn_jax.engine.chunks import Ledger
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.locks import Lock
 from bert_attn_jax.files import Folder, readable_size
 from bert_attn_jax.model.loading import Model
+from bert_attn_jax.pipelines.provenance import key_of
 from bert_attn_jax.pipelines.run import Run
 from bert_attn_jax.pipelines.stores import fill_store
 from bert_attn_jax.pipelines.survey import Items, survey
@@ -51,26 +49,31 @@ def features(
     found = survey(items, hashed=True, progress=run.settings.progress)
     deciding = {key: getattr(run.settings, key) for key in _DECIDING_SETTINGS}
     deciding |= {"max_length": run.aligner.max_length, "pooling": run.settings.pooling}
-    content = _key([model.identity(), deciding, found.content_sha256, tagged_only])
+    content = key_of([model.identity(), deciding, found.content_sha256, tagged_only])
 
     cache = Folder(getattr(run.settings, "cache_dir", None) or run.folder / "features")
-    for entry in cache.names():
-        if entry.startswith(content) and (cache / entry).exists(MANIFEST):
-            store = Store(cache / entry, layout)
-            if Layout.from_json(store.manifest["layout"]).covers(layout):
-                run.account_for(name, Ledger(cache / entry / SHARDS), len(store.manifest["shards"]))
-                return _announced(name, "reusing", store)
+    # One host decides for all, since another run may finish a store between their looks.
+    if entry := hosts.gather(_covering(cache, content, layout) if hosts.is_first() else None)[0]:
+        folder = cache / entry
+        hosts.wait_to_see(lambda: MANIFEST in folder.names(), folder)
+        store = Store(folder, layout)
+        run.account_for(name, Ledger(folder / SHARDS), len(store.manifest["shards"]))
+        return _announced(name, "reusing", store)
 
-    selection = _key([attention, layout.hidden_layers, run.settings.chunk_size])
+    selection = key_of([attention, layout.hidden_layers, run.settings.chunk_size])
     folder = cache / f"{content}-{selection}"
     engine = run.engine if model is run.model else Engine(model, run.settings)
-    with Lock(folder, "features", wait=True):
-        fill_store(run, name, folder, items, found, layout, engine)
+    fill_store(run, name, folder, items, found, layout, engine, shared=True)
     return _announced(name, "keeping", Store(folder))
 
 
-def _key(parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+def _covering(cache: Folder, content: str, layout: Layout) -> str | None:
+    for entry in cache.names():
+        if entry.startswith(content) and (cache / entry).exists(MANIFEST):
+            stored = Layout.from_json(Store(cache / entry).manifest["layout"])
+            if stored.covers(layout):
+                return entry
+    return None
 
 
 def _announced(name: str, verb: str, store: Store) -> Store:

@@ -15,42 +15,71 @@ from bert_attn_jax.files import Folder, require_version
 RECORD_VERSION = 1
 RECORD_SUFFIX = ".run.json"
 
+_REPLACED = "being replaced"
+_INSIDE = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
+
+
+def read_record(folder: Folder, command: str) -> dict[str, Any]:
+    name = command + RECORD_SUFFIX
+    record = folder.read_json(name)
+    require_version(record, RECORD_VERSION, folder.path_of(name))
+    return record
+
 
 def claim_folder(
-    folder: Folder, command: str, identity: Mapping[str, Any], *, overwrite: bool
-) -> list[str]:
-    """Makes way for a run, or refuses. Returns the files of the run that this one continues."""
+    folder: Folder,
+    command: str,
+    identity: Mapping[str, Any],
+    unused: Sequence[str],
+    *,
+    overwrite: bool,
+) -> dict[str, Any] | None:
+    """Makes way for a run, or refuses. Returns the record of the run that this one continues.
+
+    `unused` are names whose content would be taken for the run's own work.
+    """
+    # Listed before the record is read: another shard may be starting, and it writes that first.
     names = [name for name in folder.names() if not name.startswith(".")]
-    record_name = command + RECORD_SUFFIX
-    if record_name not in names:
-        if names and not overwrite and not any(name.endswith(RECORD_SUFFIX) for name in names):
-            raise BertAttnError(
-                f"{folder} holds other files, such as {names[0]}. Choose a new or empty"
-                " --output_dir, or pass --overwrite to write among them"
-            )
-        return []
-    earlier = folder.read_json(record_name)
-    require_version(earlier, RECORD_VERSION, folder.path_of(record_name))
+    if names and not overwrite and not any(name.endswith(RECORD_SUFFIX) for name in names):
+        raise BertAttnError(
+            f"{folder} holds other files, such as {names[0]}. Choose a new or empty"
+            " --output_dir, or pass --overwrite to write among them"
+        )
+    earlier = read_record(folder, command) if command + RECORD_SUFFIX in names else None
     # Only what lies inside the folder, whatever the record says.
-    files = [name for name in earlier["files"] if re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", name)]
+    files = [name for name in earlier["files"] if _INSIDE.fullmatch(name)] if earlier else []
+    for name in unused:
+        if name in names and name not in (file.partition("/")[0] for file in files):
+            raise BertAttnError(
+                f"{folder.path_of(name)} is in the way, and no {command} run here made it."
+                " Remove it, or choose another --output_dir"
+            )
+    if earlier is None:
+        return None
     changes = list(differences(earlier["identity"], identity))
-    if not changes and not overwrite:
-        return files
-    if not overwrite and any(_holds_something(folder, name) for name in files):
+    # A job that is restarted with --overwrite in its command must not lose its own work each time.
+    continued = ("running",) if overwrite else ("running", "complete")
+    if not changes and earlier["status"] in continued:
+        return earlier | {"files": files}
+    if overwrite or earlier["status"] == _REPLACED:
+        # So that a kill meanwhile leaves nothing that could be taken for finished work.
+        folder.write_json(command + RECORD_SUFFIX, earlier | {"status": _REPLACED})
+        # Newest first, so that a manifest never outlives its shards.
+        for name in reversed(files):
+            folder.remove(name)
+    elif any(_holds_something(folder, name) for name in files):
         raise BertAttnError(
             f"{folder} holds another {command} run: {'; '.join(changes[:4])}.\n"
             "Choose another --output_dir, or pass --overwrite to replace that run"
         )
-    # Newest first, so that a manifest never outlives its shards.
-    for name in reversed(files):
-        folder.remove(name)
-    return []
+    return None
 
 
 def _holds_something(folder: Folder, name: str) -> bool:
     """Whether this is a file, or a folder with more than a killed run's partial files."""
     if folder.is_folder(name):
-        return any(not inner.startswith(".") for inner in (folder / name).names())
+        inside = (inner for inner in (folder / name).names() if not inner.startswith("."))
+        return any(_holds_something(folder / name, inner) for inner in inside)
     return folder.exists(name)
 
 

@@ -215,7 +215,4 @@ def start_probing(
     with start_run(command, settings, model, inputs) as run, contextlib.ExitStack() as scratch:
         yield Probing(run, settings, corpora, scratch)
     if settings.report:
-        # Imported here, so that a run without figures does not load matplotlib.
-        from bert_attn_jax.report.build import write_report
-
-        write_report(run.folder, progress=settings.progress)
+        run.write_report()

@@ -3,7 +3,10 @@
 import contextlib
 import hashlib
 import importlib.metadata
+import json
+import os
 import platform
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from bert_attn_jax.corpora.corpus import Corpus
@@ -22,6 +25,33 @@ def library_versions(*more: str) -> dict[str, str]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     return versions
+
+
+def key_of(parts: Any) -> str:
+    """A short name for a JSON value."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class InputWatch:
+    """Notices a local file that changes after it was hashed, while the run still reads it."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._seen = {path: _state(path) for path in paths if os.path.isfile(path)}
+
+    def require_unchanged(self, paths: Collection[str]) -> None:
+        for path in paths:
+            if path in self._seen and _state(path) != self._seen[path]:
+                raise BertAttnError(
+                    f"{path} changed while it was being read. Put it back and run the command"
+                    " again, or start anew with --overwrite"
+                )
+
+
+def _state(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(FileNotFoundError):
+        status = os.stat(path)
+        return status.st_size, status.st_mtime_ns
+    return None
 
 
 def fingerprint(source: Any) -> list[dict[str, Any]]:

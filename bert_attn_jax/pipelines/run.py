@@ -1,28 +1,37 @@
-"""What every command does around its own work: claim the folder, run passes, keep the record."""
+"""What every command does around its own work: claim the folder, run passes, keep the record.
+
+With several hosts, all run the whole command. They share out each pass, and then all go on from
+the same chunks to the same results, which the first alone writes.
+"""
 
 import contextlib
 import datetime
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bert_attn_jax.corpora.corpus import Corpus
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.engine import hosts
 from bert_attn_jax.engine.chunks import Ledger
 from bert_attn_jax.engine.devices import describe
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.passes import Pass, run_pass
+from bert_attn_jax.engine.locks import Busy, Lock
+from bert_attn_jax.engine.passes import Pass, Worker
+from bert_attn_jax.engine.profiling import traced
 from bert_attn_jax.engine.reducer import Reducer
+from bert_attn_jax.engine.shares import EVERYTHING
 from bert_attn_jax.engine.totals import Collect, Totals, merge_totals, totals_sink
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import Folder
+from bert_attn_jax.files import Folder, MirrorFolder
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.pipelines.output import RECORD_SUFFIX, RECORD_VERSION, claim_folder, write_csv
-from bert_attn_jax.pipelines.provenance import fingerprint, library_versions
+from bert_attn_jax.pipelines.provenance import InputWatch, fingerprint, key_of, library_versions
+from bert_attn_jax.pipelines.shards import ShardDone, current_role, lacking
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.settings.common import RunSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
@@ -37,23 +46,23 @@ class Run:
         self, command: str, settings: RunSettings, model: Model, inputs: Mapping[str, Any]
     ) -> None:
         self.command, self.settings, self.model = command, settings, model
-        self.folder = Folder(settings.output_dir)  # type: ignore[attr-defined]
+        folder_type = Folder if hosts.is_first() else MirrorFolder
+        self.folder: Folder = folder_type(settings.output_dir)  # type: ignore[attr-defined]
+        self._role = current_role()
+        self._share = (self._role.shard or EVERYTHING).divided(hosts.index(), hosts.count())
         self.aligner = Aligner(model, settings)
         self.engine = Engine(model, settings)
         given = {flag: source for flag, source in inputs.items() if source is not None}
+        corpora = [source for source in given.values() if isinstance(source, Corpus)]
+        self._watch = InputWatch(path for corpus in corpora for path in corpus.files)
         files = {flag: fingerprint(source) for flag, source in given.items()}
         self.provenance: dict[str, Any] = {
             "settings": settings.as_json(),
             "model": model.provenance(),
             "inputs": files,
-            "passed_over": {
-                path: what
-                for source in given.values()
-                if isinstance(source, Corpus)
-                for path, what in source.passed_over.items()
-            },
+            "passed_over": {path: what for c in corpora for path, what in c.passed_over.items()},
             "versions": library_versions(),
-            "device": describe(self.engine.devices),
+            "device": describe(self.engine.devices, hosts.count()),
             "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         }
         self.identity = {
@@ -67,22 +76,14 @@ class Run:
         # The lists stay on disk until the end, since they may be as long as the corpus.
         self._skip_lists: list[tuple[str, Callable[[], Iterable[Sequence[Any]]]]] = []
         self._files: list[str] = []
+        self._shard_count = self._role.shard.parts if self._role.shard else None
+        self._lock = Lock(Folder(self.folder), command, self._share, run=key_of(self.identity))
 
     def claim(self, *names: str) -> None:
         """Declares files or folders as this run's, so that --overwrite removes them."""
         if new := [name for name in names if name not in self._files]:
             self._files += new
             self._write_record("running")
-
-    def claim_unused(self, *names: str) -> None:
-        """Like `claim`, for names whose content would be taken for this run's own work."""
-        for name in names:
-            if name not in self._files and self.folder.exists(name):
-                raise BertAttnError(
-                    f"{self.folder.path_of(name)} is in the way, and no {self.command} run here"
-                    " made it. Remove it, or choose another --output_dir"
-                )
-        self.claim(*names)
 
     def write_json(self, name: str, value: Any, *, indent: int | None = None) -> None:
         self.claim(name)
@@ -94,11 +95,27 @@ class Run:
 
     def work_folder(self, name: str) -> Folder:
         """For what lets this run resume: partial totals and checkpoints."""
-        self.claim_unused(f"{self.command}.work/{name}")
         return self.folder / f"{self.command}.work" / name
 
+    def write_report(self) -> None:
+        """To be called once the run has ended."""
+        if hosts.is_first():
+            # Matplotlib takes a second to import.
+            from bert_attn_jax.report import build
+
+            build.write_report(self.folder, progress=self.settings.progress)
+
     def progress(self, title: str, total: float | None, unit: str = "steps") -> Progress:
-        return Progress(title, total, unit=unit, enabled=self.settings.progress)
+        shown = self.settings.progress and hosts.is_first()
+        return Progress(title, total, unit=unit, enabled=shown)
+
+    def share_out(self, *passes: Callable[[], object]) -> None:
+        """A shard does its part of each pass, and ends here. Without this, it ends at the first."""
+        if self._role.shard is not None:
+            for one in passes:
+                with contextlib.suppress(ShardDone):
+                    one()
+            raise ShardDone
 
     def skip(self, name: str, skipped: Iterable[Skipped]) -> None:
         """Counts and lists inputs that the step called `name` left out."""
@@ -132,38 +149,115 @@ class Run:
         ledger: Ledger,
         characters: int | None,
         engine: Engine | None = None,
+        *,
+        shared: Folder | None = None,
     ) -> int:
-        """Sees to it that all of a pass's chunks are in the ledger. Returns their number."""
+        """Sees to it that all of a pass's chunks are in the ledger. Returns their number.
+
+        If the ledger lies in a folder that is `shared` with other runs, this waits for its turn.
+        """
         engine = engine or self.engine
         engine.check(work.reducers)
-        with self.progress(name, characters, "tokens") as progress:
-            count = run_pass(work, engine, self.aligner, ledger, self.settings.chunk_size, progress)
-        self.account_for(name, ledger, count)
-        return count
+        locks = [self._lock]
 
-    def account_for(self, name: str, ledger: Ledger, chunk_count: int) -> None:
-        """Takes what the chunks skipped and noted into this run's record."""
+        def approve(sources: Collection[str]) -> None:
+            self._watch.require_unchanged(sources)
+            for one in locks:
+                one.require_held()
+
+        share = None if self._role.is_merge else self._share
+        worker = Worker(engine, self.aligner, self.settings.chunk_size, share, approve)
+        ours = characters and characters / self._share.parts
+        with contextlib.ExitStack() as held:
+            if shared is not None:
+                turn = Lock(shared, "features", self._share, wait=True)
+                locks.append(held.enter_context(turn))
+            with self.progress(name, ours, "tokens") as progress:
+                extents = worker.run(work, ledger, progress)
+        hosts.gather()
+        if self._role.shard is not None:
+            raise ShardDone
+        numbers = set(range(len(extents)))
+        if not self._role.is_merge:
+            hosts.wait_to_see(lambda: numbers <= ledger.committed(), ledger.folder)
+        if missing := numbers - ledger.committed():
+            raise lacking(name, missing, len(numbers), self._shard_count)
+        self.account_for(name, ledger, len(extents), extents)
+        return len(extents)
+
+    def account_for(
+        self, name: str, ledger: Ledger, chunk_count: int, extents: Sequence[list[int]] = ()
+    ) -> None:
+        """Takes what the chunks skipped and noted, and where they ran, into this run's record."""
         skipped = self.skipped.setdefault(name, Counter())
+        self.note(name, {})
+        done_on = self.provenance["device"].setdefault("chunks_done_on", Counter())
         with_skips = []
-        for number in range(chunk_count):
-            record = ledger.record(number)
+        for number, record in enumerate(ledger.records(range(chunk_count))):
+            if extents and record.get("extent", extents[number]) != extents[number]:
+                raise BertAttnError(
+                    f"chunk {number} in {ledger.folder} covers other inputs than it does now, as"
+                    " when another release read the corpus. Delete that folder to start anew"
+                )
             self.note(name, record["notes"])
             skipped.update(Skipped(*one).reason for one in record["skipped"])
+            done_on[record.get("device", "unknown")] += 1
             with_skips += [number] * bool(record["skipped"])
         self._skip_lists.append(
-            (name, lambda: (one for n in with_skips for one in ledger.record(n)["skipped"]))
+            (name, lambda: (one for r in ledger.records(with_skips) for one in r["skipped"]))
         )
 
-    def begin(self) -> None:
-        overwrite = self.settings.overwrite
-        self._files = claim_folder(self.folder, self.command, self.identity, overwrite=overwrite)
+    @contextlib.contextmanager
+    def holding_folder(self, unused: Sequence[str]) -> Iterator[None]:
+        """Keeps out any other process that would write the same chunks."""
+        if self._role.shard is not None and self.settings.overwrite:
+            raise BertAttnError(
+                "with --overwrite, shards would delete each other's work. Use an empty --output_dir"
+            )
+        if len(set(hosts.gather(key_of([self.command, self.identity, self.folder.path])))) > 1:
+            raise BertAttnError(
+                "the processes of this job differ in their model, inputs, settings or --output_dir."
+                " Give all the same command, or pass --nodistributed if they are separate runs"
+            )
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(self._lock)
+            except Busy as busy:
+                raise BertAttnError(
+                    f"{busy}, in a {self.command} run that has the same chunks or other settings."
+                    " Let that finish or stop it, or choose another --output_dir"
+                ) from None
+            names = set(hosts.gather(self._lock.name))
+            hosts.wait_to_see(lambda: names <= set(self.folder.names()), self.folder)
+            if hosts.is_first():
+                self._begin([f"{self.command}.work", *unused])
+            hosts.gather()
+            if self.settings.profile:
+                self.claim(f"{self.command}.profile")
+                held.enter_context(traced(self.folder / f"{self.command}.profile"))
+            yield
+            hosts.gather()
+
+    def _begin(self, unused: list[str]) -> None:
+        earlier = claim_folder(
+            self.folder, self.command, self.identity, unused, overwrite=self.settings.overwrite
+        )
+        self._files = list(dict.fromkeys([*(earlier["files"] if earlier else ()), *unused]))
+        if earlier is not None:
+            self._shard_count = self._shard_count or earlier.get("shards")
+        flagfile = f"{self.command}.flags"
+        if self._role.shard is None:
+            ours = {*self._files, flagfile, self.command + RECORD_SUFFIX}
+            self.folder.remove_partial(ours.__contains__)
+        elif earlier is not None and earlier.get("shards") and self.folder.exists(flagfile):
+            return
         self._write_record("running")
         model = self.model
         resolved = {"model": f"{model.name}@{model.revision}" if model.revision else model.name}
         if not model.revision and os.path.isdir(model.name):
             resolved["model"] = os.path.abspath(model.name)
         flags = as_flagfile(self.command, self.settings, resolved)
-        self.folder.write_text(f"{self.command}.flags", flags)
+        self.folder.write_text(flagfile, flags)
 
     def end(self) -> None:
         listing = f"{self.command}.skipped.csv"
@@ -184,6 +278,7 @@ class Run:
             "format_version": RECORD_VERSION,
             "command": self.command,
             "status": status,
+            "shards": self._shard_count,
             **self.provenance,
             "skipped": {name: counts for name, counts in self.skipped.items() if counts},
             "notes": {name: counts for name, counts in self.notes.items() if counts},
@@ -195,13 +290,20 @@ class Run:
 
 @contextlib.contextmanager
 def start_run(
-    command: str, settings: RunSettings, model: Model, inputs: Mapping[str, Any]
+    command: str,
+    settings: RunSettings,
+    model: Model,
+    inputs: Mapping[str, Any],
+    *,
+    unused: Sequence[str] = (),
 ) -> Iterator[Run]:
     """Continues the same run if the output folder has one, and refuses a different one.
 
-    `inputs` maps each flag that names files to its Corpus, its paths or None.
+    `inputs` maps each flag that names files to its Corpus, its paths or None. `unused` are names in
+    the folder whose content would be taken for this run's own work.
     """
-    run = Run(command, settings, model, inputs)
-    run.begin()
-    yield run
-    run.end()
+    with hosts.together():
+        run = Run(command, settings, model, inputs)
+        with run.holding_folder(unused):
+            yield run
+            run.end()

@@ -41,14 +41,13 @@ class _Learned(NamedTuple):
 @takes(SensesSettings)
 def senses(settings: SensesSettings) -> dict[str, Any]:
     """Scores nearest-centroid word senses at every layer, and returns what senses.json holds."""
-    from bert_attn_jax.report.build import write_report
-
     training, testing = open_training(settings), open_test(settings)
     index = read_sense_index(settings.sense_index, settings.encoding)
     model = load_model(settings.model)
     layer = main_layer(settings, model)
     inputs = training.inputs | testing.inputs | {"sense_index": settings.sense_index}
     with start_run("senses", settings, model, inputs) as run:
+        run.share_out(lambda: encode_tagged(run, testing), lambda: encode_tagged(run, training))
         test = SenseTest(run, testing, index)
         learned = _learn(run, encode_tagged(run, training), index, set(test.words), layer)
         layers = list(range(model.config.layers + 1))
@@ -76,7 +75,7 @@ def senses(settings: SensesSettings) -> dict[str, Any]:
             PREDICTIONS_FILE, "".join(f"{tag.instance} {key}\n" for tag, key in lines if key)
         )
         save_centroids(run, learned.for_saving, layer, learned.words_of_form, index)
-    write_report(run.folder, progress=settings.progress)
+    run.write_report()
     return result
 
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from bert_attn_jax.engine import hosts
 from bert_attn_jax.engine.chunks import Ledger
 from bert_attn_jax.engine.engine import BatchResult, Engine
 from bert_attn_jax.engine.extraction import Extraction, rows_of, stored_bytes
@@ -32,22 +33,44 @@ def chosen_layout(settings: ArraySettings, config: EncoderConfig, dtype: str) ->
 
 
 def fill_store(
-    run: Run, name: str, folder: Folder, items: Items, found: Survey, layout: Layout, engine: Engine
+    run: Run,
+    name: str,
+    folder: Folder,
+    items: Items,
+    found: Survey,
+    layout: Layout,
+    engine: Engine,
+    *,
+    shared: bool = False,
 ) -> None:
     """Does the chunks that are missing, and then writes the manifest that makes it a store."""
     ledger = Ledger(folder / SHARDS)
-    _require_space(run, name, ledger, found, layout)
+    if hosts.is_first():
+        _require_space(run, name, ledger, found, layout)
+    hosts.gather()
     tokenizer = engine.model.tokenizer
 
     def sink(shards: Folder, stem: str, batches: Iterator[BatchResult]) -> dict[str, Any]:
         return write_shard(shards, stem, layout, (rows_of(b, layout, tokenizer) for b in batches))
 
     work = Pass(lambda: items, [Extraction.of(layout, run.settings.pooling)], sink)
-    chunk_count = run.execute(name, work, ledger, found.characters, engine)
+    chunk_count = run.execute(
+        name, work, ledger, found.characters, engine, shared=folder if shared else None
+    )
+    # An empty store is removed next, so everyone must be done reading it.
+    hosts.gather()
+    if hosts.is_first():
+        _write_manifest(run, name, folder, chunk_count, layout, engine)
+    hosts.gather()
+    hosts.wait_to_see(lambda: MANIFEST in folder.names(), folder)
 
+
+def _write_manifest(
+    run: Run, name: str, folder: Folder, chunk_count: int, layout: Layout, engine: Engine
+) -> None:
+    ledger = Ledger(folder / SHARDS)
     shards, totals = [], dict.fromkeys(("sequences", "pieces", "dense_positions", "bytes"), 0)
-    for number in range(chunk_count):
-        record = ledger.record(number)
+    for number, record in enumerate(ledger.records(range(chunk_count))):
         shards.append({"name": ledger.stem(number), "items": record["sequences"]})
         totals = {key: total + record[key] for key, total in totals.items()}
     if not totals["sequences"]:
@@ -72,11 +95,13 @@ def _require_space(run: Run, name: str, ledger: Ledger, found: Survey, layout: L
     sample = [one for one in run.aligner.encode(found.sample) if isinstance(one, Encoded)]
     in_sample = sum(stored_bytes(sequence, layout) for sequence in sample)
     estimate = in_sample * found.sentences / max(len(found.sample), 1)
-    written = sum(ledger.record(number)["bytes"] for number in ledger.committed())
     free = ledger.folder.free_bytes()
-    if free is not None and estimate - written > free:
-        raise BertAttnError(
-            f"this needs about {readable_size(estimate - written)} in {ledger.folder}, which has"
-            f" {readable_size(free)} free. Keep fewer layers or heads, or write to a larger disk"
-        )
+    if free is not None and estimate > free:
+        written = sum(record["bytes"] for record in ledger.records(sorted(ledger.committed())))
+        if estimate - written > free:
+            needed, room = readable_size(estimate - written), readable_size(free)
+            raise BertAttnError(
+                f"this needs about {needed} in {ledger.folder}, which has {room} free. Keep fewer"
+                " layers or heads, or write to a larger disk"
+            )
     logger.info("%s: %s inputs, about %s", name, f"{found.sentences:,}", readable_size(estimate))

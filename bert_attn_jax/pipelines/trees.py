@@ -47,8 +47,6 @@ class _Tree(NamedTuple):
 @takes(TreesSettings)
 def trees(settings: TreesSettings) -> dict[str, Any]:
     """Compares a model's trees with exact embeddings, and returns what trees.json holds."""
-    from bert_attn_jax.report.build import write_report
-
     corpus, model = open_trees("input", settings.input, settings), load_model(settings.model)
     probe = open_distance_probe(settings.probe, settings, model) if settings.probe else None
     rank = probe.arrays["projection"].shape[1] if probe else _USUAL_DIMENSIONS
@@ -95,7 +93,7 @@ def trees(settings: TreesSettings) -> dict[str, Any]:
         }
         run.write_json("trees.json", result)
         _write_tables(run, result, drawn, list(embeddable))
-    write_report(run.folder, progress=settings.progress)
+    run.write_report()
     return result
 
 

@@ -105,3 +105,7 @@ class RunSettings(ModelSettings, ReadSettings, OutputSettings):
         int,
         Help("Characters of text in a chunk, the unit that is saved and resumed.", minimum=1),
     ] = 500_000
+    profile: Annotated[
+        bool,
+        Help("Write a JAX trace of the first minute to COMMAND.profile/.", decides_result=False),
+    ] = False

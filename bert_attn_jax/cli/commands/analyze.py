@@ -18,4 +18,5 @@ COMMAND = Command(
     example="bert-attn analyze --input=dev.conllu --output_dir=out",
     settings=AnalyzeSettings,
     run=_run,
+    shards=True,
 )

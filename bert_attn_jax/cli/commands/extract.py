@@ -19,4 +19,5 @@ COMMAND = Command(
     example="bert-attn extract --input=dev.conllu --level=word --output_dir=out",
     settings=ExtractSettings,
     run=_run,
+    shards=True,
 )

@@ -24,4 +24,5 @@ COMMAND = Command(
     " --sense_index=index.sense --output_dir=out",
     settings=SensesSettings,
     run=_run,
+    shards=True,
 )

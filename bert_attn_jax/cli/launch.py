@@ -1,0 +1,47 @@
+"""Starts a command as one process of a job, or as one shard of a job array."""
+
+import contextlib
+import io
+import logging
+import sys
+from typing import Any
+
+from bert_attn_jax.cli.command import Command
+from bert_attn_jax.engine.shares import Share
+from bert_attn_jax.pipelines.shards import Role, acting_as
+from bert_attn_jax.settings.base import declared
+
+
+def launch(command: Command, given: dict[str, Any]) -> None:
+    if command.launch is None:
+        command.run(given)
+        return
+    names = {setting.name for setting in declared(command.launch)}
+    settings = command.launch(**{key: value for key, value in given.items() if key in names})
+    arguments = {key: value for key, value in given.items() if key not in names}
+    shard = Share.parse(given["shard"]) if "shard" in given else None
+    # A bad flag is reported before waiting for any other process.
+    command.settings(**arguments)
+
+    from bert_attn_jax.engine import cluster, devices, hosts
+
+    cluster.join(settings)
+    with hosts.together(), contextlib.ExitStack() as stack:
+        devices.warn_of_unused_gpu()
+        if not hosts.is_first():
+            # All would say the same.
+            logging.getLogger("bert_attn_jax").setLevel(logging.ERROR)
+            stack.enter_context(contextlib.redirect_stdout(_Nowhere()))
+            arguments["progress"] = False
+        elif hosts.count() > 1:
+            print(f"Running on {hosts.count()} processes", file=sys.stderr)
+        with acting_as(Role(shard)):
+            command.run(arguments)
+        if shard is not None:
+            print(f"Shard {given['shard']} is done. When all are:")
+            print(f"  bert-attn merge {arguments['output_dir']}")
+
+
+class _Nowhere(io.TextIOBase):
+    def write(self, text: str) -> int:
+        return len(text)
