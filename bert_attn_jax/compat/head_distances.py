@@ -6,14 +6,13 @@ import jax
 import numpy as np
 from jaxtyping import Float64
 
-from bert_attn_jax.analyses.distances import summed_divergences, unfold
+from bert_attn_jax.analyses.divergence import summed_divergences, unfold
 from bert_attn_jax.engine.devices import use_compilation_cache
 from bert_attn_jax.store.item import Item
 
 _UNIFORM_SHARE = 0.001
-_BLOCK = 256
 
-_summed_divergences = jax.jit(summed_divergences, static_argnums=2)
+_summed_divergences = jax.jit(summed_divergences)
 
 
 def head_distances(items: Iterable[Item], *, smoothed_sum: bool) -> Float64[np.ndarray, "a b"]:
@@ -31,6 +30,6 @@ def head_distances(items: Iterable[Item], *, smoothed_sum: bool) -> Float64[np.n
             maps = (1 - _UNIFORM_SHARE) * maps + _UNIFORM_SHARE / length
         # Padding costs no arithmetic there, whereas each new size is compiled anew.
         padding = (0, max(32, 1 << (length - 1).bit_length()) - length)
-        sums = _summed_divergences(np.pad(maps, ((0, 0), padding, padding)), length, _BLOCK)
+        sums = _summed_divergences(np.pad(maps, ((0, 0), padding, padding)), length)
         total, rows, heads = total + np.asarray(sums, np.float64), rows + length, len(maps)
     return unfold(np.maximum(total, 0) / (1 if smoothed_sum else rows), heads)

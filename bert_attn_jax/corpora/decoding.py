@@ -1,12 +1,16 @@
 """Bytes to lines. Every text format comes through here, so all treat encodings alike."""
 
 import codecs
+import functools
+import logging
 import re
 from collections.abc import Iterator
 
 from bert_attn_jax.corpora.limits import MAX_CHARACTERS
 from bert_attn_jax.corpora.source import NotACorpus, Source
 from bert_attn_jax.errors import BertAttnError
+
+_log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 1 << 16
 _SAMPLE_CHARACTERS = 30_000
@@ -139,7 +143,28 @@ def _choose_encoding(name: str, start: bytes, asked: str | None) -> tuple[str, b
         raise NotACorpus(
             name, "a binary file", "Expected text or Parquet; if it is text, give its --encoding"
         )
+    if asked and asked != "utf-8" and _is_utf8_beyond_ascii(start):
+        _warn_of_utf8(name, asked)
     return asked or _declared_in_xml(start) or "utf-8", start
+
+
+def _is_utf8_beyond_ascii(start: bytes) -> bool:
+    """Text in another encoding is hardly ever that by chance."""
+    try:
+        return not codecs.getincrementaldecoder("utf-8")().decode(start).isascii()
+    except UnicodeDecodeError:
+        return False
+
+
+# Cached, so that it warns once, however often the file is read.
+@functools.lru_cache(maxsize=1024)
+def _warn_of_utf8(name: str, encoding: str) -> None:
+    _log.warning(
+        "%s looks like UTF-8, but is read as %s, since --encoding applies to every file."
+        " Its accents and other scripts will be garbled",
+        name,
+        encoding,
+    )
 
 
 def _declared_in_xml(start: bytes) -> str | None:

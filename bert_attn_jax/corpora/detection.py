@@ -8,9 +8,10 @@ import json
 import re
 
 from bert_attn_jax.corpora.conll2012 import BEGIN_DOCUMENT
+from bert_attn_jax.corpora.conllu import UPOS_TAGS
 from bert_attn_jax.corpora.decoding import first_lines
 from bert_attn_jax.corpora.source import NotACorpus, Source
-from bert_attn_jax.corpora.table_layout import NO_DELIMITER, find_layout, first_row
+from bert_attn_jax.corpora.table_layout import COLUMN_NAME, NO_DELIMITER, find_layout, first_row
 from bert_attn_jax.settings.reading import ReadSettings
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
@@ -23,7 +24,12 @@ _CONLLU_ROW = re.compile(
 )
 _CONLL2012_ROW = re.compile(r"\S++\s++\d++\s++\d++(\s++\S++){2,}+")
 _DEPENDENCY_ROW = re.compile(r"(\S++\s++){1,3}?\d+-[^\W\d]\S*+")
-_COLUMN_NAME = re.compile(r"(?i:unnamed: \d+)|#?[^\W\d][\w.-]*+|")
+
+# Universal and Penn parts of speech.
+_TAG = (
+    rf"(?:{'|'.join(sorted(UPOS_TAGS - {'_'}))}|NNP?S?|VB[DGNPZ]?|(?:JJ|RB)[RS]?|(?:PRP|WP)\$?"
+    r"|[PW]?DT|WRB|IN|TO|C[CD]|MD|POS|RP|EX|FW|UH|LS|-[LR]RB-|``|''|(?<=[/_])[.,:$#])"
+)
 
 _AS_TEXT = "or read its lines as sentences with --input_format=text"
 _OTHER_KINDS = (
@@ -44,9 +50,14 @@ _OTHER_KINDS = (
         f"Convert them to dependencies in CoNLL-U, {_AS_TEXT}",
     ),
     (
-        r"(\S++\s++){1,3}(O|[BI]-[A-Za-z_-]++)",
+        rf"(\S++\s++){{1,3}}(O|[BI]-[A-Za-z_-]++|{_TAG}(\s++\d++\s++\S++)?)",
         "a file with a word and its tags on each line",
         f"Convert it to CoNLL-U or to JSON with words, {_AS_TEXT}",
+    ),
+    (
+        rf"(?=(\S++\s++){{2}})(?=.*[/_][A-Z])((?>\S+[/_]{_TAG}(?!\S))\s*+)++",
+        "text with a tag attached to each word",
+        f"Remove the tags, {_AS_TEXT}",
     ),
 )
 
@@ -187,4 +198,4 @@ def _has_columns(sample: list[str], rows: list[str], settings: ReadSettings) -> 
     layout = first_row(sample, settings)
     if layout.fit < 0.9 or layout.titles or f"{layout.delimiter} " in rows[0]:
         return False
-    return all(map(_COLUMN_NAME.fullmatch, layout.names))
+    return all(map(COLUMN_NAME.fullmatch, layout.names))

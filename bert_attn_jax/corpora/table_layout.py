@@ -13,6 +13,8 @@ from bert_attn_jax.settings.reading import ReadSettings
 # Stands for the separator of a file with one column, where commas and tabs are just text.
 NO_DELIMITER = "\x1f"
 
+COLUMN_NAME = re.compile(r"(?i:unnamed: \d+)|#?[^\W\d][\w.-]*+|")
+
 _DELIMITERS = ("\t", ",", ";", "|")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 _EXCEL_HINT = re.compile(r'"?sep=([^"\w])"?', re.IGNORECASE)
@@ -34,8 +36,9 @@ def find_layout(sample: list[str], settings: ReadSettings) -> Layout | None:
     """The layout whose header names the text column and best fits the rows below it."""
     start, delimiters = _delimiters(sample, settings)
     column = None if settings.text_column is None else str(settings.text_column)
-    if column and column.isdecimal():
-        return _numbered(sample, start, delimiters)
+    if column and column.isdecimal() and len(column) < 10:
+        layout = _numbered(sample, start, delimiters)
+        return _with_pandas_header(sample, layout) or layout
     wanted = {plain_name(column)} if column else set(INPUT_NAMES)
     layouts = [
         layout
@@ -71,6 +74,23 @@ def _numbered(sample: list[str], start: int, delimiters: tuple[str, ...]) -> Lay
             layouts.append(Layout(delimiter, names, start, _fit(names, rows), has_header=False))
     # A tab is hardly ever part of the text, whereas a comma often is.
     return max(layouts, key=lambda layout: layout.fit + 0.5 * (layout.delimiter == "\t"))
+
+
+def _with_pandas_header(sample: list[str], layout: Layout) -> Layout | None:
+    """pandas names unnamed columns 0, 1, 2 and so on, and then a number is a name."""
+    for number, cells in _rows(sample, layout.skip, layout.delimiter)[:1]:
+        names = cells if cells[0] else cells[1:]
+        if names == [str(index) for index in range(len(names))]:
+            return Layout(layout.delimiter, tuple(cells), number, layout.fit)
+    return None
+
+
+def looks_like_header(sample: list[str], layout: Layout, column: int) -> bool:
+    """Whether a table that is said to have no header starts with names, above a column of text."""
+    rows = [cells for _, cells in _rows(sample, layout.skip, layout.delimiter)]
+    texts = [cells[column - 1] for cells in rows[1:] if 0 < column <= len(cells)]
+    is_prose = sum(" " in text for text in texts) > len(texts) / 2
+    return is_prose and all(map(COLUMN_NAME.fullmatch, rows[0]))
 
 
 def _delimiters(sample: list[str], settings: ReadSettings) -> tuple[int, tuple[str, ...]]:

@@ -1,22 +1,26 @@
 """CSV and TSV, as spreadsheets, pandas and benchmark suites write them."""
 
-import ast
 import csv
 import itertools
-import json
 import logging
 import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from bert_attn_jax.corpora.decoding import first_lines, lines
 from bert_attn_jax.corpora.limits import MAX_CHARACTERS
+from bert_attn_jax.corpora.list_cells import as_list, as_words_or_text
 from bert_attn_jax.corpora.records import INPUT_NAMES, LIST_NAMES, Records, plain_name
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
-from bert_attn_jax.corpora.table_layout import NO_DELIMITER, Layout, find_layout, first_row
+from bert_attn_jax.corpora.table_layout import (
+    NO_DELIMITER,
+    Layout,
+    find_layout,
+    first_row,
+    looks_like_header,
+)
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.reading import ReadSettings
 
@@ -34,7 +38,13 @@ def read_table(source: Source, settings: ReadSettings, documents: Documents) -> 
         numbers = ", ".join(map(str, layout.titles))
         _log.warning("%s: passed over what stands above the header (line %s)", source.name, numbers)
     names = _distinct(layout, source.name, settings)
-    lists = [name for name in names if plain_name(name) in LIST_NAMES]
+    if not layout.has_header and looks_like_header(sample, layout, int(str(settings.text_column))):
+        _log.warning(
+            "%s: the first row looks like a header, but is read as an input, since --text_column"
+            " is a number. If it is a header, give the column's name",
+            source.name,
+        )
+    parsers = _cell_parsers(names, settings)
     records = Records(source.name, settings, documents)
     for line, cells in _rows(source, settings.encoding, layout):
         if isinstance(cells, Malformed):
@@ -47,8 +57,24 @@ def read_table(source: Source, settings: ReadSettings, documents: Documents) -> 
             yield Skipped(source.name, line, REPEATED_HEADER)
         else:
             record: dict[str, Any] = dict(zip(names, cells, strict=False))
-            record.update((name, _as_list(record[name])) for name in lists)
-            yield records.read(record, line)
+            try:
+                record.update((name, parse(record[name])) for name, parse in parsers.items())
+            except Malformed as fault:
+                yield fault.skipped(source.name, line)
+            else:
+                yield records.read(record, line)
+
+
+def _cell_parsers(names: list[str], settings: ReadSettings) -> dict[str, Callable[[str], Any]]:
+    """For the columns that may hold lists. Read as text, a list would pass for a sentence."""
+    chosen = [c for c in (settings.text_column, settings.pair_column) if c is not None]
+    inputs = {plain_name(str(column)) for column in chosen}
+    inputs.update(INPUT_NAMES if settings.text_column is None else ())
+    return {
+        name: as_list if plain_name(name) in LIST_NAMES else as_words_or_text
+        for name in names
+        if plain_name(name) in {*LIST_NAMES, *inputs}
+    }
 
 
 def _ask_for_column(source: str, sample: list[str], settings: ReadSettings) -> BertAttnError:
@@ -170,20 +196,3 @@ def _is_closed_below(rows: Iterator[str], layout: Layout) -> bool:
         if '"' in line:
             return line.index('"') == len(line) - 1
     return False
-
-
-def _as_list(cell: str) -> Any:
-    """A list written as JSON, or as pandas writes it. Anything else stays a string."""
-    if not cell.startswith("["):
-        return cell
-    try:
-        return json.loads(cell)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            value = ast.literal_eval(cell) if len(cell) < 1_000_000 else None
-        # NumPy prints no commas, and Python would join such words into one.
-        return value if isinstance(value, list) and repr(value) == cell else cell
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return cell

@@ -1,5 +1,6 @@
 """Weight files → arrays under their PyTorch names. Nothing here unpickles."""
 
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,14 +32,28 @@ def read_checkpoint(repository: Repository) -> dict[str, np.ndarray]:
         raise BertAttnError(
             f"{repository.name} has no weights: expected model.safetensors or flax_model.msgpack"
         )
+    if repository.unreachable and not any(repository.folder.glob("pytorch_model*.bin")):
+        raise BertAttnError(
+            f"the weights of {repository.name} are not in the Hugging Face cache, and the hub gave"
+            " no copy. Check the network"
+        )
     raise BertAttnError(
         f"found no model.safetensors or flax_model.msgpack for {repository.name}, and"
         " pytorch_model.bin is a pickle, which is never loaded. Convert it where PyTorch is"
-        " installed, and copy the tokenizer's files beside it:\n"
-        f'python -c "import transformers as t; t.AutoModelForMaskedLM.from_pretrained'
-        f"('{repository.name}').save_pretrained('converted')\""
-        "  # AutoModel, if it has no masked-LM head"
+        f" installed, and pass --model=converted:\n{_conversion(repository)}"
     )
+
+
+def _conversion(repository: Repository) -> str:
+    """A shell command. It keeps the model's own class, since another would add a random head."""
+    kinds = repository.read_json("config.json").get("architectures")
+    kind = str(kinds[0]) if isinstance(kinds, list) and kinds else ""
+    code = (
+        "import sys, transformers as t; [c.from_pretrained(sys.argv[1]).save_pretrained"
+        f'("converted") for c in (t.{kind if kind.isidentifier() else "AutoModel"},'
+        " t.AutoTokenizer)]"
+    )
+    return shlex.join(["python", "-c", code, repository.name])
 
 
 def with_pytorch_names(tree: Mapping[str, Any], prefix: str = "") -> dict[str, np.ndarray]:

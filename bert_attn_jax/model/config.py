@@ -66,10 +66,15 @@ class EncoderConfig:
 
 def parse_config(raw: Mapping[str, Any], model: str) -> EncoderConfig:
     model_type = raw.get("model_type")
-    if model_type not in FAMILIES:
-        found = f"has model_type {model_type!r}" if model_type else "names no model_type"
+    if not model_type:
         raise BertAttnError(
-            f"{model} {found} in its config.json; the supported ones are {', '.join(FAMILIES)}"
+            f"{model} names no model_type in its config.json, as early checkpoints don't."
+            ' If it is a BERT, add "model_type": "bert" there'
+        )
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        raise BertAttnError(
+            f"{model} has model_type {model_type!r} in its config.json; the supported ones are"
+            f" {', '.join(FAMILIES)}"
         )
     for key, problem in _UNSUPPORTED.items():
         if raw.get(key):

@@ -34,6 +34,8 @@ class Repository:
     def __init__(self, name: str) -> None:
         self.name = name
         self.revision: str | None = None
+        # Whether a file was taken to be missing only because the hub could not be asked.
+        self.unreachable = False
         self.folder = Path(name).expanduser()
         if self.folder.is_dir():
             _refuse_tensorflow(self.folder)
@@ -61,7 +63,8 @@ class Repository:
             return None  # The cache remembers that the hub has none.
         try:
             return Path(hf_hub_download(self.name, file, revision=self.revision))
-        except errors.EntryNotFoundError:
+        except errors.EntryNotFoundError as error:
+            self.unreachable |= isinstance(error, errors.LocalEntryNotFoundError)
             return None
         except Exception as error:
             raise BertAttnError(

@@ -11,7 +11,7 @@ from scipy.spatial.distance import jensenshannon
 from bert_attn_jax import BertAttnError, attend, export, extract
 from bert_attn_jax.compat.pickles import StreamedList, write_pickle
 
-WORDS = ["The", "unflappable", "cat", "purred"]
+WORDS = ["The", "unflappable", "cat", "slept"]
 RECORDS = [
     {"words": WORDS, "heads": [3, 3, 4, 0], "relns": ["det", "amod", "nsubj", "root"], "id": 1},
     {"text": "Who  sat?"},

@@ -8,8 +8,8 @@ import pytest
 from bert_attn_jax import BertAttnError, attend, extract_attention
 from tests.conftest import ROOT, SMALL_MODEL
 
-WORDS = ["The", "unflappable", "cat", "purred"]
-PIECES = ["[CLS]", "the", "un", "##fl", "##app", "##able", "cat", "purred", "[SEP]"]
+WORDS = ["The", "unflappable", "cat", "slept"]
+PIECES = ["[CLS]", "the", "un", "##fl", "##app", "##able", "cat", "slept", "[SEP]"]
 PAIR = ["[CLS]", "who", "sat", "[SEP]", "a", "cat", "[SEP]"]
 EXAMPLES = [
     {"text": "Who sat?", "id": 7, "tags": [{"deep": None}]},
@@ -68,7 +68,7 @@ def test_beside_tokens_words_only_group_them(run, small_model):
     assert example["tokens"] == masked
     expected = attend("who [MASK]", model=small_model, keep_mask=True).attention
     np.testing.assert_allclose(example["attns"], expected, **ROUNDING)
-    with pytest.raises(BertAttnError, match="the words make 9 pieces.* 4 tokens"):
+    with pytest.raises(BertAttnError, match=r"the words make 9 pieces.* 4 tokens"):
         run([{"words": WORDS, "tokens": masked}], word_level=True)
 
 

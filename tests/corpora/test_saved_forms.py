@@ -70,6 +70,13 @@ def test_block_boundaries_change_nothing(read, refusal, monkeypatch, block_bytes
     assert refusal("a.txt", b"x" * 1030 + b"\r\nb\r\xe9a").startswith("a.txt:3:")
 
 
+def test_utf8_that_is_read_in_another_encoding_is_pointed_out_once(read, caplog):
+    read("a.txt", "café".encode("cp1252") + b" cat", encoding="cp1252")
+    assert not caplog.text
+    assert read("b.txt", "café", encoding="cp1252")[0].text == "cafÃ©"
+    assert caplog.text.count("b.txt looks like UTF-8") == 1
+
+
 def test_a_byte_order_mark_outranks_the_flag(read):
     assert read("a.txt", "café".encode("utf-16"), encoding="latin-1")[0].text == "café"
 
@@ -105,6 +112,7 @@ def test_a_line_is_an_input_and_a_blank_line_ends_a_document(read):
         "{braces} open this line",
         "<s> a sentence with its marks </s>",
         "<script>alert(1)</script>",
+        "The cat sat .\nIt is , he said , IN the box .\nYes and/or NO",
         "# A heading\nAnd its text.",
         "1 cup of flour\n2 eggs",
         "Words, words, words.\nOne, two, three.",
@@ -144,6 +152,9 @@ def test_prose_is_not_taken_for_another_format(read, text):
         ("the" + " -0.25" * 50 + "\n", "word vectors"),
         ("( (S (NP (PRP It))\n  (VP (VBZ works))))\n", "constituency trees"),
         ("Oslo NNP B-LOC\nis VBZ O\n", "a word and its tags"),
+        ("Cats NNS\nsleep VBP\nwell ADV\n. .\n", "a word and its tags"),
+        ("Cats NNS 2 nsubj\nsleep VBP 0 root\n", "a word and its tags"),
+        ("The/DT and/or/CC cat/NN ./.\nIt_PRON is_AUX so_ADV\n", "a tag attached to each word"),
         ("1\tA numbered sentence.\n2\tAnother one.\n", "--text_column"),
         ("key,review\n7,Fine film\n", "found 'key', 'review'"),
         ("# sent_id = 1\n# text = Nothing follows\n", "has no sentences"),

@@ -3,7 +3,9 @@
 import datetime
 import decimal
 import io
+import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -119,8 +121,40 @@ def test_lists_in_cells(read, refusal):
         (("a", "it's"), (2, 0)),
         (("b",), (0,)),
     ]
-    assert "list of strings" in refusal("a.csv", "id,words\n1,['a' 'b']\n")
+    assert "list of strings" in refusal("a.csv", "id,words\n1,[a b]\n")
     assert read("a.csv", "text,words\na b,2\n")[0].text == "a b"
+
+
+@pytest.mark.parametrize("column", ["tokens", "my words"])
+@pytest.mark.parametrize("written", [json.dumps, repr, lambda words: str(np.array(words))])
+def test_a_list_in_the_chosen_column_is_never_read_as_text(read, refusal, column, written):
+    words = ["it's", '"', "a\\b", "10 000", "...", ",", "]", "é\u200b"] * 4
+
+    def table(cell):
+        return f'id,{column}\n1,"' + cell.replace('"', '""') + '"\n'
+
+    assert read("a.csv", table(written(words)), text_column=column)[0].words == tuple(words)
+    assert "has ... in place of" in refusal(
+        "a.csv", table(str(np.array(["a"] * 2000))), text_column=column
+    )
+
+
+@pytest.mark.parametrize("text", ["[1]", "[...]", "[sic] it was", "['Tis true] he said"])
+def test_brackets_in_a_text_make_no_list(read, refusal, text):
+    assert read("a.csv", f"id,text\n1,{text}\n")[0].text == text
+    assert "expected text to be a string" in refusal("a.csv", "id,text\n1,['a' 'b']\n")
+
+
+@pytest.mark.parametrize("text", ["0,1\npos,A cat\n", ",0,1\n0,pos,A cat\n"])
+def test_the_numbers_in_a_pandas_header_are_names(read, text):
+    assert [(s.line, s.text) for s in read("a.csv", text, text_column=1)] == [(2, "A cat")]
+
+
+def test_a_header_above_a_numbered_column_is_pointed_out(read, caplog):
+    read("a.csv", "pos,A cat\nneg,A dog\n", text_column=2)
+    assert not caplog.text
+    read("a.csv", "label,review\npos,A cat\nneg,A dog\n", text_column=2)
+    assert "looks like a header" in caplog.text
 
 
 def test_empty_cells_and_repeated_headers_are_listed(read):

@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from flax.traverse_util import unflatten_dict
 from huggingface_hub import errors
 from safetensors.numpy import load_file, save_file
 
-from bert_attn_jax import BertAttnError, load_model
+from bert_attn_jax import BertAttnError, attend, load_model
 from bert_attn_jax.model.repository import Repository
 
 QUERY = "bert.encoder.layer.1.attention.self.query.weight"
@@ -98,6 +99,7 @@ def test_an_uncased_vocabulary_alone_lower_cases(small_model):
     ("changes", "message"),
     [
         ({"model_type": "gpt2"}, "model_type 'gpt2'"),
+        ({"model_type": None}, 'add "model_type": "bert"'),
         ({"position_embedding_type": "relative_key"}, "'relative_key'"),
         ({"is_decoder": True}, "is a decoder"),
         ({"pruned_heads": {"0": [1]}}, "pruned heads"),
@@ -132,6 +134,24 @@ def test_a_pickle_is_never_loaded(folder):
         load_model(folder)
 
 
+@pytest.mark.torch
+def test_the_conversion_that_is_advised_keeps_the_weights_and_adds_no_head(folder, monkeypatch):
+    import torch
+
+    tensors = {name: array for name, array in take_tensors(folder).items() if "cls." not in name}
+    change_config(folder, architectures=["BertForSequenceClassification"])
+    torch.save({k: torch.tensor(v) for k, v in tensors.items()}, folder / "pytorch_model.bin")
+    with pytest.raises(BertAttnError) as refusal:
+        load_model(folder)
+    _, _, code, argument = shlex.split(str(refusal.value).splitlines()[-1])
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.setattr("sys.argv", ["-c", argument])
+    exec(code, {})
+    model = load_model("converted")
+    assert model.encoder.head is None
+    np.testing.assert_array_equal(model.encoder.blocks[1].query.weight[...], tensors[QUERY])
+
+
 @pytest.mark.parametrize("name", ["model.safetensors", "flax_model.msgpack"])
 def test_a_damaged_weight_file(folder, name):
     take_tensors(folder)
@@ -163,6 +183,55 @@ def test_an_unreachable_hub_and_a_missing_folder(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(BertAttnError, match=r"some/model: .*Check the name and the network"):
         load_model("some/model")
+
+
+def test_weights_that_were_never_downloaded_are_blamed_on_the_network(monkeypatch, folder):
+    def only_the_config(name, file, **_):
+        if file != "config.json":
+            raise errors.LocalEntryNotFoundError("offline")
+        return folder / file
+
+    take_tensors(folder)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", only_the_config)
+    with pytest.raises(BertAttnError, match=r"the weights of some/model .* Check the network"):
+        load_model("some/model")
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    "name",
+    [
+        "dslim/bert-base-NER",
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+    ],
+)
+def test_a_published_fine_tuned_model_equals_pytorch(name):
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    model, texts = load_model(name), ("Zoë's cat saw Oslo.", "Nobody did.")
+    assert model.encoder.head is None
+    ours = attend(*texts, model=model)
+    batch = AutoTokenizer.from_pretrained(name)(*texts, return_tensors="pt")
+    assert ours.tokens == batch.tokens()
+    if model.config.family == "distilbert":
+        batch.pop("token_type_ids", None)
+    with torch.no_grad():
+        network = AutoModel.from_pretrained(name, attn_implementation="eager")
+        theirs = torch.cat(network(**batch, output_attentions=True).attentions).numpy()
+    np.testing.assert_allclose(ours.attention, theirs, atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("sentence-transformers/all-mpnet-base-v2", "mpnet"), ("distilbert/distilgpt2", "gpt2")],
+)
+def test_a_published_model_of_another_kind_is_refused_before_its_weights(monkeypatch, name, kind):
+    monkeypatch.setattr("bert_attn_jax.model.loading.read_checkpoint", pytest.fail)
+    with pytest.raises(BertAttnError, match=f"{name} has model_type '{kind}'"):
+        load_model(name)
 
 
 def test_random_weights_keep_only_what_is_asked(original):
