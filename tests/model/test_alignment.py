@@ -104,8 +104,6 @@ def test_tokens_are_taken_as_they_are(model):
 def test_a_token_of_another_vocabulary_names_its_line(small_model):
     sentence = Sentence(source="in.jsonl", line=7, tokens=("[CLS]", "Ġcat", "[SEP]"))
     with pytest.raises(BertAttnError, match=r"in.jsonl:7: the token 'Ġcat' .*--text_column=tokens"):
-        BertAttnError, match=r"in.jsonl:7: the token 'Ġcat' is not in.*--text_column=tokens"
-    ):
         encode(small_model, sentence)
     (skipped,) = encode(small_model, sentence, malformed="skip")
     assert (skipped.line, skipped.detail) == (7, "Ġcat")
