@@ -66,7 +66,8 @@ def open_file(browser, path, faults, size=LAPTOP, **options):
         viewport={"width": size[0], "height": size[1]}, offline=True, **options
     )
     page = context.new_page()
-    page.set_default_timeout(20_000)
+    # Only to end a hang: a busy machine may take a minute over a page of 25 MB.
+    page.set_default_timeout(120_000)
 
     def on_console(message):
         if message.type in ("error", "warning"):

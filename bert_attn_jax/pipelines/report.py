@@ -5,6 +5,7 @@ import os
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
 from bert_attn_jax.pipelines.output import RECORD_SUFFIX, write_csv
+from bert_attn_jax.report.atlas_page.page import PAGE_FILE, atlas_page
 from bert_attn_jax.report.build import write_report
 from bert_attn_jax.report.comparison.build import compared_scores, read_sides, write_comparison
 from bert_attn_jax.report.document import Report
@@ -30,13 +31,13 @@ def make_report(settings: ReportSettings) -> Report:
     default = first if len(folders) == 1 else "_vs_".join(base_name(f.path) for f in folders)
     output = Folder(settings.output_dir or default)
     if len(folders) == 1 and _resolved(output) == first.path:
-        return write_report(first, reuse_figures=False, progress=settings.progress)
+        return _redraw(first, first, progress=settings.progress)
 
     record = {"format_version": RECORD_VERSION, "folders": [folder.path for folder in folders]}
     _require_room(output, folders, overwrite=settings.overwrite)
     if len(folders) == 1:
         output.write_json(RECORD, record, indent=1)
-        return write_report(first, output, reuse_figures=False, progress=settings.progress)
+        return _redraw(first, output, progress=settings.progress)
     a, b = read_sides(*folders)
     with reading(f"A result in {a.folder} or {b.folder}"):
         scores = compared_scores(a, b)
@@ -44,6 +45,15 @@ def make_report(settings: ReportSettings) -> Report:
     rows = ([score[column] for column in _SCORE_COLUMNS] for score in scores)
     write_csv(output, "comparison.csv", _SCORE_COLUMNS, rows)
     return write_comparison(a, b, output, progress=settings.progress)
+
+
+def _redraw(folder: Folder, output: Folder, *, progress: bool) -> Report:
+    report = write_report(folder, output, reuse_figures=False, progress=progress)
+    # The report links to the atlas's own page.
+    if "atlas" in result_names(folder):
+        with reading(folder.path_of("atlas.json")):
+            output.write_text(PAGE_FILE, atlas_page(folder.read_json("atlas.json")))
+    return report
 
 
 def _resolved(folder: Folder) -> str:

@@ -1,15 +1,17 @@
-"""Finds the input that `view` was asked for, and gets its maps from a model or from a store."""
+"""Finds the input that `view` was asked for, and gets its maps from a model or from a store.
+
+Imports are most of this command's time, so each kind of input imports only what it needs.
+"""
 
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import metadata
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
@@ -20,7 +22,9 @@ from bert_attn_jax.settings.common import DEFAULT_MODEL, TokenSettings
 from bert_attn_jax.settings.view import ViewSettings
 from bert_attn_jax.store.item import Item
 from bert_attn_jax.store.layout import MANIFEST, SHARDS
-from bert_attn_jax.store.store import Store
+
+if TYPE_CHECKING:
+    from bert_attn_jax.store.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +61,8 @@ def viewed_input(settings: ViewSettings) -> Viewed:
         raise BertAttnError("a second segment goes with a sentence, not with --input")
     if store := _store(settings):
         return _from_store(settings, store)
+    from bert_attn_jax.corpora.corpus import open_corpus
+
     sentence = _chosen(settings, open_corpus(settings.input, settings))
     if isinstance(sentence, Skipped):
         problem = ": ".join(filter(None, (sentence.reason, sentence.detail)))
@@ -86,7 +92,7 @@ def _chosen(settings: ViewSettings, entries: Iterable[Entry]) -> Entry:
                 return entry
         raise BertAttnError(f"no item of --input has the sent_id {settings.sent_id}")
     wanted, count = settings.item or 1, 0
-    if isinstance(entries, Store):
+    if isinstance(entries, Sequence):
         if wanted <= (count := len(entries)):
             return entries[wanted - 1]
     else:
@@ -97,7 +103,6 @@ def _chosen(settings: ViewSettings, entries: Iterable[Entry]) -> Entry:
 
 
 def _from_model(settings: ViewSettings, sentence: Sentence) -> Viewed:
-    # A store's item needs no JAX, which is slow to import.
     from bert_attn_jax.model.loading import load_model
     from bert_attn_jax.pipelines.maps_and_norms import maps_and_norms
 
@@ -109,7 +114,9 @@ def _from_model(settings: ViewSettings, sentence: Sentence) -> Viewed:
     return Viewed(dataclasses.replace(maps, value_norms=norms, made_with=made_with), model.identity)
 
 
-def _store(settings: ViewSettings) -> Store | None:
+def _store(settings: ViewSettings) -> "Store | None":
+    from bert_attn_jax.store.store import Store
+
     first, *others = settings.input or [""]  # type: ignore[misc]
     if isinstance(first, Store):
         return first
@@ -118,7 +125,7 @@ def _store(settings: ViewSettings) -> Store | None:
     return Store(folder) if is_store else None
 
 
-def _from_store(settings: ViewSettings, store: Store) -> Viewed:
+def _from_store(settings: ViewSettings, store: "Store") -> Viewed:
     model, stored = store.manifest["model"], store.manifest["settings"]
     for name in _FORWARD_PASS + ["pooling"] * (store.level == "word"):
         if (value := getattr(settings, name)) not in (getattr(ViewSettings, name), stored[name]):

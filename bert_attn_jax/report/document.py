@@ -82,7 +82,11 @@ def write_document(
         title,
         body,
         styles=["assets/report.css", *(style for w in widgets for style in w.styles)],
-        scripts=["assets/tables.js", "assets/scrolling.js", *(script for w in widgets for script in w.scripts)],
+        scripts=[
+            "assets/tables.js",
+            "assets/scrolling.js",
+            *(script for w in widgets for script in w.scripts),
+        ],
         data=data,
     )
     output.write_text(REPORT_FILE, page.html)

@@ -178,8 +178,8 @@ def test_a_heads_profile_across_a_corpus(open_view):
     rows = [row.split("\t") for row in settled(page).locator("#profile tr").all_inner_texts()]
     assert ["</s>", "0.404", "2 of 6"] in rows
     assert rows[9:11] == [
-        ["obj, head → dependent", "54.0%", "52.0–57.0", "20.0%"],
-        ["det, head → dependent", "64.0%", "62.0–67.0", "55.0%"],
+        ["obj, parent → word", "54.0%", "52.0–57.0", "20.0%"],
+        ["det, parent → word", "64.0%", "62.0–67.0", "55.0%"],
     ]
     assert rows[-1] == ["among earlier words", "74.0%", "–", "25.0%"]
     assert "runs/ewt: 1,200 inputs" in page.inner_text("#corpus")
@@ -215,6 +215,7 @@ def test_the_layout_fits(open_view, size, words, layers, heads):
     page = open_view(maps, WORD_START, size, corpus=corpus)
     page.press("#lines .frame", "ArrowDown")
     assert not scrolls_sideways(page)
+    assert texts(page, "#heat .columns")[-1] == "</s>"
     for selector in ("#lines text", "#heat .rows text", "#scale text", "#grid span"):
         assert not overlapping(page, selector)
 

@@ -141,6 +141,7 @@ def test_it_reads_what_the_demo_writes(view, small_model, tmp_path):
     scores = json.loads((tmp_path / "coreference.json").read_text())["table"]["earlier_words"]
     assert profile["tables"][2][1][1] == f"{scores['all']['accuracy'][1][0]:.1%}"
     assert len(profile["nearest"]) == 3
+    assert "model-labelled" in view(TEXT, analysis=tmp_path).html
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,25 @@ from typing import Any
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.page import build_page, render_template
+from bert_attn_jax.report.page import Page, build_page, render_template
+
+PAGE_FILE = "atlas.html"
 
 _SCRIPTS = ("occurrences", "plot", "main")
 # Finer than a pixel at the closest zoom.
 _DIGITS = 4
+
+
+class ShownAtlas(dict[str, Any]):
+    """The content of atlas.json. As the last value of a notebook cell, it shows as its page."""
+
+    def _repr_html_(self) -> str:
+        return Page(atlas_page(self))._repr_html_()
+
+    # A notebook stores this too, beside the page.
+    def __repr__(self) -> str:
+        words = ", ".join(repr(word["word"]) for word in self["words"])
+        return f"<atlas of {words}: a dict of {', '.join(self)}>"
 
 
 def atlas_page(result: Mapping[str, Any]) -> str:

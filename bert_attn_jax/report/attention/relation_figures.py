@@ -35,9 +35,9 @@ def figure_five(syntax_examples: Result | None, coreference_examples: Result | N
     caption = (
         "A word on the left attends to the words on the right: the darker the line, the more. The"
         " word being scored and its lines are orange, and the right answer is in bold on the other"
-        " side. All other lines are faded, and special tokens never count as answers."
-        f"{chosen} Percentages are for the whole"
-        " corpus; each word is the clearest of a few cases, not a typical one."
+        " side. All other lines are faded. Special tokens and the word itself never count as"
+        f" answers.{chosen} Percentages are for the whole corpus; each word is the clearest of a"
+        " few cases, not a typical one."
     )
     title = "Figure 5. Heads that follow a relation"
     return [Figure("figure5_relations", lambda: draw_panels(panels), title, caption)]

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from bert_attn_jax.numbering import head_name
+from bert_attn_jax.report.attention.wording import CANDIDATES, DIRECTIONS
 from bert_attn_jax.report.tables import number
 
 RESULT_NAMES = ("surface", "syntax", "coreference", "distances")
 FORMAT_VERSION = 1
 
 _RELATIONS_SHOWN = 3
-_DIRECTIONS = {"dependent_to_head": "dependent → head", "head_to_dependent": "head → dependent"}
-_CANDIDATES = {"earlier_words": "among earlier words", "earlier_mentions": "among earlier mentions"}
 
 Rows = list[list[str]]
 
@@ -32,7 +31,8 @@ class Corpus:
         name = next(iter(self.results))
         result, unit = self.results[name], sizes.get(name, "documents")
         weights = "norm-weighted" if result["weighting"] == "norm" else "raw"
-        return f"From {self.name}: {result[unit]:,} {unit}, {weights} attention."
+        source = f"From {self.name}: {result[unit]:,} {unit}, {weights} attention."
+        return f"{source} {result['notice']}" if "notice" in result else source
 
     def profile(self, layer: int, head: int) -> dict[str, Any]:
         """Tables of text, each with its header, and the nearest heads. Indices count from 0."""
@@ -93,14 +93,14 @@ def _syntax(syntax: Mapping[str, Any], layer: int, head: int) -> Rows:
         if relation == "all" and len(syntax["relations"]) > 1:
             continue
         tables = syntax["table"][relation]
-        direction = max(_DIRECTIONS, key=lambda name: tables[name]["accuracy"][layer][head])
+        direction = max(DIRECTIONS, key=lambda name: tables[name]["accuracy"][layer][head])
         gain = tables[direction]["accuracy"][layer][head] - row["baseline_accuracy"]
         gains.append((gain, relation, direction))
     rows = [["Best relations", "Right", "95% interval", "Baseline"]]
     for _, relation, direction in sorted(gains, key=lambda entry: -entry[0])[:_RELATIONS_SHOWN]:
         rows.append(
             [
-                f"{relation}, {_DIRECTIONS[direction]}",
+                f"{relation}, {DIRECTIONS[direction]}",
                 *_estimate(syntax["table"][relation][direction], layer, head),
                 number(syntax["relations"][relation]["baseline_accuracy"], ".1%"),
             ]
@@ -111,7 +111,7 @@ def _syntax(syntax: Mapping[str, Any], layer: int, head: int) -> Rows:
 def _coreference(coreference: Mapping[str, Any], layer: int, head: int) -> Rows:
     rows = [["Antecedent", "Right", "95% interval", "Baseline"]]
     baseline = number(coreference["nearest"]["all"], ".1%")
-    for candidates, label in _CANDIDATES.items():
+    for candidates, label in CANDIDATES.items():
         if table := coreference["table"][candidates]["all"]:
             rows.append([label, *_estimate(table, layer, head), baseline])
     return rows

@@ -78,7 +78,9 @@ def _rows(shown: Shown, *, under_column_labels: bool) -> _Rows:
     height = min(15, max(9.5, 420 / count)) if count <= _MOST_LABELLED else 640 / count
     font_size = 8.5 if height >= 11 else 7.5
     step = math.ceil(1.2 * font_size / height)
-    labels = {row: look.label(shown.labels[row], 20) for row in range(0, count, step)}
+    # The last token always has its label: it is a separator, and often the darkest column.
+    labelled = [*range(0, count - step, step), count - 1]
+    labels = {row: look.label(shown.labels[row], 20) for row in labelled}
     width = max(_width(text, font_size) for text in ["From", *labels.values()])
     return _Rows(38 + (width + 2 if under_column_labels else 0), height, font_size, labels, width)
 

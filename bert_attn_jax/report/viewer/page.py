@@ -7,6 +7,7 @@ import numpy as np
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import readable_size
 from bert_attn_jax.report.page import Page, build_page, render_template
+from bert_attn_jax.report.tables import counted
 from bert_attn_jax.report.viewer import look
 from bert_attn_jax.report.viewer.corpus import Corpus
 from bert_attn_jax.report.viewer.maps import Display, SentenceMaps
@@ -118,9 +119,6 @@ def _input_data(maps: SentenceMaps) -> dict[str, Any]:
 
 
 def _facts(maps: SentenceMaps) -> list[str]:
-    def counted(count: int, noun: str) -> str:
-        return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
     facts = [maps.model, counted(max(maps.axes["word"].word) + 1, "word")]
     if "token" in maps.axes:
         facts.append(counted(len(maps.axes["token"].word), "piece") + " with the special tokens")

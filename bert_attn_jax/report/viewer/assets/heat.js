@@ -2,20 +2,29 @@
 // A head as a heat map: a row for each attending token, a column for each attended one.
 
 const LABELLED_CELL = 13;
-const TIGHTEST_LABELS = 9.5;
+
+/** The largest font that labels every token, or else the usual one on every `step`th token. */
+function heatLayout(n, labelWidth, room, smallestCell) {
+  function withFont(size) {
+    const margin = Math.ceil((labelWidth * size) / 12) + 26;
+    const fitting = Math.min(30, (room - margin - 8) / n);
+    const cell = Math.max(smallestCell, fitting >= LABELLED_CELL ? Math.floor(fitting) : fitting);
+    return { margin, cell, size, step: 1 };
+  }
+  const layouts = [12, 11, 10, 9].map(withFont);
+  const thinned = { ...layouts[0], step: Math.ceil(16 / layouts[0].cell) };
+  return layouts.find(({ cell, size }) => cell >= size + 0.5) ?? thinned;
+}
 
 /** Fits `room` pixels, unless that would make a cell smaller than `smallestCell`. */
 function heatPicture(map, room, smallestCell = 0) {
   const { n } = map;
   const labels = fittedLabels(map.labels, Math.max(72, Math.min(130, room - 34 - n * 20)));
-  const margin = labels.width + 26;
-  const fitting = Math.min(30, (room - margin - 8) / n);
-  const cell = Math.max(smallestCell, fitting >= LABELLED_CELL ? Math.floor(fitting) : fitting);
+  const { margin, cell, step, size } = heatLayout(n, labels.width, room, smallestCell);
   const extent = cell * n;
   const at = (index) => margin + index * cell;
-  const step = cell >= TIGHTEST_LABELS ? 1 : Math.ceil(16 / cell);
-  const size = Math.min(12, Math.floor(step * cell - 0.5));
-  const labelled = [...Array(n).keys()].filter((index) => index % step === 0);
+  // The last token always has its label: it is a separator, and often the darkest column.
+  const labelled = [...Array(n).keys()].filter((i) => i === n - 1 || (i % step === 0 && i < n - step));
   const side = Math.max(1, Math.min(n, Math.floor(extent * Math.max(1, devicePixelRatio))));
   const [width, height] = [Math.ceil(at(n)) + 8, Math.ceil(at(n)) + 8];
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.report.atlas_page.page import atlas_page
+from bert_attn_jax import BertAttnError, make_report
+from bert_attn_jax.files import Folder
+from bert_attn_jax.report.atlas_page.page import ShownAtlas, atlas_page
 from tests.browser import AWKWARD_WORDS, LAPTOP, PHONE, overlapping, scrolls_sideways
 
 LAYERS = [0, 4, 7]
@@ -37,6 +38,7 @@ def layer(number):
 
 
 ATLAS = {
+    "format_version": 1,
     "model": "made-up/<b>model",
     "projection": "PCA",
     "layers": LAYERS,
@@ -72,6 +74,22 @@ def listed(page):
 def test_an_atlas_of_no_words_is_refused():
     with pytest.raises(BertAttnError, match="no word"):
         atlas_page({**ATLAS, "words": []})
+
+
+def test_a_report_drawn_elsewhere_has_the_page_that_it_links_to(tmp_path, drawn):
+    Folder(tmp_path / "run").write_json("atlas.json", ATLAS)
+    assert 'href="./atlas.html"' in make_report(tmp_path / "run", output_dir=tmp_path / "new").html
+    assert (tmp_path / "new/atlas.html").read_text("utf-8") == atlas_page(ATLAS)
+
+
+@pytest.mark.browser
+def test_the_result_shows_inline_in_a_notebook(open_page, tmp_path):
+    result = ShownAtlas(ATLAS)
+    assert result == ATLAS and len(repr(result)) < 200
+    (tmp_path / "cell.html").write_text(f"<meta charset=utf-8>{result._repr_html_()}", "utf-8")
+    frame = open_page(tmp_path / "cell.html").frames[1]
+    frame.press("#layer", "ArrowLeft")
+    assert frame.inner_text("#layer-name") == "4" and len(centres(frame)) == COUNT
 
 
 @pytest.mark.browser
