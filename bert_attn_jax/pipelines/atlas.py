@@ -27,14 +27,15 @@ from bert_attn_jax.settings.base import takes
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-PAGE_FILE = "atlas.html"
 
 
 @takes(AtlasSettings)
 def atlas(settings: AtlasSettings) -> dict[str, Any]:
-    """Maps the contexts of some words, and returns what atlas.json holds."""
-    from bert_attn_jax.report.atlas_page.page import atlas_page
-    from bert_attn_jax.report.build import write_report
+    """Maps the contexts of some words, and returns what atlas.json holds.
+
+    As the last value of a notebook cell, the result shows as the interactive page.
+    """
+    from bert_attn_jax.report.atlas_page.page import PAGE_FILE, ShownAtlas, atlas_page
 
     method = _method(settings)
     corpus, model = open_corpus(settings.input, settings), load_model(settings.model)
@@ -71,8 +72,8 @@ def atlas(settings: AtlasSettings) -> dict[str, Any]:
         _write_tables(run, mapped)
         run.claim(PAGE_FILE)
         run.folder.write_text(PAGE_FILE, atlas_page(result))
-    write_report(run.folder, progress=settings.progress)
-    return result
+    run.write_report()
+    return ShownAtlas(result)
 
 
 def _method(settings: AtlasSettings) -> str:

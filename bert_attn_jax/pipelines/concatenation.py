@@ -49,8 +49,6 @@ class _Joined(NamedTuple):
 @takes(ConcatenationSettings)
 def concatenation(settings: ConcatenationSettings) -> dict[str, Any]:
     """Measures how joining sentences blurs senses, and returns what concatenation.json holds."""
-    from bert_attn_jax.report.build import write_report
-
     training = open_training(settings)
     index = read_sense_index(settings.sense_index, settings.encoding)
     model = load_model(settings.model)
@@ -68,7 +66,10 @@ def concatenation(settings: ConcatenationSettings) -> dict[str, Any]:
         else:
             trainer = SemanticTrainer(run, settings, tags)
             joined = _join_pairs(run, settings, tags, trainer.held_out)
-            projections = [trainer.train(layer, [rank])[rank].projection for layer in layers]
+            projections = [
+                trainer.train(layer, tags.layer_vectors(layer), [rank])[rank].projection
+                for layer in layers
+            ]
         result = {
             "format_version": FORMAT_VERSION,
             "model": model.name,
@@ -83,7 +84,7 @@ def concatenation(settings: ConcatenationSettings) -> dict[str, Any]:
         }
         run.write_json("concatenation.json", result, indent=1)
         _write_tables(run, result, joined)
-    write_report(run.folder, progress=settings.progress)
+    run.write_report()
     return result
 
 
@@ -170,7 +171,8 @@ def _scores(
     in_context = in_context.reshape(len(joined), 2, 2, *in_context.shape[1:])
     occurrences = np.array([one.pair[:2] for one in joined])
     alone = tags.vectors(occurrences.ravel(), layers).reshape(in_context[:, 0].shape)
-    centroids = tags.centroids(np.isin(tags.senses, tags.senses[occurrences]), layers)
+    of_their_senses = np.isin(tags.senses, tags.senses[occurrences])
+    centroids = tags.centroids(of_their_senses, lambda some: tags.vectors(some, layers))
     row_of = {sense: row for row, sense in enumerate(centroids.senses)}
     rows = np.array(
         [[row_of[tags.sense_names[s]] for s in two] for two in tags.senses[occurrences]]

@@ -1,6 +1,7 @@
 """The semantic probe at several sizes and layers, beside random projections."""
 
 import dataclasses
+import functools
 from collections import defaultdict
 from typing import Any
 
@@ -22,6 +23,7 @@ from bert_attn_jax.pipelines.subspaces import open_comparison, write_comparison
 from bert_attn_jax.pipelines.tagged_corpus import open_test, open_training
 from bert_attn_jax.pipelines.training_tags import TrainingTags
 from bert_attn_jax.probes.semantic import random_projection
+from bert_attn_jax.probes.semantic_packs import Vectors
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.senses import ProbeSensesSettings
 
@@ -35,8 +37,6 @@ Projection = Float[np.ndarray, "dim rank"]
 @takes(ProbeSensesSettings)
 def probe_senses(settings: ProbeSensesSettings) -> dict[str, Any]:
     """Trains Coenen et al.'s semantic probes, and returns what semantic_probe.json holds."""
-    from bert_attn_jax.report.build import write_report
-
     training, testing = open_training(settings), open_test(settings)
     index = read_sense_index(settings.sense_index, settings.encoding)
     model = load_model(settings.model)
@@ -57,8 +57,11 @@ def probe_senses(settings: ProbeSensesSettings) -> dict[str, Any]:
         trainer = SemanticTrainer(run, settings, tags)
         entries, subspaces = {}, None
         for one, ranks in ranks_of_layer.items():
-            probes = trainer.train(one, ranks)
-            scorer = _Scorer(test, tags.centroids(tags.of_words(test.words), [one]), one)
+            vectors = tags.layer_vectors(one)
+            probes = trainer.train(one, vectors, ranks)
+            for probe in probes.values():
+                trainer.save(probe)
+            scorer = _Scorer.of(test, tags, one, vectors)
             entries |= {(one, rank): scorer.entry(p, settings.seed) for rank, p in probes.items()}
             if comparison and comparison.place[0] == one:
                 semantic = probes[comparison.place[1]].projection
@@ -79,7 +82,7 @@ def probe_senses(settings: ProbeSensesSettings) -> dict[str, Any]:
         _write_table(run, [entries[place] for place in sorted(entries)])
         if subspaces:
             write_comparison(run, subspaces)
-    write_report(run.folder, progress=settings.progress)
+    run.write_report()
     return result
 
 
@@ -100,6 +103,15 @@ class _Scorer:
     centroids: Centroids
     layer: int
 
+    @classmethod
+    def of(cls, test: SenseTest, tags: TrainingTags, layer: int, vectors: Vectors) -> "_Scorer":
+        centroids = tags.centroids(tags.of_words(test.words), lambda some: vectors[some, None])
+        return cls(test, centroids, layer)
+
+    @functools.cached_property
+    def unprojected(self) -> Marks:
+        return self.marks(None)
+
     def marks(self, projection: Projection | None) -> Marks:
         rows = self.test.choose(self.centroids, [self.layer], projection)[:, 0]
         return self.test.mark(self.test.answers(self.centroids, rows))
@@ -109,7 +121,7 @@ class _Scorer:
 
     def entry(self, probe: SemanticProbe, seed: int) -> dict[str, Any]:
         test, (dim, rank) = self.test, probe.projection.shape
-        trained, plain = self.marks(probe.projection), self.marks(None)
+        trained, plain = self.marks(probe.projection), self.unprojected
         draws = [self.marks(random_projection(dim, rank, seed, n)) for n in range(RANDOM_DRAWS)]
         random = Marks(trained.answered, np.mean([draw.right for draw in draws], axis=0))
         return {

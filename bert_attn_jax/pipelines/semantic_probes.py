@@ -16,7 +16,7 @@ from bert_attn_jax.pipelines.training_tags import TrainingTags
 from bert_attn_jax.probes.saved import SUFFIX
 from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.semantic import Clamp, clamp_bounds, random_projection, semantic_loss
-from bert_attn_jax.probes.semantic_packs import Packs, ReadVectors, ambiguous
+from bert_attn_jax.probes.semantic_packs import Packs, Vectors, ambiguous
 from bert_attn_jax.probes.training import Loop, Trained, Trainee, train
 from bert_attn_jax.settings.senses import SemanticTrainingSettings
 
@@ -76,36 +76,31 @@ class SemanticTrainer:
             "held_out_occurrences": len(self._judged),
         }
 
-    def train(self, layer: int, ranks: Sequence[int]) -> dict[int, SemanticProbe]:
-        """One probe for each rank, which is also saved. All of them share each pass."""
-        settings = self._settings
-        clamps: tuple[Any, ...] = (
-            typing.get_args(Clamp) if settings.clamp == "best" else (settings.clamp,)
-        )
-        centroids = self._tags.centroids(self._for_centroids, [layer])
-        probes = {}
-        with self._tags.layer_vectors(layer) as read:
-            trained = self._train(layer, ranks, clamps, read)
-            for rank in ranks:
-                own = [trained[_name(rank, clamp)] for clamp in clamps]
-                trials = [
-                    {
-                        "clamp": clamp,
-                        "held_out_accuracy": self._accuracy(centroids, read, one),
-                        **one.history.as_json(),
-                    }
-                    for clamp, one in zip(clamps, own, strict=True)
-                ]
-                best = int(np.argmax([trial["held_out_accuracy"] or 0 for trial in trials]))
-                record = {"layer": layer, "rank": rank, "file": probe_file(layer, rank)}
-                record |= {"clamp": clamps[best], "epoch": own[best].history.best_epoch}
-                projection = own[best].parameters["projection"]
-                probes[rank] = SemanticProbe(projection, record | {"trials": trials})
-                self._save(probes[rank])
+    def train(self, layer: int, vectors: Vectors, ranks: Sequence[int]) -> dict[int, SemanticProbe]:
+        """One probe for each rank. All of them share each pass."""
+        clamp = self._settings.clamp
+        clamps: tuple[Clamp, ...] = typing.get_args(Clamp) if clamp == "best" else (clamp,)
+        centroids = self._tags.centroids(self._for_centroids, lambda tags: vectors[tags, None])
+        trained, probes = self._train(layer, ranks, clamps, vectors), {}
+        for rank in ranks:
+            own = [trained[_name(rank, clamp)] for clamp in clamps]
+            trials = [
+                {
+                    "clamp": clamp,
+                    "held_out_accuracy": self._accuracy(centroids, vectors, one),
+                    **one.history.as_json(),
+                }
+                for clamp, one in zip(clamps, own, strict=True)
+            ]
+            best = int(np.argmax([trial["held_out_accuracy"] or 0 for trial in trials]))
+            record = {"layer": layer, "rank": rank, "file": probe_file(layer, rank)}
+            record |= {"clamp": clamps[best], "epoch": own[best].history.best_epoch}
+            projection = own[best].parameters["projection"]
+            probes[rank] = SemanticProbe(projection, record | {"trials": trials})
         return probes
 
     def _train(
-        self, layer: int, ranks: Sequence[int], clamps: Sequence[Clamp], read: ReadVectors
+        self, layer: int, ranks: Sequence[int], clamps: Sequence[Clamp], vectors: Vectors
     ) -> dict[str, Trained]:
         settings, run = self._settings, self._run
         schedule = Schedule(settings.learning_rate, patience=_PATIENCE, epochs=settings.epochs)
@@ -113,7 +108,7 @@ class SemanticTrainer:
         trainees, bounds = [], {}
         for rank in ranks:
             start = {"projection": random_projection(run.model.config.dim, rank, settings.seed)}
-            means = self._packs.mean_cosines(read, start["projection"])
+            means = self._packs.mean_cosines(vectors, start["projection"])
             for clamp in clamps:
                 name = _name(rank, clamp)
                 bounds[name] = clamp_bounds(means, settings.margin, clamp)
@@ -127,21 +122,21 @@ class SemanticTrainer:
             progress=settings.progress,
             title=f"Layer {layer}",
         )
-        dev = self._dev_packs.examples(read, bounds) if self._dev_packs else None
-        return train(trainees, self._packs.examples(read, bounds), dev, loop)
+        dev = self._dev_packs.examples(vectors, bounds) if self._dev_packs else None
+        return train(trainees, self._packs.examples(vectors, bounds), dev, loop)
 
-    def _accuracy(self, centroids: Centroids, read: ReadVectors, trained: Trained) -> float | None:
+    def _accuracy(self, centroids: Centroids, vectors: Vectors, trained: Trained) -> float | None:
         projection = trained.parameters["projection"]
         projected, right = centroids.projected(projection), 0
         for start in range(0, len(self._judged), _TAGS_IN_A_BLOCK):
             judged = self._judged[start : start + _TAGS_IN_A_BLOCK]
             gold = [self._tags.sense_names[sense] for sense in self._tags.senses[judged].tolist()]
-            vectors = project(read(judged).astype(np.float32), projection)[:, None]
-            rows = projected.nearest([sense.word for sense in gold], vectors)[:, 0].tolist()
+            points = project(vectors[judged].astype(np.float32), projection)[:, None]
+            rows = projected.nearest([sense.word for sense in gold], points)[:, 0].tolist()
             right += sum(centroids.senses[row] == s for row, s in zip(rows, gold, strict=True))
         return right / len(self._judged) if len(self._judged) else None
 
-    def _save(self, probe: SemanticProbe) -> None:
+    def save(self, probe: SemanticProbe) -> None:
         record, settings = probe.record, self._settings
         details = {key: record[key] for key in ("rank", "clamp", "epoch")}
         details |= {"seed": settings.seed, "held_out": settings.held_out, "tags": self._tags.digest}

@@ -1,5 +1,6 @@
 """A structural probe beside a semantic one: their angles, and each task after each projection."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,8 @@ from bert_attn_jax.probes.structural import Structural
 from bert_attn_jax.probes.structural_scores import score_probes
 from bert_attn_jax.probes.treebank import Treebank
 from bert_attn_jax.settings.senses import ProbeSensesSettings
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,11 @@ def open_comparison(settings: ProbeSensesSettings, model: Model) -> Comparison |
             "to compare the subspaces, give both --structural_probe and a --treebank to score it on"
         )
     probe = open_distance_probe(settings.structural_probe, settings, model)
+    if probe.arrays["projection"].shape[1] >= model.config.dim:
+        logger.warning(
+            "%s spans the model's whole space, so every angle will be 0. Use a lower rank",
+            probe.path,
+        )
     return Comparison(probe, open_trees("treebank", settings.treebank, settings))
 
 

@@ -1,10 +1,9 @@
 """A training corpus's tags as arrays of numbers, and their vectors a layer at a time."""
 
-import contextlib
 import hashlib
 import tempfile
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -20,12 +19,13 @@ from bert_attn_jax.pipelines.tagged_corpus import (
     encode_tagged,
     vector_blocks,
 )
-from bert_attn_jax.probes.semantic_packs import ReadVectors
 
 # With fewer documents, a tenth of them is no sample: sentences are held out instead.
 _FEWEST_DOCUMENTS = 10
+_TAGS_IN_A_BLOCK = 1024
 
 TagMask = Bool[np.ndarray, " tag"]
+ReadVectors = Callable[[Int[np.ndarray, " chosen"]], Float[np.ndarray, "chosen layer dim"]]
 
 
 class TrainingTags:
@@ -63,18 +63,19 @@ class TrainingTags:
         distinct = np.random.default_rng([seed, 0x401D]).permutation(np.unique(units))
         return np.isin(units, distinct[: max(round(share * len(distinct)), 1)])
 
-    def centroids(self, chosen: TagMask, layers: Sequence[int]) -> Centroids:
-        sums, done = CentroidSums(len(layers), self._dim), 0
-        for block in vector_blocks(self.store, layers):
-            for slot in np.flatnonzero(chosen[done : done + len(block)]).tolist():
-                sums.add(self.sense_names[self.senses[done + slot]], block[slot])
-            done += len(block)
+    def centroids(self, chosen: TagMask, read: ReadVectors) -> Centroids:
+        tags = np.flatnonzero(chosen)
+        sums = CentroidSums(*read(tags[:0]).shape[1:])
+        for start in range(0, len(tags), _TAGS_IN_A_BLOCK):
+            block = tags[start : start + _TAGS_IN_A_BLOCK]
+            for sense, vector in zip(self.senses[block].tolist(), read(block), strict=True):
+                sums.add(self.sense_names[sense], vector)
         return sums.centroids()
 
     def vectors(
         self, tags: Int[np.ndarray, " chosen"], layers: Sequence[int]
     ) -> Float[np.ndarray, "chosen layer dim"]:
-        """For a few tags, which are fetched in the store's own order."""
+        """The tags are fetched in the store's own order."""
         vectors = np.empty((len(tags), len(layers), self._dim), np.float32)
         for place in np.argsort(tags):
             hidden = self.store[int(self.sentences[tags[place]])].hidden
@@ -88,24 +89,14 @@ class TrainingTags:
         """Which of its sentence's tags this is."""
         return tag - int(np.searchsorted(self.sentences, self.sentences[tag]))
 
-    @contextlib.contextmanager
-    def layer_vectors(self, layer: int) -> Iterator[ReadVectors]:
-        """Reads any tags' vectors, from a copy of the layer in the temporary folder.
+    def layer_vectors(self, layer: int) -> Float[np.ndarray, "tag dim"]:
+        """One layer's vectors, mapped from a temporary file that lasts as long as the array.
 
-        Training reads at random, which would fetch a remote store piecemeal, and map all of a
-        local one into memory.
+        Training reads at random, which would fetch a remote store piecemeal, and draw all the
+        layers of a local one into memory.
         """
         with tempfile.TemporaryFile() as file:
             for block in vector_blocks(self.store, [layer]):
                 file.write(block.astype(np.float16, copy=False).tobytes())
             file.flush()
-
-            def read(tags: Int[np.ndarray, " chosen"]) -> Float[np.ndarray, "chosen dim"]:
-                vectors = np.empty((len(tags), self._dim), np.float16)
-                for vector, tag in zip(vectors, tags.tolist(), strict=True):
-                    unbuffered.seek(tag * vector.nbytes)
-                    unbuffered.readinto(vector.data)
-                return vectors
-
-            with open(file.fileno(), "rb", buffering=0, closefd=False) as unbuffered:
-                yield read
+            return np.asarray(np.memmap(file, np.float16, "r", shape=(len(self.words), self._dim)))

@@ -3,7 +3,6 @@
 A *tag* is one tagged word of the corpus, and arrays by tag hold numbers for its word and sense.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +19,7 @@ GROUP_SIZE = 16
 _PACKS_FOR_MEANS = 400
 
 ByTag = Int[np.ndarray, " tag"]
-ReadVectors = Callable[[Int[np.ndarray, " chosen"]], Float[np.ndarray, "chosen dim"]]
+Vectors = Float[np.ndarray, "tag dim"]
 
 
 def ambiguous(
@@ -67,23 +66,23 @@ class Packs:
             counts += self._kinds(pack).sum(axis=(1, 2))
         return counts
 
-    def mean_cosines(self, read: ReadVectors, projection: Float[np.ndarray, "dim rank"]) -> ByKind:
+    def mean_cosines(self, vectors: Vectors, projection: Float[np.ndarray, "dim rank"]) -> ByKind:
         """Of each kind of pair, in the first packs, which are a random sample."""
         sums, counts = np.zeros(2), np.zeros(2)
         for pack in range(len(self)):
             if pack >= _PACKS_FOR_MEANS and counts.all():
                 break
-            points = unit(project(read(self.tags(pack)).astype(np.float32), projection))
+            points = unit(project(vectors[self.tags(pack)].astype(np.float32), projection))
             kinds = self._kinds(pack)
             sums += (kinds * (points @ points.T)).sum(axis=(1, 2), dtype=np.float64)
             counts += kinds.sum(axis=(1, 2))
         return sums / counts
 
-    def examples(self, read: ReadVectors, constants: dict[str, np.ndarray]) -> Examples:
+    def examples(self, vectors: Vectors, constants: dict[str, np.ndarray]) -> Examples:
         """With the fields that the loss needs, and each of `constants` in every example."""
         constants = {"pairs": (self.pair_counts() / len(self)).astype(np.float32), **constants}
         fields = {
-            "hidden": Field(lambda pack: read(self.tags(pack))),
+            "hidden": Field(lambda pack: vectors[self.tags(pack)]),
             "words": Field(lambda pack: self.words[self.tags(pack)]),
             "senses": Field(lambda pack: self.senses[self.tags(pack)]),
             **{name: _constant(value) for name, value in constants.items()},

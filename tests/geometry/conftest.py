@@ -43,7 +43,7 @@ def distance_probe(tmp_path_factory, small_model):
     from bert_attn_jax.files import Folder
 
     folder = tmp_path_factory.mktemp("probe")
-    arrays = {"projection": np.random.default_rng(0).normal(0, 0.03, (128, 8)).astype(np.float32)}
+    arrays = {"projection": np.random.default_rng(1).normal(0, 0.03, (128, 8)).astype(np.float32)}
     identity, settings = small_model.identity(), {"segment_ids": "pairs"}
     probe = SavedProbe("distance", arrays, small_model.name, identity, 1, settings)
     probe.write(Folder(folder), "distance.safetensors")

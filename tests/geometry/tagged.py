@@ -1,11 +1,11 @@
 """A small sense-tagged corpus, made up and model-labelled, in SemCor's and Raganato's formats."""
 
-import functools
+import json
 from types import SimpleNamespace
 
 import numpy as np
 
-from bert_attn_jax import attend
+from bert_attn_jax import attend, extract
 
 # Each sense's number in the index, and the words that stand around it.
 SENSES = {
@@ -81,7 +81,10 @@ def write_xml(folder, name, sentences, data_sets=("",)):
 def make_corpus(folder, model):
     train, test = make_sentences(140, seed=0), make_sentences(42, seed=1)
     train += [
-        (["the", "bank", "by", "the", "bank", "."], {1: ("bank%1:14:00::",), 4: ("bank%1:17:01::",)}),
+        (
+            ["the", "bank", "by", "the", "bank", "."],
+            {1: ("bank%1:14:00::",), 4: ("bank%1:17:01::",)},
+        ),
         (["we", "play", "on", "."], {1: ("play%2:36:01::", "play%2:33:00::")}),
         (["a", "bank", "of", "fog", "."], {1: ("bank%1:99:00::",)}),
         (["nothing", "tagged", "."], {}),
@@ -95,11 +98,24 @@ def make_corpus(folder, model):
     index.write_text("".join(f"{key} 00000001 {n} 0\n" for key, n in sorted(numbers.items())))
     data, gold = write_xml(folder, "all", test, ("first.", "second."))
 
-    @functools.cache
+    known = {}
+
+    def read_corpus():
+        """By way of extract, which keeps every word in float32 and knows nothing of tags."""
+        path = folder / "plain.jsonl"
+        path.write_text("".join(json.dumps({"words": words}) + "\n" for words, _ in train + test))
+        arrays = {"level": "word", "layers": "none", "hidden_layers": "all", "dtype": "float32"}
+        store = extract(input=path, model=model, output_dir=path.with_suffix(""), **arrays)
+        known.update({tuple(item.words): np.float64(item.hidden[:, 1:-1]) for item in store})
+
     def hidden(*words):
-        """[layer, word, dim], from one sentence run by itself."""
-        item = attend(list(words), model=model, level="word", layers="none", hidden_layers="all")
-        return np.float64(item.hidden[:, 1:-1])
+        """[layer, word, dim]."""
+        if not known:
+            read_corpus()
+        if words not in known:
+            item = attend(words, model=model, level="word", layers="none", hidden_layers="all")
+            known[words] = np.float64(item.hidden[:, 1:-1])
+        return known[words]
 
     shared = {"model": model, "cache_dir": folder / "features", "progress": False}
     training = shared | {"train": write_semcor(folder / "br-a01", train), "sense_index": index}

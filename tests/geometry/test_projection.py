@@ -5,6 +5,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_score
 
 from bert_attn_jax.geometry.projection import (
+    has_umap,
     principal_plane,
     turned_towards,
     umap_plane,
@@ -38,14 +39,16 @@ def test_a_mirrored_layout_is_turned_back_and_fitted_without_stretching():
 
 
 @pytest.mark.slow
-def test_umap_is_repeatable_and_keeps_clusters_apart():
-    pytest.importorskip("umap")
+@pytest.mark.skipif(not has_umap(), reason="needs the umap extra")
+def test_umap_is_repeatable_and_keeps_clusters_apart(monkeypatch):
+    # Compiling UMAP takes far longer than interpreting it on so few points.
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     random = np.random.default_rng(0)
-    clusters = np.arange(90) % 3
-    points = random.normal(size=(3, 20))[clusters] + random.normal(0, 0.2, (90, 20))
-    layout = umap_plane(points, seed=1)
-    np.testing.assert_array_equal(layout, umap_plane(points, seed=1))
-    assert silhouette_score(layout, clusters) > 0.7
-    assert np.isfinite(umap_plane(points[:5], seed=1)).all()
-    assert np.isfinite(umap_plane(points[clusters[:30] % 2], seed=1)).all()
+    clusters = np.arange(16) % 2
+    points = random.normal(size=(2, 20))[clusters] + random.normal(0, 0.2, (16, 20))
+    assert silhouette_score(umap_plane(points, seed=1), clusters) > 0.7
+    fewest = points[[0, 0, 0, 1, 2]]
+    layout = umap_plane(fewest, seed=1)
+    assert np.isfinite(layout).all()
+    np.testing.assert_array_equal(layout, umap_plane(fewest, seed=1))
     assert not umap_plane(np.ones((9, 4)), seed=1).any()

@@ -27,12 +27,12 @@ def test_mean_loss_over_packs_is_the_papers_loss_over_pairs(clamp):
             if words[i] == words[j]:
                 (same if senses[i] == senses[j] else different).append(cosine(points[i], points[j]))
     means = np.array([np.mean(same), np.mean(different)])
-    np.testing.assert_allclose(packs.mean_cosines(vectors.__getitem__, projection), means, 1e-5)
+    np.testing.assert_allclose(packs.mean_cosines(vectors, projection), means, 1e-5)
     far = 0.1 if clamp == "two_sided" else 2
     expected = np.mean(np.clip(different, means[1] - 0.1, means[1] + far))
     expected -= np.mean(np.clip(same, means[0] - far, means[0] + 0.1))
 
-    examples = packs.examples(vectors.__getitem__, {"bounds": clamp_bounds(means, 0.1, clamp)})
+    examples = packs.examples(vectors, {"bounds": clamp_bounds(means, 0.1, clamp)})
     batch = examples.padded(examples.fields, np.arange(len(packs)), PACK_SIZE)
     with_gradient = jax.jit(jax.vmap(jax.value_and_grad(semantic_loss), (None, 0)))
     losses, gradients = with_gradient({"projection": projection}, batch)
@@ -107,7 +107,9 @@ def test_the_test_set_has_no_say_in_the_probe(corpus, trained, tmp_path, no_repo
     arguments = corpus.testing | TRAINING | {"test": data, "gold": gold}
     result = probe_senses(**arguments, ranks=8, layers="none", output_dir=tmp_path / "out")
     file = result["by_rank"][0]["file"]
-    ours, theirs = (read_probe(f / file).arrays["projection"] for f in (tmp_path / "out", trained[0]))
+    ours, theirs = (
+        read_probe(f / file).arrays["projection"] for f in (tmp_path / "out", trained[0])
+    )
     np.testing.assert_array_equal(ours, theirs)
 
 
@@ -117,7 +119,9 @@ def test_subspaces_are_compared_at_the_structural_probes_layer(corpus, trained, 
     expected = np.degrees(subspace_angles(np.float64(structural), np.float64(semantic)))
     np.testing.assert_allclose(result["subspaces"]["angles"], np.sort(expected), atol=1e-5)
     scores = {row["projection"]: row for row in result["subspaces"]["scores"]}
-    assert scores["structural"]["f1"] == pytest.approx(plain_f1(plain_answers(corpus, 1, structural)))
+    assert scores["structural"]["f1"] == pytest.approx(
+        plain_f1(plain_answers(corpus, 1, structural))
+    )
     assert scores["semantic"]["f1"] == result["by_layer"][0]["f1"]
     # The three trees with one root have 5, 3 and 2 edges between words that are not punctuation.
     assert all(round(row["uuas"] * 10, 9) % 1 == 0 for row in scores.values())
@@ -168,7 +172,9 @@ def test_concatenation_ratios_are_those_of_plain_loops(
         alone = [corpus.hidden(*s)[2, p] for s, p in zip(sentences, from_end, strict=True)]
         without = [(vectors[k].sum(axis=0) - v) for k, v in zip(keys, alone, strict=True)]
         for side, projection in itertools.product((0, 1), (np.eye(128), probe)):
-            other = without[1 - side] if leave_out == "pair" else vectors[keys[1 - side]].sum(axis=0)
+            other = (
+                without[1 - side] if leave_out == "pair" else vectors[keys[1 - side]].sum(axis=0)
+            )
             seen = {"alone": sentences[side], "joined": together, "control": controls[side]}
             for condition, words in seen.items():
                 point = corpus.hidden(*words)[2, from_end[side]] @ projection
@@ -186,6 +192,8 @@ def test_concatenation_ratios_are_those_of_plain_loops(
 def test_concatenation_trains_the_probes_that_probe_senses_would(trained, joining, tmp_path):
     given = concatenation(**joining, semantic_probes=trained[0], output_dir=tmp_path / "given")
     assert concatenation(**joining, output_dir=tmp_path / "own") == given
+    # In a folder that it shares with probe_senses, it would replace that command's probes.
+    assert not (tmp_path / "own/probes").exists()
 
 
 def test_concatenation_refuses_probes_that_do_not_fit(corpus, trained, joining, tmp_path):
@@ -196,7 +204,9 @@ def test_concatenation_refuses_probes_that_do_not_fit(corpus, trained, joining, 
         ({"train": data}, "other tags"),
     ]:
         with pytest.raises(BertAttnError, match=message):
-            concatenation(**joining | wrong, semantic_probes=trained[0], output_dir=tmp_path / "out")
+            concatenation(
+                **joining | wrong, semantic_probes=trained[0], output_dir=tmp_path / "out"
+            )
 
 
 @pytest.mark.slow

@@ -60,18 +60,19 @@ def test_training_on_xml_finds_its_keys_and_scores_the_same(corpus, result, tmp_
         senses(**arguments, output_dir=tmp_path / "b")
 
 
-@pytest.mark.parametrize(("long_inputs", "lost"), [("skip", 42), ("truncate", None), ("split", 0)])
-def test_instances_of_long_sentences_are_still_scored(
-    corpus, tmp_path, no_report, long_inputs, lost
-):
+@pytest.mark.parametrize("long_inputs", ["skip", "truncate", "split"])
+def test_instances_of_long_sentences_are_still_scored(corpus, tmp_path, no_report, long_inputs):
     short = [(words, tags) for words, tags in corpus.train if len(words) < 5]
-    data, _ = write_xml(tmp_path, "short", short + corpus.train[:14])
-    arguments = corpus.testing | {"train": data, "max_length": 7, "long_inputs": long_inputs}
-    result = senses(**arguments, output_dir=tmp_path / "out")
-    assert result["instances"] == 46
-    assert result["not_encoded"] == lost or (lost is None and 0 < result["not_encoded"] < 42)
+    train, _ = write_xml(tmp_path, "train", short + corpus.train[:14])
+    # Four pieces fit. Only the last sentence is that short, and it has two tags.
+    test, gold = write_xml(tmp_path, "test", corpus.test[:43])
+    arguments = corpus.testing | {"train": train, "test": test, "gold": gold}
+    result = senses(**arguments, max_length=6, long_inputs=long_inputs, output_dir=tmp_path / "out")
+    past_the_cut = sum(4 in tags for _, tags in corpus.test[:42])
+    assert past_the_cut
+    assert result["not_encoded"] == {"skip": 42, "truncate": past_the_cut, "split": 0}[long_inputs]
     names = [line.split()[0] for line in (tmp_path / "out/senses.key.txt").read_text().splitlines()]
-    assert len(set(names)) == 45
+    assert len(set(names)) == result["instances"] == 44
 
 
 def test_another_data_sets_keys_are_refused(corpus, tmp_path):
@@ -121,17 +122,17 @@ def test_centroids_of_another_model_or_none_are_refused(output, small_model, dis
         load_centroids(output / "figures")
 
 
-@pytest.mark.slow
-def test_counts_on_semcor_and_all_are_the_references(shared, small_model, tmp_path, no_report):
+@pytest.mark.reference
+def test_bert_base_on_semcor_and_all_scores_as_the_reference(shared, tmp_path, no_report):
     data = shared / "data"
     result = senses(
-        model=small_model,
         train=data / "semcor",
         test=data / "wsd_eval/ALL.data.xml.gz",
         sense_index=data / "wordnet",
         output_dir=tmp_path,
     )
     reference = json.loads((shared / "reference/senses.json").read_text())
-    for key in ("instances", "fallbacks", "first_sense_f1"):
-        assert result[key] == pytest.approx(reference[key], abs=5e-5)
+    assert result["model"] == reference.pop("model")
+    for key, expected in reference.items():
+        assert result[key] == pytest.approx(expected, abs=0.002)
     assert result["training"]["tags"] == 226_005

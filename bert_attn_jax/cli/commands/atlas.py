@@ -6,7 +6,8 @@ from bert_attn_jax.settings.atlas import AtlasSettings
 
 
 def _run(arguments: dict[str, Any]) -> None:
-    from bert_attn_jax.pipelines.atlas import PAGE_FILE, atlas
+    from bert_attn_jax.pipelines.atlas import atlas
+    from bert_attn_jax.report.atlas_page.page import PAGE_FILE
 
     result = atlas(**arguments)
     rows = (

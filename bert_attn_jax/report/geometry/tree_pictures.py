@@ -41,7 +41,7 @@ def draw_picture(picture: dict[str, Any], near: float) -> Canvas:
     bar.set_ticks([-2, -1, 0, 1, 2], labels=["¼", "½", "1", "2", "4"])
     bar.set_label("Squared distance ÷ tree distance")
     figure.legend(
-        [Line2D([], [], color=palette.MUTED, linestyle=style) for style in ("-", ":")],
+        [Line2D([], [], color=palette.MUTED, linestyle=style) for style in ("-", "--")],
         ["Edge of the tree", f"No edge, but a squared distance under {near:g}"],
         loc="outside upper left",
         ncols=2,
@@ -54,7 +54,7 @@ def _draw_panel(
 ) -> None:
     points = np.array(panel["points"])
     square_panel(axes, 1.3)
-    for pairs, style, width in ((panel["near"], ":", 1.1), (panel["edges"], "-", 1.8)):
+    for pairs, style, width in ((panel["near"], "--", 1.0), (panel["edges"], "-", 1.8)):
         ratios = np.array([pair["squared_distance"] / pair["tree_distance"] for pair in pairs])
         lines = LineCollection(
             [points[pair["words"]] for pair in pairs],
