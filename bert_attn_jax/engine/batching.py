@@ -142,7 +142,8 @@ def _lay_out_share(sequences: Sequence[Encoded], shape: Shape) -> Batch:
     past_first = rows - by_piece([s.first_segment_words for s in sequences])
     is_separator = (past_first > 0) & (past_first <= by_piece([s.separators for s in sequences]))
     is_special = is_separator | (positions == 0) | (positions == lengths[slot] - 1)
-    targets = [s.targets or [-1] * len(s.ids) for s in sequences]
+    has_targets = any(s.targets for s in sequences)
+    targets = [s.targets or [-1] * len(s.ids) for s in sequences] if has_targets else []
     offsets = np.arange(shape.length)[None, :]
     return Batch(
         ids=filled(np.fromiter(chain.from_iterable(s.ids for s in sequences), np.int32)),

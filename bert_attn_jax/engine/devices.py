@@ -18,6 +18,8 @@ Device = Any
 
 # Of NVIDIA's driver and of AMD's. They exist only on a machine that has such a card.
 _GPU_FILES = ("/dev/nvidiactl", "/dev/kfd")
+_CHARACTERS_PER_PIECE = 4
+_BATCHES_PER_CHUNK = 4
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)
 
 
@@ -26,6 +28,21 @@ def default_batch_tokens(device: Device, config: EncoderConfig) -> int:
     if device.platform != "cpu":
         return 16384
     return 1024 if config.dim >= 512 else 2048
+
+
+def whole_tiles(device: Device, tokens: int) -> int:
+    """Accelerators multiply in tiles of up to 128 rows, and a batch may shrink to an eighth."""
+    return tokens if device.platform == "cpu" or tokens < 1024 else tokens // 1024 * 1024
+
+
+def warn_of_small_chunks(devices: Sequence[Device], batch_tokens: int, chunk_size: int) -> None:
+    """No batch spans two chunks. Their size can't follow the devices, which a rerun may change."""
+    enough = _CHARACTERS_PER_PIECE * _BATCHES_PER_CHUNK * batch_tokens * len(devices)
+    if devices[0].platform != "cpu" and chunk_size < enough:
+        logger.warning(
+            "Chunks this small don't fill %d devices: for a large corpus, use --chunk_size=%d",
+            *(len(devices), round(4 * enough, -6)),
+        )
 
 
 def default_memory_bytes(device: Device) -> int:

@@ -25,6 +25,7 @@ from bert_attn_jax.engine.devices import (
     use_compilation_cache,
     warn_of_slow_precision,
     warn_of_unused_gpu,
+    whole_tiles,
 )
 from bert_attn_jax.engine.reducer import Needs, Reducer
 from bert_attn_jax.errors import BertAttnError
@@ -140,6 +141,7 @@ class Engine:
         reduce = _compiled_reduce(self._mesh, reducers, self.model.config.dim)
         memory = self.memory_bytes // LANES
         tokens = max(1, min(self.batch_tokens, memory // 2 // self._piece_bytes(needs)))
+        tokens = whole_tiles(self.devices[0], tokens)
         for_slots = memory - tokens * self._piece_bytes(needs)
 
         def compute(shares: list[list[Encoded]], shape: Shape) -> BatchResult:
