@@ -1,6 +1,7 @@
 """`bert-attn COMMAND --flag=value`."""
 
 import difflib
+import gc
 import importlib
 import importlib.metadata
 import logging
@@ -22,6 +23,8 @@ _HELP = ("--help", "-h", "-help", "--helpshort", "--helpfull")
 
 def main(command: str | None = None) -> NoReturn:
     """The program. With `command`, the arguments are all that command's."""
+    # Importing JAX makes many objects that live for good, and searching them takes a while.
+    gc.set_threshold(200_000)
     try:
         status = run([command, *sys.argv[1:]] if command else sys.argv[1:])
     except Exception:
@@ -29,6 +32,7 @@ def main(command: str | None = None) -> NoReturn:
         status = 1
     if status and (cluster := sys.modules.get("bert_attn_jax.engine.cluster")):
         cluster.leave_after_failure(status)
+    gc.freeze()
     sys.exit(status)
 
 

@@ -3,7 +3,9 @@
 Four threads overlap: one reads, one tokenizes, one feeds the devices, and the caller's writes.
 """
 
+import contextlib
 import functools
+import gc
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -63,11 +65,14 @@ class Worker:
         counted: set[int] = set()
         while True:
             try:
-                return self._attempt(work, ledger, progress, counted)
+                with fewer_collections():
+                    return self._attempt(work, ledger, progress, counted)
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
                 self.engine.shrink(error)
+            # The error's frames hold on to device memory.
+            gc.collect()
 
     def _attempt(
         self, work: Pass, ledger: Ledger, progress: Progress, counted: set[int]
@@ -141,6 +146,17 @@ class Worker:
         ledger.commit(chunk.number, record | written)
         if not pieces:
             progress.pass_over(chunk.characters)
+
+
+@contextlib.contextmanager
+def fewer_collections() -> Iterator[None]:
+    """A chunk is many small objects and no cycles. Searching those took longer than tokenizing."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 200_000), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def prepare_chunk(

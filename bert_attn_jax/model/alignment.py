@@ -5,23 +5,22 @@ was seen before costs one dictionary look-up.
 """
 
 import dataclasses
+import functools
+import operator
 import re
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Sequence
+from itertools import chain, count
+from typing import Any
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model
-from bert_attn_jax.model.long_inputs import Pieces, Segments, split, truncate
+from bert_attn_jax.model.long_inputs import Segments, split, truncate
+from bert_attn_jax.model.word_pieces import SPACES, WordPieces
 from bert_attn_jax.settings.common import TokenSettings
 
-# Without the control characters that Python counts as space, but BERT deletes.
-_SPACES = " \t\n\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
-_WORD_WITH_ITS_SPACE = re.compile(f"[{_SPACES}]*[^{_SPACES}]+")
-_MOST_REMEMBERED_WORDS = 200_000
+_WORD_WITH_ITS_SPACE = re.compile(f"[{SPACES}]*[^{SPACES}]+")
 
 NO_PIECES = "a word gave no piece, so the unknown token stands in"
 
@@ -42,23 +41,34 @@ class Aligner:
         if settings.keep_mask and tokenizer.mask_id is None:
             raise BertAttnError(f"--keep_mask: {model.name} has no mask token")
         self._settings, self._tokenizer = settings, tokenizer
-        self._backend = tokenizer.backend_with_mask if settings.keep_mask else tokenizer.backend
+        backend = tokenizer.backend_with_mask if settings.keep_mask else tokenizer.backend
         self._marks_pairs = (
             settings.segment_ids == "pairs"
             and tokenizer.marks_second_segment
             and config.segments > 1
         )
-        self._bare_space = {tokenizer.backend.token_to_id(tokenizer.space_mark)}
-        self._known: dict[str, Pieces] = {}
+        marks = (backend, tokenizer.space_mark, tokenizer.unknown_id)
+        self._spaced = WordPieces(*marks, after_space=False)
+        self._after_space = WordPieces(*marks, after_space=True)
 
     def encode(
         self, items: Sequence[Sentence | Skipped], first_index: int = 0
     ) -> list[Encoded | Skipped]:
         """One entry for each item, in order; several for one that is split."""
-        spaced = [_spaced_words(item) if isinstance(item, Sentence) else [] for item in items]
-        self._learn(chain.from_iterable(chain.from_iterable(spaced)))
+        simple = list(map(_simple_words, items))
+        self._spaced.learn(words[0] for words in simple if words)
+        self._after_space.learn(chain.from_iterable(filter(None, simple)))
+        finished = self._from_simple_words(items, simple, first_index)
+        spaced = [
+            _spaced_words(item) if done is None and isinstance(item, Sentence) else []
+            for item, done in zip(items, finished, strict=True)
+        ]
+        self._spaced.learn(chain.from_iterable(chain.from_iterable(spaced)))
         encoded: list[Encoded | Skipped] = []
-        for index, (item, words) in enumerate(zip(items, spaced, strict=True), first_index):
+        for index, item, words, done in zip(count(first_index), items, spaced, finished):
+            if done is not None:
+                encoded.append(done)
+                continue
             if isinstance(item, Skipped):
                 encoded.append(item)
                 continue
@@ -73,25 +83,45 @@ class Aligner:
         if not spaced:
             segments = self._from_tokens(sentence)
             return 0 if isinstance(segments, Skipped) else sum(map(len, segments.pieces))
-        self._learn(chain.from_iterable(spaced))
-        return sum(len(self._known[word]) or 1 for word in chain.from_iterable(spaced))
+        self._spaced.learn(chain.from_iterable(spaced))
+        return sum(len(self._spaced.known[word]) or 1 for word in chain.from_iterable(spaced))
 
-    def _learn(self, spaced_words: Iterable[str]) -> None:
-        if len(self._known) > _MOST_REMEMBERED_WORDS:
-            self._known.clear()
-        new = list(set(spaced_words).difference(self._known))
-        encodings = self._backend.encode_batch_fast(new, add_special_tokens=False) if new else []
-        for word, encoding in zip(new, encodings, strict=True):
-            ids = encoding.ids
-            is_blank = not word.strip(_SPACES) or self._bare_space.issuperset(ids)
-            self._known[word] = () if is_blank else tuple(ids)
+    def _from_simple_words(
+        self, items: Sequence[Any], simple: Sequence[list[str] | None], first_index: int
+    ) -> list[Encoded | None]:
+        """A short cut for most lines of plain text, on which a GPU would otherwise wait.
+
+        None for an input that needs more care: a word has no piece, or it is too long.
+        """
+        first, later = self._spaced.known.__getitem__, self._after_space.known.__getitem__
+        opening, closing = (self._tokenizer.cls_id,), (self._tokenizer.sep_id,)
+        all_ones = self._settings.segment_ids == "ones"
+        finished: list[Encoded | None] = [None] * len(items)
+        for place, words in enumerate(simple):
+            if words is None:
+                continue
+            rows = [opening, *map(later, words), closing]
+            rows[1] = first(words[0])
+            ids: list[int] = functools.reduce(operator.iadd, rows, [])
+            if len(ids) <= self.max_length and all(rows):
+                finished[place] = Encoded(
+                    sentence=items[place],
+                    ids=ids,
+                    row_sizes=list(map(len, rows)),
+                    words=tuple(words),
+                    first_segment_words=len(words),
+                    separators=0,
+                    ones_from=0 if all_ones else len(ids),
+                    index=first_index + place,
+                )
+        return finished
 
     def _from_words(self, sentence: Sentence, spaced: list[list[str]]) -> Segments:
-        pieces = list(map(self._known.__getitem__, chain.from_iterable(spaced)))
+        pieces = list(map(self._spaced.known.__getitem__, chain.from_iterable(spaced)))
         if sentence.words is not None:
             words = sentence.words + (sentence.words_pair or ())
         else:
-            words = tuple([word.strip(_SPACES) for word in chain.from_iterable(spaced)])
+            words = tuple([word.strip(SPACES) for word in chain.from_iterable(spaced)])
         if missing := pieces.count(()):
             pieces = [ids or (self._tokenizer.unknown_id,) for ids in pieces]
             sentence = dataclasses.replace(sentence, notes=sentence.notes + (NO_PIECES,) * missing)
@@ -140,15 +170,15 @@ class Aligner:
         if not segments.words:
             return [segments.sentence.skipped("no words")]
         room = self.max_length - 2 - len(segments.separators)
-        count = sum(map(len, segments.pieces))
-        if count <= room:
+        size = sum(map(len, segments.pieces))
+        if size <= room:
             return [segments]
         if self._settings.long_inputs == "truncate" and room >= 1 + bool(segments.separators):
             return [truncate(segments, room)]
         if self._settings.long_inputs == "split" and not segments.separators:
             return split(segments, room)
         reason = f"longer than {self.max_length} pieces (see --long_inputs)"
-        return [segments.sentence.skipped(reason, f"{count + self.max_length - room} pieces")]
+        return [segments.sentence.skipped(reason, f"{size + self.max_length - room} pieces")]
 
     def _finish(self, segments: Segments, index: int) -> Encoded:
         first = segments.first_segment_words
@@ -181,7 +211,16 @@ class Aligner:
 
 def split_text(text: str) -> list[str]:
     """The words of plain text: what lies between spaces."""
-    return [word.strip(_SPACES) for word in _WORD_WITH_ITS_SPACE.findall(text)]
+    return [word.strip(SPACES) for word in _WORD_WITH_ITS_SPACE.findall(text)]
+
+
+def _simple_words(item: Sentence | Skipped) -> list[str] | None:
+    """The words of one segment of text, if they lie between single ordinary spaces."""
+    if isinstance(item, Skipped) or item.words is not None or not item.text or item.text_pair:
+        return None
+    words = item.text.split(" ")
+    # No other kind of space is printable.
+    return words if item.text.isprintable() and all(words) else None
 
 
 def _spaced_words(sentence: Sentence) -> list[list[str]]:
@@ -195,7 +234,7 @@ def _spaced_words(sentence: Sentence) -> list[list[str]]:
     segments = []
     for text in (sentence.text, sentence.text_pair or ""):
         words = _WORD_WITH_ITS_SPACE.findall(text)
-        if words and text[-1] in _SPACES:
-            words[-1] += text[len(text.rstrip(_SPACES)) :]
+        if words and text[-1] in SPACES:
+            words[-1] += text[len(text.rstrip(SPACES)) :]
         segments.append(words)
     return segments

@@ -16,7 +16,7 @@ from bert_attn_jax.corpora.corpus import Corpus
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.engine import hosts
 from bert_attn_jax.engine.chunks import Ledger
-from bert_attn_jax.engine.devices import describe
+from bert_attn_jax.engine.devices import describe, warn_of_small_chunks
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.locks import Busy, Lock
 from bert_attn_jax.engine.passes import Pass, Worker
@@ -52,6 +52,7 @@ class Run:
         self._share = (self._role.shard or EVERYTHING).divided(hosts.index(), hosts.count())
         self.aligner = Aligner(model, settings)
         self.engine = Engine(model, settings)
+        warn_of_small_chunks(self.engine.devices, self.engine.batch_tokens, settings.chunk_size)
         given = {flag: source for flag, source in inputs.items() if source is not None}
         corpora = [source for source in given.values() if isinstance(source, Corpus)]
         self._watch = InputWatch(path for corpus in corpora for path in corpus.files)

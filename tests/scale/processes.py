@@ -51,6 +51,13 @@ class Process:
             assert time.monotonic() < deadline, self.output
             time.sleep(0.01)
 
+    def wait_for_text(self, text):
+        """For what is said just after the process has ended."""
+        deadline = time.monotonic() + PATIENCE / 10
+        while text not in self.output:
+            assert time.monotonic() < deadline, self.output
+            time.sleep(0.05)
+
     def close(self):
         self.popen.kill()
         self.popen.wait()

@@ -1,0 +1,36 @@
+import functools
+
+import pytest
+
+from bert_attn_jax.cli.main import run
+from tests.scale.runs import arguments, write_treebank
+
+
+@pytest.fixture(scope="package")
+def corpus(tmp_path_factory):
+    return write_treebank(tmp_path_factory.mktemp("corpus") / "in.conllu")
+
+
+@pytest.fixture(scope="package")
+def uninterrupted(corpus, tmp_path_factory):
+    """A function from a command to the folder of one plain run of it."""
+
+    @functools.cache
+    def folder_of(command):
+        folder = tmp_path_factory.mktemp(command)
+        assert run(arguments(command, corpus, folder)) == 0
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture(autouse=True)
+def _model_loaded_once(small_model, monkeypatch):
+    for module in ("extract", "analyze"):
+        monkeypatch.setattr(f"bert_attn_jax.pipelines.{module}.load_model", lambda _: small_model)
+
+
+@pytest.fixture(autouse=True)
+def _no_cluster(monkeypatch):
+    """These tests may themselves run under srun."""
+    monkeypatch.delenv("SLURM_STEP_NUM_TASKS", raising=False)

@@ -1,0 +1,66 @@
+"""Jobs of two real processes on loopback, each with two devices."""
+
+import json
+import signal
+
+import pytest
+
+from tests.scale.object_store import free_port
+from tests.scale.processes import job, run_job, started
+from tests.scale.runs import arguments, assert_same, committed
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("command", ["analyze", "extract"])
+def test_two_processes_give_what_one_does(corpus, uninterrupted, tmp_path, command):
+    first, second = run_job(*arguments(command, corpus, tmp_path))
+    assert_same(command, tmp_path, uninterrupted(command), tolerance=1e-6)
+    device = json.loads((tmp_path / f"{command}.run.json").read_text())["device"]
+    assert (device["processes"], device["count"]) == (2, 4)
+    assert "tokens/s" in first
+    assert "tokens" not in second
+    assert "error" not in first + second
+
+
+@pytest.mark.parametrize(
+    ("name", "victim", "message"),
+    [
+        ("SIGKILL", 0, "error: a process of this job was killed"),
+        ("SIGKILL", 1, "error: a process of this job was killed"),
+        ("SIGTERM", 0, "error: process 0 of 2 was told to stop"),
+    ],
+)
+def test_losing_one_ends_the_job_and_a_rerun_on_other_hosts_finishes_it(
+    cli, corpus, uninterrupted, tmp_path, name, victim, message
+):
+    command = arguments("extract", corpus, tmp_path)
+    joining = [f"--coordinator_address=127.0.0.1:{free_port()}", "--num_processes=2"]
+    joining.append("--lost_after=10")
+    program = ("-m", "tests.scale.victim", name, "commit", "0")
+    with (
+        started(*command, *joining, f"--process_id={victim}", program=program) as lost,
+        started(*command, *joining, f"--process_id={1 - victim}") as other,
+    ):
+        assert lost.wait() == {"SIGKILL": -signal.SIGKILL, "SIGTERM": 143}[name], lost.output
+        assert other.wait() != 0
+        other.wait_for_text(message)
+        assert "Traceback" not in lost.output + other.output
+    assert 0 < committed("extract", tmp_path) < committed("extract", uninterrupted("extract"))
+    assert cli(*command)[0] == 0
+    assert_same("extract", tmp_path, uninterrupted("extract"), tolerance=1e-6)
+
+
+def test_one_process_with_bad_input_tells_the_other(corpus, tmp_path):
+    command = [flag for flag in arguments("extract", corpus, tmp_path) if "--input" not in flag]
+    with job(*command, each=lambda n: [f"--input={corpus}{'.lost' * n}"]) as members:
+        assert [member.wait() for member in members] == [1, 1]
+        assert "error: process 1 of 2 failed: there is no file" in members[0].output
+        assert "killed" not in members[0].output + members[1].output
+
+
+def test_processes_with_different_settings_are_refused(corpus, tmp_path):
+    with job(*arguments("extract", corpus, tmp_path), each=lambda n: [f"--seed={n}"]) as members:
+        for member in members:
+            assert (member.wait(), "processes of this job differ" in member.output) == (1, True)
+    assert not list(tmp_path.iterdir())
