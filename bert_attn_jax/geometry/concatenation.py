@@ -45,10 +45,10 @@ def summarise(cosines: Float[np.ndarray, "2 pair side"]) -> dict[str, Any]:
     ratios = _ratios(cosines)
     defined = ~np.isnan(ratios)
     return {
-        "ratio": _mean_over_pairs(ratios),
+        "ratio": _mean_over_pairs(ratios).summary(),
         "median_ratio": float(np.median(ratios[defined])) if defined.any() else None,
         "undefined_ratios": int((~defined).sum()),
-        "nearer_wrong": _mean_over_pairs((other > own).astype(np.float64)),
+        "nearer_wrong": _mean_over_pairs((other > own).astype(np.float64)).summary(0.0, 1.0),
     }
 
 
@@ -56,7 +56,7 @@ def change_in_ratio(
     after: Float[np.ndarray, "2 pair side"], before: Float[np.ndarray, "2 pair side"]
 ) -> dict[str, Any]:
     """The mean of each occurrence's own change, whose interval is far tighter than the ratios'."""
-    return _mean_over_pairs(_ratios(after) - _ratios(before))
+    return _mean_over_pairs(_ratios(after) - _ratios(before)).summary()
 
 
 def _ratios(cosines: Float[np.ndarray, "2 pair side"]) -> Float[np.ndarray, "pair side"]:
@@ -64,9 +64,9 @@ def _ratios(cosines: Float[np.ndarray, "2 pair side"]) -> Float[np.ndarray, "pai
     return np.divide(own, other, out=np.full(own.shape, np.nan), where=other > 0)
 
 
-def _mean_over_pairs(values: Float[np.ndarray, "pair side"]) -> dict[str, Any]:
+def _mean_over_pairs(values: Float[np.ndarray, "pair side"]) -> GroupedMean:
     mean = GroupedMean()
     for pair in values:
         if len(defined := pair[~np.isnan(pair)]):
             mean.add(float(defined.sum()), len(defined))
-    return mean.summary()
+    return mean

@@ -30,8 +30,11 @@ class GroupedMean:
         self.count_squares += count**2
         self.products += total * count
 
-    def summary(self) -> dict[str, Any]:
-        """The mean and its 95% interval by Student's t; None for what too few groups leave open."""
+    def summary(self, lowest: float = -np.inf, highest: float = np.inf) -> dict[str, Any]:
+        """The mean and its 95% interval by Student's t; None for what too few groups leave open.
+
+        With few groups the interval is wide, so it is cut to the values that are possible.
+        """
         if not self.groups:
             return {"mean": None, "interval": None}
         mean = self.total / self.count
@@ -40,7 +43,7 @@ class GroupedMean:
         residuals = self.total_squares - 2 * mean * self.products + mean**2 * self.count_squares
         error = np.sqrt(max(residuals, 0) * self.groups / (self.groups - 1)) / self.count
         reach = float(stdtrit(self.groups - 1, 0.975) * error)
-        return {"mean": mean, "interval": [mean - reach, mean + reach]}
+        return {"mean": mean, "interval": [max(mean - reach, lowest), min(mean + reach, highest)]}
 
 
 def as_cells(summary: dict[str, Any] | None) -> tuple[float | None, ...]:

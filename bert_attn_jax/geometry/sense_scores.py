@@ -23,16 +23,21 @@ def f1_score(marks: Marks, sentences: Int[np.ndarray, " instance"]) -> dict[str,
 
     Its interval treats the instances of a sentence as one draw.
     """
-    _, groups = np.unique(sentences, return_inverse=True)
-    totals, counts = np.bincount(groups, 2.0 * marks.right), np.bincount(groups, 1 + marks.answered)
-    mean = GroupedMean()
-    for total, count in zip(totals.tolist(), counts.tolist(), strict=True):
-        mean.add(total, int(count))
-    return mean.summary()
+    return _by_sentence(marks, sentences).summary(0.0, 1.0)
 
 
 def f1_gain(
     marks: Marks, baseline: Marks, sentences: Int[np.ndarray, " instance"]
 ) -> dict[str, Any]:
     """The difference in F1 of two systems that answer the same instances, paired by instance."""
-    return f1_score(Marks(marks.answered, marks.right - baseline.right), sentences)
+    gains = Marks(marks.answered, marks.right - baseline.right)
+    return _by_sentence(gains, sentences).summary(-1.0, 1.0)
+
+
+def _by_sentence(marks: Marks, sentences: Int[np.ndarray, " instance"]) -> GroupedMean:
+    _, groups = np.unique(sentences, return_inverse=True)
+    totals, counts = np.bincount(groups, 2.0 * marks.right), np.bincount(groups, 1 + marks.answered)
+    mean = GroupedMean()
+    for total, count in zip(totals.tolist(), counts.tolist(), strict=True):
+        mean.add(total, int(count))
+    return mean

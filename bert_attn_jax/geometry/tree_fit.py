@@ -75,12 +75,12 @@ class TreeFit:
             self._error[name].add(relative_error(points, lengths))
 
     def all_edges(self) -> dict[str, Any]:
-        return {"edges": self._all_edges.count, **self._all_edges.summary()}
+        return {"edges": self._all_edges.count, **self._all_edges.summary(0.0)}
 
     def edge_lengths(self) -> list[dict[str, Any]]:
         """Mean squared length by relation, shortest first."""
         rows = [
-            {"relation": relation, "edges": mean.count, **mean.summary()}
+            {"relation": relation, "edges": mean.count, **mean.summary(0.0)}
             for relation, mean in self._edges.items()
         ]
         return sorted(rows, key=lambda row: (row["mean"], row["relation"]))
@@ -90,8 +90,8 @@ class TreeFit:
         return [
             {
                 "embedding": name,
-                "disparity": self._disparity[name].summary(),
-                "relative_error": self._error[name].summary(),
+                "disparity": self._disparity[name].summary(0.0, 1.0),
+                "relative_error": self._error[name].summary(0.0),
             }
             for name in self._disparity
         ]

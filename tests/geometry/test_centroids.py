@@ -4,6 +4,7 @@ from scipy.spatial.distance import cosine
 
 from bert_attn_jax.geometry import concatenation
 from bert_attn_jax.geometry.centroids import CentroidSums, Sense
+from bert_attn_jax.geometry.sense_scores import Marks, f1_gain, f1_score
 
 SENSES = [Sense("bank", pos, f"{pos}{n}") for pos in ("NOUN", "VERB") for n in range(3)]
 
@@ -51,6 +52,14 @@ def test_projected_centroids_are_the_centroids_of_projected_vectors():
     )
 
 
+def test_f1_counts_a_missing_answer_against_recall_alone():
+    answered, sentences = np.array([True, True, True, False]), np.array([0, 0, 1, 1])
+    marks, worse = Marks(answered, np.array([1.0, 1, 0, 0])), Marks(answered, np.eye(4)[2])
+    # Precision 2/3 and recall 2/4, against 1/3 and 1/4. Two sentences leave any score possible.
+    assert f1_score(marks, sentences) == {"mean": pytest.approx(4 / 7), "interval": [0, 1]}
+    assert f1_gain(marks, worse, sentences) == {"mean": pytest.approx(2 / 7), "interval": [-1, 1]}
+
+
 def test_leaving_an_occurrence_out_gives_the_mean_of_the_others():
     vectors = np.random.default_rng(0).normal(size=(4, 1, 2, 3))
     counts = np.full((1, 2), 4)
@@ -66,6 +75,7 @@ def test_ratios_of_a_case_worked_on_paper():
     assert summary["median_ratio"] == pytest.approx(4 / 3)
     assert summary["undefined_ratios"] == 1
     assert summary["nearer_wrong"]["mean"] == 0.25
+    assert summary["nearer_wrong"]["interval"] == [0, 1]
 
 
 @pytest.mark.parametrize("first", [("It", "ran", "."), ("It", "ran")])

@@ -4,12 +4,15 @@ import jax
 import numpy as np
 import pytest
 from scipy.linalg import subspace_angles
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial.distance import cdist
 
 from bert_attn_jax import BertAttnError, concatenation, probe_senses
 from bert_attn_jax.geometry.sense_pairs import draw_pairs
 from bert_attn_jax.probes.saved import read_probe
 from bert_attn_jax.probes.semantic import clamp_bounds, random_projection, semantic_loss
 from bert_attn_jax.probes.semantic_packs import GROUP_SIZE, PACK_SIZE, Packs, ambiguous
+from tests.geometry.conftest import TREES
 from tests.geometry.tagged import cosine, plain_answers, plain_f1, plain_vectors, write_xml
 
 TRAINING = {"held_out": 0.25, "epochs": 6, "learning_rate": 0.01}
@@ -123,8 +126,19 @@ def test_subspaces_are_compared_at_the_structural_probes_layer(corpus, trained, 
         plain_f1(plain_answers(corpus, 1, structural))
     )
     assert scores["semantic"]["f1"] == result["by_layer"][0]["f1"]
-    # The three trees with one root have 5, 3 and 2 edges between words that are not punctuation.
-    assert all(round(row["uuas"] * 10, 9) % 1 == 0 for row in scores.values())
+    for name, projection in (
+        ("none", np.eye(128)),
+        ("structural", structural),
+        ("semantic", semantic),
+    ):
+        found = 0
+        for text, heads, _ in (TREES[0], TREES[1], TREES[4]):
+            words = text.split()
+            points = (corpus.hidden(*words)[1] @ projection)[: len(words) - (words[-1] == ".")]
+            edges = zip(*minimum_spanning_tree(cdist(points, points)).nonzero(), strict=True)
+            found += sum(heads[i] == j + 1 or heads[j] == i + 1 for i, j in edges)
+        # The trees have 5, 3 and 2 edges between words that are not punctuation.
+        assert scores[name]["uuas"] == pytest.approx(found / 10)
 
 
 @pytest.mark.parametrize(

@@ -52,5 +52,6 @@ def test_edge_lengths_are_pooled_by_the_dependents_relation():
     rows = fit.edge_lengths()
     assert [(row["relation"], row["edges"]) for row in rows] == [("det", 3), ("obj", 1)]
     assert [row["mean"] for row in rows] == pytest.approx([14 / 3, 9])
+    assert rows[0]["interval"][0] == 0
     assert rows[1]["interval"] is None
     assert fit.all_edges()["mean"] == pytest.approx(23 / 4)
