@@ -1,7 +1,7 @@
 """The three steps of an analysis: reduce on the device, tally on the host, divide at the end."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
 import jax
@@ -12,6 +12,7 @@ from bert_attn_jax.model.encoded import Encoded
 
 FORMAT_VERSION = 1
 _HEADS_WORTH_A_LOOP = 8
+_ENTRIES_AT_ONCE = 2**22
 
 # int64 or float64 arrays that add up across batches, chunks and hosts. An absent key is zero.
 Totals = Mapping[str, np.ndarray]
@@ -46,3 +47,18 @@ class AttentionReducer(Reducer):
 
     def weighted(self, seen: Activations) -> Activations:
         return seen.norm_weighted() if self.needs.value_norms else seen
+
+    def by_layer(self, function: Callable[[Activations], Any], seen: Activations) -> Any:
+        """`function` of the weighted maps. It gives arrays whose first axis is the layer.
+
+        A long input goes a layer at a time, so that what is derived from its maps stays small.
+        """
+        if seen.attention.size <= _ENTRIES_AT_ONCE:
+            return function(self.weighted(seen))
+
+        def of_one(layer: Any) -> Any:
+            attention, norms = jax.tree.map(lambda array: array[None], layer)
+            found = function(self.weighted(replace(seen, attention=attention, value_norms=norms)))
+            return jax.tree.map(lambda array: array[0], found)
+
+        return jax.lax.map(of_one, (seen.attention, seen.value_norms))

@@ -1,12 +1,14 @@
 """Which word a head attends to most."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 
 def most_attended(
     maps: Float[Array, "layer head row row"], allowed: Bool[Array, "row row"], axis: int = -1
-) -> Int[Array, "row flat_head"]:
+) -> Int[Array, "layer head row"]:
     """The argmax along `axis` among the allowed entries. Ties go left; -1 if there is none.
 
     A maximum and then a minimum, because XLA vectorises those on a CPU, but not its argmax.
@@ -18,4 +20,9 @@ def most_attended(
     highest = masked.max(axis=axis, keepdims=True)
     first = jnp.where(masked == highest, places, size).min(axis=axis)
     chosen = jnp.where((highest.squeeze(axis) >= 0) & (first < size), first, -1)
-    return chosen.astype(jnp.int32).reshape(-1, size).T
+    return chosen.astype(jnp.int16)
+
+
+def by_system(choices: Sequence[Int[Array, "layer head row"]]) -> Int[Array, "row system"]:
+    """A column for each kind of choice and each head, in that order."""
+    return jnp.stack(choices).reshape(-1, choices[0].shape[-1]).T

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 from bert_attn_jax.analyses import resampling
 from bert_attn_jax.analyses.analysis import EXAMPLE, AttentionReducer, Outputs, Result, Totals
 from bert_attn_jax.analyses.antecedents import BASELINES, Anaphor, anaphors, baseline_choices
-from bert_attn_jax.analyses.choices import most_attended
+from bert_attn_jax.analyses.choices import by_system, most_attended
 from bert_attn_jax.analyses.mentions import GUESSED_HEADS, GUESSED_TYPES, TYPES
 from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
 from bert_attn_jax.analyses.windows import mentions_in, opens_document
@@ -34,13 +34,14 @@ class CoreferenceReducer(AttentionReducer):
         return {"is_mention_head": is_head}
 
     def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        maps = self.weighted(seen).word_attention(self.pooling)
-        earlier = jnp.tri(maps.shape[-1], k=-1, dtype=bool) & seen.is_word[None, :]
-        both = [
-            most_attended(maps, allowed)
-            for allowed in (earlier, earlier & labels["is_mention_head"][None, :])
-        ]
-        return {"rows": jnp.concatenate(both, axis=1).astype(jnp.int16)}
+        earlier = jnp.tri(len(seen.ids), k=-1, dtype=bool) & seen.is_word[None, :]
+        candidates = earlier, earlier & labels["is_mention_head"][None, :]
+
+        def choose(layers: Activations) -> list[Array]:
+            maps = layers.word_attention(self.pooling)
+            return [most_attended(maps, allowed) for allowed in candidates]
+
+        return {"rows": by_system(self.by_layer(choose, seen))}
 
 
 def predictions(

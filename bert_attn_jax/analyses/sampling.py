@@ -70,7 +70,8 @@ def sample_short(items: Iterable[Item], count: CountPieces, size: int, seed: int
     for position, sentence in _numbered(items if size else (), HORIZON // 10):
         rank = _misfit(count(sentence), range(10, 15)), seeded_hash(seed, "example", position)
         _keep(kept, Drawn(rank, position, sentence), size)
-    return kept
+    # A long input's maps run to megabytes, so a corpus with no short ones gives a single example.
+    return kept[:1] + [drawn for drawn in kept[1:] if count(drawn.sentence) <= _PAGE_WORDS[-1]]
 
 
 def _numbered(items: Iterable[Item], horizon: int = HORIZON) -> Iterable[tuple[int, Sentence]]:

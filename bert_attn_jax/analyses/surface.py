@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Array
 
 from bert_attn_jax.analyses.analysis import AttentionReducer, Outputs, Result, Totals
+from bert_attn_jax.analyses.divergence import x_log_x
 from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
 from bert_attn_jax.analyses.targets import target_classes
 from bert_attn_jax.engine.reducer import Activations
 from bert_attn_jax.model.encoded import Encoded
 
-REACH = 5
-OFFSETS = range(-REACH, REACH + 1)
+OFFSETS = range(-5, 6)
 STATISTICS = (
     "previous",
     "self",
@@ -27,6 +27,7 @@ STATISTICS = (
     "entropy",
     "cls_entropy",
 )
+_TARGETS = ("cls", "sep", "punctuation")
 
 
 @dataclass(frozen=True)
@@ -40,41 +41,40 @@ class SurfaceReducer(AttentionReducer):
     punctuation_ids: tuple[int, ...]
 
     def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        attention = self.weighted(seen).attention
-        size = attention.shape[-1]
+        size = len(seen.ids)
         classes = target_classes(seen, self.punctuation_ids)
 
-        rows = np.arange(size)[None, :]
-        columns = rows + np.array(OFFSETS)[:, None]
-        diagonals = attention[:, :, rows, columns.clip(0, size - 1)]
-        inside = (columns >= 0) & (columns < size)
-        offsets = jnp.where(inside[None, None], diagonals, 0).sum(axis=-1) / seen.length
+        def mean_over(rows: Array, entries: Array) -> Array:
+            return (rows[:, None] & entries) / jnp.maximum(rows.sum(), 1)
 
-        names = ("cls", "sep", "punctuation")
-        targets = jnp.stack([classes[name] for name in names], axis=1).astype(jnp.float32)
-        sources = jnp.stack([seen.mask, classes["sep"], seen.mask & ~classes["sep"]])
-        sources = sources / jnp.maximum(sources.sum(axis=1, keepdims=True), 1)
-        by_row = jnp.einsum("lhij,jc->lhic", attention, targets)
-        flow = jnp.einsum("si,lhic->lhsc", sources, by_row)
-
-        # The smallest normal number changes no sum, and makes 0 ln 0 come out as 0.
-        logs = jnp.log(attention + jnp.finfo(jnp.float32).tiny)
-        entropy = -(attention * logs).sum(axis=-1)
-
-        values = {
-            "previous": offsets[..., REACH - 1],
-            "self": offsets[..., REACH],
-            "next": offsets[..., REACH + 1],
-            **{name: flow[..., 0, place] for place, name in enumerate(names)},
-            "sep_to_sep": flow[..., 1, 1],
-            "other_to_sep": flow[..., 2, 1],
-            "entropy": entropy.sum(axis=-1) / seen.length,
-            "cls_entropy": entropy[..., 0],
+        # All but entropy are weighted sums of a map's entries, so one product gives them all.
+        ahead = jnp.arange(size)[None, :] - jnp.arange(size)[:, None]
+        to_sep = classes["sep"][None, :]
+        weights = {
+            **{str(k): mean_over(seen.mask, ahead == k) for k in OFFSETS},
+            **{name: mean_over(seen.mask, classes[name][None, :]) for name in _TARGETS},
+            "sep_to_sep": mean_over(classes["sep"], to_sep),
+            "other_to_sep": mean_over(seen.mask & ~classes["sep"], to_sep),
         }
+        stacked = jnp.stack(list(weights.values()))
+
+        def measure(layers: Activations) -> tuple[Array, Array]:
+            # A product, since XLA doesn't vectorise the logarithm inside a reduction.
+            entropy = -(x_log_x(layers.attention) @ jnp.ones(size, jnp.float32))
+            return jnp.einsum("lhij,sij->lhs", layers.attention, stacked), entropy
+
+        sums, entropy = self.by_layer(measure, seen)
+        sums = jnp.moveaxis(sums, -1, 0)
+        values = dict(zip(weights, sums, strict=True))
+        values |= {"previous": values["-1"], "self": values["0"], "next": values["1"]}
+        values |= {"entropy": entropy.sum(axis=-1) / seen.length, "cls_entropy": entropy[..., 0]}
         return {
             "statistics": jnp.stack([values[name] for name in STATISTICS]),
-            "offsets": jnp.moveaxis(offsets, -1, 0),
+            "offsets": sums[: len(OFFSETS)],
         }
+
+    def working_bytes(self, length: int) -> int:
+        return 4 * (len(OFFSETS) + len(_TARGETS) + 2) * length**2
 
 
 @dataclass(frozen=True)

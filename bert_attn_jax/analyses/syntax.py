@@ -9,7 +9,7 @@ from jaxtyping import Array, Int
 
 from bert_attn_jax.analyses import resampling
 from bert_attn_jax.analyses.analysis import EXAMPLE, AttentionReducer, Outputs, Result, Totals
-from bert_attn_jax.analyses.choices import most_attended
+from bert_attn_jax.analyses.choices import by_system, most_attended
 from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
 from bert_attn_jax.engine.reducer import Activations
 from bert_attn_jax.model.encoded import Encoded
@@ -34,11 +34,14 @@ class SyntaxReducer(AttentionReducer):
     pooling: str
 
     def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        maps = self.weighted(seen).word_attention(self.pooling)
         is_word = seen.is_word
         allowed = is_word[:, None] & is_word[None, :] & ~jnp.eye(len(is_word), dtype=bool)
-        both = [most_attended(maps, allowed, axis) for axis in (-1, -2)]
-        return {"rows": jnp.concatenate(both, axis=1).astype(jnp.int16)}
+
+        def choose(layers: Activations) -> list[Array]:
+            maps = layers.word_attention(self.pooling)
+            return [most_attended(maps, allowed, axis) for axis in (-1, -2)]
+
+        return {"rows": by_system(self.by_layer(choose, seen))}
 
 
 def has_tree(sequence: Encoded) -> bool:

@@ -123,7 +123,7 @@ def test_importance_needs_a_masked_lm_head(run, small_model):
 
 
 def test_a_corpus_that_is_all_skipped_says_why(run):
-    with pytest.raises(BertAttnError, match="nothing to measure.* 1: longer than 4 pieces"):
+    with pytest.raises(BertAttnError, match=r"nothing to measure.* 1: longer than 4 pieces"):
         run("a b c d\n", max_length=4)
 
 

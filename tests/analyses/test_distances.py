@@ -2,25 +2,45 @@ import jax
 import numpy as np
 import pytest
 from scipy.spatial.distance import jensenshannon, pdist, squareform
+from scipy.special import xlogy
 
 from bert_attn_jax.analyses.clustering import behaviours, head_map
-from bert_attn_jax.analyses.distances import summed_divergences, unfold
+from bert_attn_jax.analyses.divergence import summed_divergences, unfold, x_log_x
 
-kernel = jax.jit(summed_divergences, static_argnums=2)
+kernel = jax.jit(summed_divergences)
 
 
-# One part of a tile, an even number of tiles, and an odd one.
-@pytest.mark.parametrize("heads", [3, 30, 40])
+def test_x_log_x_is_as_exact_as_it_says():
+    x = np.concatenate([np.linspace(0, 2, 100_001), np.logspace(-45, 0, 10_000)], dtype=np.float32)
+    np.testing.assert_allclose(x_log_x(x), xlogy(np.float64(x), np.float64(x)), rtol=0, atol=3e-7)
+    assert x_log_x(np.float32([0, 1])).tolist() == [0, 0]
+    assert np.isnan(x_log_x(np.float32("nan")))
+
+
+# An even number of tiles, the last one part empty, and an odd number.
+@pytest.mark.parametrize("heads", [30, 40])
 def test_tiled_divergences_equal_scipys(heads):
     for length in (1, 7, 12):
         maps = np.random.default_rng(length).dirichlet(np.full(length, 0.1), (heads, length))
         maps[0], maps[1], maps[-1] = np.eye(length), np.eye(length)[::-1], np.eye(length)
         padded = np.full((heads, 12, 12), np.nan, np.float32)
         padded[:, :length, :length] = maps
-        found = unfold(np.asarray(kernel(padded, length, 32)), heads)
+        found = unfold(np.asarray(kernel(padded, length)), heads)
         rows = jensenshannon(maps[:, None], maps[None, :], axis=-1)
         np.testing.assert_allclose(found, np.square(rows).sum(axis=-1), atol=1e-5)
         assert found[0, -1] == 0
+
+
+def test_no_digits_are_lost_on_a_long_input_with_many_heads():
+    """As many heads as BERT-base has, so as few lanes, from very sharp heads to a uniform one."""
+    random, length = np.random.default_rng(0), 250
+    kinds = [random.dirichlet(np.full(length, spread), length) for spread in (0.002, 0.05, 5)]
+    kinds = np.array([*kinds, np.full((length, length), 1 / length)])
+    padded = np.zeros((144, 256, 256), np.float32)
+    padded[::40, :length, :length] = kinds
+    found = unfold(np.asarray(kernel(padded, length)), 144)[::40, ::40] / length
+    rows = jensenshannon(kinds[:, None], kinds[None, :], axis=-1)
+    np.testing.assert_allclose(found, np.square(rows).mean(axis=-1), rtol=0, atol=2e-6)
 
 
 def test_scaling_recovers_points_in_a_plane():

@@ -6,7 +6,7 @@ import pytest
 
 from bert_attn_jax import analyze
 
-pytestmark = pytest.mark.slow
+_BERT_BASE = pytest.mark.reference
 
 
 def assert_holds(found, expected, where=""):
@@ -26,11 +26,11 @@ def assert_holds(found, expected, where=""):
 @pytest.mark.parametrize(
     ("answer", "corpus"),
     [
-        ("distances_wiki", "wiki/articles.txt"),
-        ("surface_wiki", "wiki/articles.txt"),
-        ("syntax_gum_stanford", "gum_stanford/eval.conll.gz"),
-        ("syntax_ewt_dev", "ewt/dev.conllu.gz"),
-        ("coreference_ontogum_dev", "ontogum/dev.conllu.gz"),
+        pytest.param("distances_wiki", "wiki/articles.txt", marks=pytest.mark.slow),
+        pytest.param("surface_wiki", "wiki/articles.txt", marks=_BERT_BASE),
+        pytest.param("syntax_gum_stanford", "gum_stanford/eval.conll.gz", marks=_BERT_BASE),
+        pytest.param("syntax_ewt_dev", "ewt/dev.conllu.gz", marks=_BERT_BASE),
+        pytest.param("coreference_ontogum_dev", "ontogum/dev.conllu.gz", marks=_BERT_BASE),
     ],
 )
 def test_independent_answer(shared, tmp_path, answer, corpus):

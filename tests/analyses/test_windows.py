@@ -73,3 +73,10 @@ def test_the_sample_is_bounded_spread_out_and_has_every_relation():
     assert [drawn.position for drawn in sample.by_relation["rare"]] == [700]
     assert sample.positions != sampling.sample_trees(corpus, size=20, seed=1).positions
     assert not sampling.sample_trees(corpus, size=0, seed=0).positions
+
+
+def test_a_corpus_of_long_inputs_gives_one_example_the_shortest():
+    corpus = [sentence(size, size) for size in (300, 100, 200)]
+    assert [d.sentence.line for d in sampling.sample_short(corpus, count, 3, seed=0)] == [100]
+    corpus += [sentence(12, 12), sentence(30, 30)]
+    assert [d.sentence.line for d in sampling.sample_short(corpus, count, 3, seed=0)] == [12, 30]
