@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from bert_attn_jax.corpora.corpus import Corpus
+from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.word_vectors import WordVectors, read_word_vectors
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
@@ -24,7 +26,7 @@ from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.prediction import Predictor
 from bert_attn_jax.probes.static_vectors import embedding_vectors, input_scale, row_numbers
 from bert_attn_jax.probes.training import Trainee
-from bert_attn_jax.settings.base import takes
+from bert_attn_jax.settings.base import PathLike, takes
 from bert_attn_jax.settings.probe_attention import PROBE_NAMES, ProbeAttentionSettings
 
 logger = logging.getLogger(__name__)
@@ -54,9 +56,7 @@ def probe_attention(settings: ProbeAttentionSettings) -> dict[str, Any]:
     corpora = open_treebanks(settings)
     from_file = None
     if settings.word_vectors is not None:
-        sentences = chain.from_iterable(corpora.values())
-        wanted = {word for one in sentences for word in getattr(one, "words", None) or ()}
-        from_file = read_word_vectors(settings.word_vectors, wanted)
+        from_file = _read_vectors(settings.word_vectors, corpora)
     model = load_model(settings.model)
 
     with start_probing(
@@ -93,6 +93,21 @@ def probe_attention(settings: ProbeAttentionSettings) -> dict[str, Any]:
     return result
 
 
+def _read_vectors(path: PathLike, corpora: Mapping[str, Corpus]) -> WordVectors:
+    """Those of the treebanks' words alone."""
+    words = {
+        split: {word for one in corpus if isinstance(one, Sentence) for word in one.words or ()}
+        for split, corpus in corpora.items()
+    }
+    vectors = read_word_vectors(path, set().union(*words.values()))
+    if not (row_numbers(vectors, words["train"]) >= 0).any():
+        raise BertAttnError(
+            f"--word_vectors: {path} has no word of --train. Words are looked up in lower case;"
+            " give vectors of the treebank's language"
+        )
+    return vectors
+
+
 def _features(
     probing: Probing, names: list[str]
 ) -> tuple[dict[str, dict[str, Field]], dict[str, Attachments]]:
@@ -125,11 +140,6 @@ def _add_vectors(
     vectors = from_file or embedding_vectors(probing.run.model, chain(*words.values()))
     rows = {split: row_numbers(vectors, words[split]) for split in words}
     coverage = {split: float(np.mean(rows[split] >= 0)) for split in rows}
-    if not coverage["train"]:
-        raise BertAttnError(
-            f"--word_vectors: {about['path']} has no word of --train. Words are looked up in"
-            " lower case; give vectors of the treebank's language"
-        )
     if min(coverage.values()) < 0.5:
         logger.warning(
             "--word_vectors covers only %.0f%% of the words", 100 * min(coverage.values())

@@ -1,5 +1,6 @@
 """Treebanks → Coenen et al.'s two edge probes, with precision and recall for each relation."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,13 +19,18 @@ from bert_attn_jax.probes.edge_pairs import (
     cross_check,
     inputs_of,
 )
+from bert_attn_jax.probes.examples import Examples
+from bert_attn_jax.probes.schedule import History
 from bert_attn_jax.probes.training import Trainee
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.probe_edges import ProbeEdgesSettings
 
+logger = logging.getLogger(__name__)
+
 # The steps are so cheap that padding costs less than compiling.
 _COMPILE_COST = 0.2
 _LEAST_GAIN = 2e-4
+_TOLERATED_LOSS_RATIO = 1.03
 
 
 @takes(ProbeEdgesSettings)
@@ -40,16 +46,8 @@ def probe_edges(settings: ProbeEdgesSettings) -> dict[str, Any]:
         examples = {split: one.examples(mean, deviation) for split, one in pairs.items()}
         classes = {"binary": list(BINARY_CLASSES), "multiclass": relations}
         loss, schedule = edges.PairLoss(settings.l2), probing.schedule(_LEAST_GAIN)
-        trainees = [
-            Trainee(
-                t,
-                loss,
-                edges.initial_parameters(len(mean), len(classes[t])),
-                inputs_of(t),
-                schedule,
-            )
-            for t in TASKS
-        ]
+        starts = {task: edges.initial_parameters(len(mean), len(classes[task])) for task in TASKS}
+        trainees = [Trainee(task, loss, starts[task], inputs_of(task), schedule) for task in TASKS]
         trained = probing.train(trainees, examples, _COMPILE_COST)
 
         entries = []
@@ -59,10 +57,7 @@ def probe_edges(settings: ProbeEdgesSettings) -> dict[str, Any]:
                 counts = confusion(task, parameters, examples[split], len(classes[task]))
                 entry[split] = edges.class_scores(counts, classes[task])
             if settings.cross_check:
-                with probing.run.progress(f"scikit-learn, {task}", None):
-                    entry["scikit_learn"] = cross_check(
-                        task, examples["train"], examples["dev"], settings.l2, settings.seed
-                    )
+                entry["scikit_learn"] = _checked(probing, task, examples, settings.l2, history)
             entry["training"] = history.as_json()
             # Saved for attention weights as they are, with the standardising folded in.
             weights = parameters["weights"] / deviation[:, None]
@@ -106,6 +101,20 @@ def _pairs(probing: Probing, relations: list[str]) -> dict[str, Pairs]:
         }
         probing.run.note(split, left_out)
     return pairs
+
+
+def _checked(
+    probing: Probing, task: str, examples: Mapping[str, Examples], l2: float, history: History
+) -> dict[str, Any]:
+    with probing.run.progress(f"scikit-learn, {task}", 1):
+        theirs = cross_check(task, examples["train"], examples["dev"], l2, probing.settings.seed)
+    if (ours := min(history.dev_loss)) > theirs["dev_loss"] * _TOLERATED_LOSS_RATIO:
+        logger.warning(
+            "the %s probe stopped short: its dev loss is %.3f, and scikit-learn reaches %.3f."
+            " Try a higher --patience or --epochs, or another --learning_rate",
+            *(task, ours, theirs["dev_loss"]),
+        )
+    return theirs
 
 
 def _write_tables(probing: Probing, entries: list[Mapping[str, Any]]) -> None:

@@ -176,7 +176,7 @@ class Probing:
             # Some repeats are natural: "Thanks" occurs in every split of a web corpus.
             if repeated > len(treebank) / 4:
                 logger.warning(
-                    "%d of the %d sentences of --%s are also in --train, so its scores are too high",
+                    "%d of the %d sentences of --%s are also in --train: its scores are too high",
                     *(repeated, len(treebank), split),
                 )
         return data
@@ -187,10 +187,10 @@ class Probing:
         if not remote.is_remote:
             return store
         local = Folder(self._scratch.enter_context(tempfile.TemporaryDirectory()))
-        if store.manifest["bytes"] > (local.free_bytes() or 0):
+        if (size := store.manifest["bytes"]) > (local.free_bytes() or 0):
             raise BertAttnError(
-                f"training needs a local copy of {remote}, {readable_size(store.manifest['bytes'])},"
-                " which the temporary folder can't hold. Set TMPDIR to a larger disk"
+                f"training needs a local copy of {remote}, {readable_size(size)}, which the"
+                " temporary folder can't hold. Set TMPDIR to a larger disk"
             )
         names = [MANIFEST, *(f"{SHARDS}/{name}" for name in (remote / SHARDS).names())]
         with self.run.progress("Copying features", len(names), "files") as progress:

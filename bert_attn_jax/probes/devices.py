@@ -87,15 +87,6 @@ class Devices:
     def mean_loss(self, loss: Loss, state: State, example: Example, weight: Array) -> Array:
         return _compiled_loss(loss, self._all)(state.parameters, example, weight)
 
-    def agree(self, number: int) -> bool:
-        """Whether every host gave the same number. All of them must call this."""
-        if jax.process_count() == 1:
-            return True
-        spread = jax.pmap(
-            lambda x: jax.lax.pmax(x, _AXIS) - jax.lax.pmin(x, _AXIS), _AXIS, devices=self._all
-        )
-        return bool(self.fetch(spread(self.replicate(np.int32(number % 2**30)))) == 0)
-
 
 def _weighted(loss: Loss, parameters: Parameters, example: Example, weight: Array) -> Array:
     with jax.default_matmul_precision("highest"):

@@ -99,9 +99,10 @@ def confusion(
 
 
 def cross_check(task: str, train: Examples, dev: Examples, l2: float, seed: int) -> dict[str, Any]:
-    """scikit-learn's minimum of the same objective, and its own count of the dev accuracy."""
+    """scikit-learn's minimum of the same objective, with its own dev accuracy and dev loss."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss
 
     features, labels = _sample(task, train, seed)
     classifier = LogisticRegression(C=1 / (l2 * len(labels)), max_iter=300, tol=1e-3)
@@ -109,8 +110,13 @@ def cross_check(task: str, train: Examples, dev: Examples, l2: float, seed: int)
         warnings.simplefilter("ignore", ConvergenceWarning)
         classifier.fit(features, labels)
     dev_features, dev_labels = _sample(task, dev, seed)
+    # A sample may lack a rare relation.
+    known = np.isin(dev_labels, classifier.classes_)
+    probabilities = classifier.predict_proba(dev_features[known])
+    entropy = log_loss(dev_labels[known], probabilities, labels=classifier.classes_)
     return {
         "dev_accuracy": float(classifier.score(dev_features, dev_labels)),
+        "dev_loss": float(entropy + l2 / 2 * np.square(classifier.coef_).sum()),
         "converged": bool(classifier.n_iter_.max() < classifier.max_iter),
         "train_pairs": len(labels),
         "dev_pairs": len(dev_labels),

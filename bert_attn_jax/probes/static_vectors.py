@@ -11,7 +11,6 @@ from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.settings.common import TokenSettings
 
-
 TYPICAL_NORM = 5.0
 
 
@@ -39,5 +38,5 @@ def input_scale(vectors: WordVectors, rows: np.ndarray) -> float:
     to the input's L1 norm. One factor, which the weights can absorb, thus lets one learning rate
     serve vectors of any size and width.
     """
-    norm = float(np.abs(vectors.vectors).sum(axis=1)[rows[rows >= 0]].mean())
-    return TYPICAL_NORM / norm if norm > 0 else 1.0
+    norms = np.abs(vectors.vectors).sum(axis=1)[rows[rows >= 0]]
+    return TYPICAL_NORM / float(norms.mean()) if norms.any() else 1.0

@@ -5,12 +5,14 @@ the batches depends on the seed alone. So a probe ends the same alone as among o
 that has stopped costs nothing.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from bert_attn_jax.engine import hosts, stopping
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.probes import checkpoints
@@ -28,6 +31,8 @@ from bert_attn_jax.progress import Progress
 
 # A pass without gradients is cheaper, so a compiled shape must save more of it.
 _DEV_COMPILE_FACTOR = 8
+# Hosts must stop at the same batch, and asking each other takes as long as several steps.
+_STEPS_BETWEEN_POLLS = 256
 
 
 @dataclass(frozen=True)
@@ -77,19 +82,31 @@ def train(
     """Each probe's best parameters, by name. Without `dev`, schedules follow the training loss.
 
     With several hosts, all call this with the same arguments, and all get the same result.
+    SIGTERM or Ctrl-C, on any of them, takes effect once a checkpoint is written.
     """
     if not trainees:
         return {}
     training = Training(trainees, examples, dev, loop)
     training.resume()
     if training.active:
-        while training.active:
-            training.run_epoch()
-        training.save()
+        with stopping.deferred() as is_signalled:
+            with contextlib.suppress(_Pause):
+                while training.active:
+                    training.run_epoch(is_signalled)
+            training.save()
+            # If a host left before the first had saved, the job would end with it.
+            hosts.gather()
+    if training.active:
+        # The signal went to another host.
+        raise stopping.Stopped
     return {
         learner.trainee.name: Trained(learner.best, learner.history)
         for learner in training.learners
     }
+
+
+class _Pause(Exception):
+    """Leaves an epoch between two batches, where a checkpoint can record it."""
 
 
 @dataclass
@@ -116,6 +133,9 @@ class Training:
         self._plan = examples.plan(loop.batch_size, loop.compile_cost)
         self._dev_batches = [] if dev is None else self._in_order(dev)
         self._saved_at = time.monotonic()
+        self._steps_since_poll = 0
+        # Steps that the devices may still be working on: whose, the mean loss, how many examples.
+        self._pending: deque[tuple[_Learner, Array, int]] = deque()
         self.epoch = self.batch = 0
         self.learners = []
         for trainee in trainees:
@@ -127,38 +147,46 @@ class Training:
     def active(self) -> list[_Learner]:
         return [learner for learner in self.learners if learner.state is not None]
 
-    def run_epoch(self) -> None:
+    def run_epoch(self, should_pause: Callable[[], bool] = lambda: False) -> None:
         """The rest of this epoch, then the dev losses and what the schedules make of them."""
         active = self.active
         title = f"{self._loop.title}, epoch {self.epoch + 1}"
         if len(self.learners) > 1:
             title += f", {len(active)} of {len(self.learners)} probes"
         total = len(self._plan) + len(self._dev_batches)
-        shown = self._loop.progress and jax.process_index() == 0
+        shown = self._loop.progress and hosts.is_first()
         with Progress(
             title, total, unit="batches", done=self.batch, enabled=shown, delay=0.2
         ) as progress:
-            self._train_pass(active, progress)
+
+            def after_batch() -> None:
+                progress.advance()
+                if self._any_host(should_pause(), len(active)):
+                    raise _Pause
+
+            self._train_pass(active, after_batch)
             train_losses = [learner.loss_sum / len(self._examples) for learner in active]
-            dev_losses = train_losses if self._dev is None else self.losses(self._dev, progress)
+            dev_losses = train_losses if self._dev is None else self.losses(self._dev, after_batch)
             progress.advance(0, remark=f"loss {min(dev_losses):.4f}" if len(active) == 1 else "")
         for learner, train_loss, dev_loss in zip(active, train_losses, dev_losses, strict=True):
             self._conclude(learner, train_loss, dev_loss)
         self.epoch, self.batch = self.epoch + 1, 0
 
-    def _train_pass(self, active: list[_Learner], progress: Progress) -> None:
+    def _any_host(self, says_so: bool, steps: int) -> bool:
+        if hosts.count() == 1:
+            return says_so
+        self._steps_since_poll += steps
+        if self._steps_since_poll < _STEPS_BETWEEN_POLLS:
+            return False
+        self._steps_since_poll = 0
+        return any(hosts.gather(says_so))
+
+    def _train_pass(self, active: list[_Learner], after_batch: Callable[[], None]) -> None:
         names = _fields(active)
         rates = [
             self._devices.replicate(np.float32(one.history.next_rate(one.trainee.schedule)))
             for one in active
         ]
-        pending: list[tuple[_Learner, Array, int]] = []
-
-        def settle(count: int) -> None:
-            for learner, loss, examples in pending[:count]:
-                learner.loss_sum += float(self._devices.fetch(loss)) * examples
-            del pending[:count]
-
         for batch in self._plan.shuffled(self._loop.seed, self.epoch)[self.batch :]:
             arrays = self._devices.feed(self._examples, names, batch, shared=len(active) > 1)
             for learner, rate in zip(active, rates, strict=True):
@@ -167,17 +195,23 @@ class Training:
                 learner.state, loss = self._devices.step(
                     learner.trainee.loss, learner.state, rate, example, arrays["weight"]
                 )
-                pending.append((learner, loss, len(batch.indices)))
+                self._pending.append((learner, loss, len(batch.indices)))
             # Waiting for the batch before lets reading overlap computing, but never run ahead.
-            settle(len(pending) - len(active))
+            self._settle(leaving=len(active))
             self.batch += 1
-            progress.advance()
             if time.monotonic() - self._saved_at >= self._loop.checkpoint_seconds:
-                settle(len(pending))
                 self.save()
-        settle(len(pending))
+            after_batch()
+        self._settle()
 
-    def losses(self, examples: Examples, progress: Progress | None = None) -> list[float]:
+    def _settle(self, leaving: int = 0) -> None:
+        while len(self._pending) > leaving:
+            learner, loss, examples = self._pending.popleft()
+            learner.loss_sum += float(self._devices.fetch(loss)) * examples
+
+    def losses(
+        self, examples: Examples, after_batch: Callable[[], None] = lambda: None
+    ) -> list[float]:
         """Each active probe's mean loss over the examples, with its parameters as they are now."""
         active = self.active
         names, sums = _fields(active), np.zeros(len(active))
@@ -192,8 +226,7 @@ class Training:
                 if one.state is not None
             ]
             sums += np.array(self._devices.fetch(losses), np.float64) * len(batch.indices)
-            if progress is not None:
-                progress.advance()
+            after_batch()
         return (sums / len(examples)).tolist()
 
     def _in_order(self, examples: Examples) -> list[Batch]:
@@ -215,7 +248,8 @@ class Training:
 
     def save(self) -> None:
         """Every host holds the whole state, so the first writes it and the others just go on."""
-        if self._loop.checkpoints is not None and jax.process_index() == 0:
+        self._settle()
+        if self._loop.checkpoints is not None and hosts.is_first():
             arrays: dict[str, Any] = {}
             for number, learner in enumerate(self.learners):
                 arrays[f"best_{number}"] = learner.best
@@ -262,8 +296,7 @@ class Training:
                     optimiser = adam(**arrays[f"optimiser_{number}"])
                     state = State(arrays[f"parameters_{number}"], optimiser)
                     learner.state = self._devices.replicate(state)
-        position = self.epoch * (len(self._plan) + 1) + self.batch
-        if not self._devices.agree(position + int(self._fingerprint, 16)):
+        if len(set(hosts.gather(f"{self._fingerprint} {self.epoch} {self.batch}"))) > 1:
             raise BertAttnError(
                 "the hosts differ in their data, settings or checkpoint. Give all of them the same"
                 " command, with an --output_dir that they share"

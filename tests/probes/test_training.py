@@ -1,16 +1,19 @@
 import dataclasses
+import itertools
 import json
+import signal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from bert_attn_jax.engine.stopping import Stopped, stopping_on_signals
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.schedule import History, Schedule
-from bert_attn_jax.probes.training import Loop, Trainee, train
+from bert_attn_jax.probes.training import Loop, Trainee, Training, train
 
 DIM = 5
 LOOP = Loop(batch_size=7, devices=1, progress=False)
@@ -123,7 +126,8 @@ def test_a_run_resumed_in_mid_epoch_equals_an_uninterrupted_one(tmp_path, where)
         train(sweep(), failing_after(52), DEV, dataclasses.replace(loop, checkpoint_seconds=0))
     record = folder.read_json("latest.json")["record"]
     assert (record["epoch"], record["batch"]) == (1, 2)
-    assert len(folder.names()) == 2
+    # The older checkpoints are gone, though fsspec's memory keeps their empty folders.
+    assert sum((folder / name).exists("_CHECKPOINT_METADATA") for name in folder.names()) == 1
 
     resumed = train(sweep(), TRAIN, DEV, loop)
     # A finished run reads one example, for the shapes, and trains no more.
@@ -131,6 +135,32 @@ def test_a_run_resumed_in_mid_epoch_equals_an_uninterrupted_one(tmp_path, where)
     for name, whole in train(sweep(), TRAIN, DEV, LOOP).items():
         assert_identical(resumed[name], whole)
         assert_identical(again[name], whole)
+
+
+@pytest.mark.parametrize(("split", "read", "position"), [(0, 45, (1, 2)), (1, 18, (1, 5))])
+def test_sigterm_waits_for_a_checkpoint_of_the_current_batch(tmp_path, split, read, position):
+    splits, reads = [TRAIN, DEV], itertools.count()
+    plain = splits[split]
+
+    def signalling(index):
+        if next(reads) == read:
+            signal.raise_signal(signal.SIGTERM)
+        return plain.fields["y"].read(index)
+
+    splits[split] = Examples(plain.sizes, {**plain.fields, "y": Field(signalling)})
+    loop = dataclasses.replace(LOOP, checkpoints=Folder(tmp_path), checkpoint_seconds=1e9)
+    with pytest.raises(Stopped), stopping_on_signals():
+        train([trainee()], *splits, loop)
+    record = loop.checkpoints.read_json("latest.json")["record"]
+    assert (record["epoch"], record["batch"]) == position
+    resumed, whole = (train([trainee()], TRAIN, DEV, one)["a"] for one in (loop, LOOP))
+    assert_identical(resumed, whole)
+
+
+def test_the_loss_of_given_parameters_is_the_mean_over_examples():
+    x, y = TRAIN.fields["x"].read, TRAIN.fields["y"].read
+    expected = np.mean([np.mean((0.1 * x(i).sum(axis=1) - y(i)) ** 2) for i in range(len(TRAIN))])
+    assert Training([trainee()], TRAIN, None, LOOP).losses(TRAIN) == pytest.approx([expected])
 
 
 def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):

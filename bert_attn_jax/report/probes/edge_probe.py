@@ -72,8 +72,9 @@ def _accuracies(result: Result) -> Table:
             ]
             for probe in result["probes"]
         ],
-        caption="scikit-learn fits the same pairs, as a check; it and the commonest class are scored"
-        " on dev. Published figures are Coenen et al.'s, for BERT-base on the Penn Treebank.",
+        caption="scikit-learn fits the same pairs, as a check; it and the commonest class are"
+        " scored on dev. Published figures are Coenen et al.'s, for BERT-base on the Penn"
+        " Treebank.",
     )
 
 
