@@ -97,7 +97,7 @@ def open_corpus(paths: Paths, settings: ReadSettings | None = None) -> Corpus:
         raise BertAttnError("expected a corpus, but no file, folder or glob was given")
     files: list[tuple[Source, str]] = []
     passed_over: dict[str, str] = {}
-    for path in map(os.fspath, paths):
+    for path in [os.fspath(path) for path in paths]:
         sources, searched = find(path)
         if searched:
             files += _corpus_files(path, sources, settings, passed_over)

@@ -65,6 +65,7 @@ class SenseSentences:
         self._document_name = ""
         self._finished: list[Sentence | Skipped] = []
         self._line = 0  # Where the open sentence starts; 0 between sentences.
+        self._fault: Skipped | None
         self._begin("")
 
     def take(self) -> list[Sentence | Skipped]:
@@ -128,7 +129,7 @@ class SenseSentences:
         self._size = 0
         self._tags: list[SenseTag] = []
         self._notes: list[str] = []
-        self._fault: Skipped | None = None
+        self._fault = None
 
     def _sentence(self) -> Sentence | Skipped:
         if self._fault or not self._words:

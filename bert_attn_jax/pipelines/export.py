@@ -76,6 +76,8 @@ def _word_vectors(folder: Folder, settings: ExportSettings, file: IO[bytes]) -> 
     store = Store(folder)
     if not store.hidden_layers:
         raise BertAttnError(f"{folder} has no hidden states. Extract them with --hidden_layers")
+    if store.manifest["layout"].get("tagged_only"):
+        raise BertAttnError(f"{folder} is a cache of sense-tagged words alone. Run extract")
     skipped = sum(store.manifest["skipped"].values())
     truncated = store.manifest["notes"].get(TRUNCATED, 0)
     if skipped or truncated:

@@ -2,6 +2,7 @@ import itertools
 import json
 import sys
 import tracemalloc
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -125,6 +126,9 @@ def test_hdf5_that_would_not_match_its_treebank_is_refused(stored, tmp_path, lon
 def test_refusals(stores, stored, tmp_path, monkeypatch):
     whole, mine = stores["token"].path, tmp_path / "mine.pkl"
     mine.write_text("mine")
+    cache = stored(RECORDS[1:2])
+    cache.manifest["layout"]["tagged_only"] = True
+    Path(cache.path, "manifest.json").write_text(json.dumps(cache.manifest))
     for folder, output, settings, message in [
         (whole, mine, {}, "exists. Choose another --output, or pass --overwrite"),
         (whole, tmp_path, {}, "is a folder"),
@@ -132,6 +136,7 @@ def test_refusals(stores, stored, tmp_path, monkeypatch):
         (tmp_path, mine, {"overwrite": True}, "is not a store"),
         (stored(layers="none").path, "a.pkl", {}, "no attention maps"),
         (stored(hidden_layers="none").path, "a.h5", {}, "no hidden states"),
+        (cache.path, "a.h5", {}, "sense-tagged words alone"),
     ]:
         with pytest.raises(BertAttnError, match=message):
             export(folder, tmp_path / output, **settings)
