@@ -11,7 +11,6 @@ from bert_attn_jax.engine.reducer import Activations, Reducer
 from bert_attn_jax.model.encoded import Encoded
 
 FORMAT_VERSION = 1
-_HEADS_WORTH_A_LOOP = 8
 _ENTRIES_AT_ONCE = 2**22
 
 # int64 or float64 arrays that add up across batches, chunks and hosts. An absent key is zero.
@@ -38,12 +37,6 @@ class AttentionReducer(Reducer):
     """Hands each input's result to the host, which knows its group and its labels."""
 
     summed: ClassVar[bool] = False
-
-    @property
-    def one_at_a_time(self) -> bool:  # type: ignore[override]
-        """One input's maps stay in a CPU's cache, where a whole batch's would not."""
-        heads = len(self.needs.layers) * len(self.needs.heads)
-        return heads >= _HEADS_WORTH_A_LOOP and jax.default_backend() == "cpu"
 
     def weighted(self, seen: Activations) -> Activations:
         return seen.norm_weighted() if self.needs.value_norms else seen

@@ -1,5 +1,6 @@
 """Runs reducers over sequences, in batches that are sharded over the local devices."""
 
+import contextlib
 import functools
 import logging
 import threading
@@ -97,6 +98,8 @@ class Engine:
         self._placed: dict[int, tuple[Any, list[jax.Array]]] = {}
         self._bound: dict[tuple[Callable[..., Any], int], Callable[..., Any]] = {}
         self._binding = threading.Lock()
+        # Inputs that outgrow a lane's share of the memory take turns.
+        self._large_turn = threading.Lock()
         self._lanes = ThreadPoolExecutor(LANES, "batch")
 
     def run(
@@ -149,7 +152,9 @@ class Engine:
                 (lay_out(shares, shape), tuple(_labels(r, shares, shape) for r in reducers)),
                 NamedSharding(self._mesh, _SHARDED),
             )
-            results = jax.device_get(reduce(batch, self._encode(batch, needs), labels))
+            is_large = self._slot_bytes(reducers, needs, shape.length) > for_slots
+            with self._large_turn if is_large else contextlib.nullcontext():
+                results = jax.device_get(reduce(batch, self._encode(batch, needs), labels))
             return _without_empty_slots(shares, shape, reducers, *results)
 
         for shape, members in plan_batches(

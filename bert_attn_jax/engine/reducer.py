@@ -13,6 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoded import Encoded
 
+_HEADS_WORTH_A_LOOP = 8
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -105,8 +107,15 @@ class Reducer:
 
     # Whether the device adds up the batch, or hands each sequence's result to the host.
     summed: ClassVar[bool] = True
-    # A loop in place of vmap, which passes over empty slots: for work that dwarfs the encoder's.
-    one_at_a_time: ClassVar[bool] = False
+
+    @property
+    def one_at_a_time(self) -> bool:
+        """Whether to loop over a batch's inputs, passing over empty slots, in place of vmap.
+
+        One input's maps stay in a CPU's cache, where a whole batch's would not.
+        """
+        heads = len(self.needs.layers) * len(self.needs.heads)
+        return heads >= _HEADS_WORTH_A_LOOP and jax.default_backend() == "cpu"
 
     def labels(self, sequence: Encoded, length: int) -> Mapping[str, np.ndarray]:
         """Further inputs, made on the host. Their shapes may depend on the padded length only."""

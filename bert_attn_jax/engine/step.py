@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from bert_attn_jax.engine.batching import Batch
 from bert_attn_jax.engine.reducer import Activations, Needs, Reducer
@@ -34,6 +34,19 @@ class Kept(NamedTuple):
     hidden: dict[int, Flat]
     value_norms: dict[int, Float[Array, "buffer head"]]
     gradients: dict[int, Maps]
+
+
+class _Slots(NamedTuple):
+    """`Activations` with a leading axis for the slots, and with their layers still apart."""
+
+    ids: Int[Array, "slot length"]
+    length: Int[Array, " slot"]
+    row_of_piece: Int[Array, "slot length"]
+    is_special: Bool[Array, "slot length"]
+    attention: list[Maps]
+    hidden: list[Float[Array, "slot length dim"]]
+    value_norms: list[Float[Array, "slot head length"]]
+    gradients: list[Maps]
 
 
 def embed(embeddings: Embeddings, batch: Batch, *, precision: str) -> Flat:
@@ -91,7 +104,7 @@ def reduce(
     """Each reducer's results, and whether the activations were finite."""
     with jax.default_matmul_precision("highest"):
         results = tuple(
-            _apply(reducer, _activations(batch, kept, reducer.needs, dim), its_labels)
+            _apply(reducer, _slots(batch, kept, reducer.needs), its_labels, dim)
             for reducer, its_labels in zip(reducers, labels, strict=True)
         )
     # A NaN spreads to all later layers, so the last of each kind tells.
@@ -99,62 +112,65 @@ def reduce(
     return results, jnp.isfinite(jnp.array(last)).all()[None]
 
 
-def _activations(batch: Batch, kept: Kept, needs: Needs, dim: int) -> Activations:
-    """With a leading axis for the slots."""
-    slots, length = batch.mask.shape
-
-    def chosen_heads(by_layer: list[Array]) -> Array:
-        if not by_layer:
-            return jnp.zeros((slots, 0, 0, length, length))
-        if needs.heads != tuple(range(1, by_layer[0].shape[1] + 1)):
-            by_layer = [layer[:, jnp.array(needs.heads) - 1] for layer in by_layer]
-        return jnp.stack(by_layer, axis=1)
-
+def _slots(batch: Batch, kept: Kept, needs: Needs) -> _Slots:
     def padded(flat: Array) -> Array:
         return jnp.where(batch.mask[:, :, None], flat[batch.spread], 0)
 
-    hidden = [padded(kept.hidden[layer]) for layer in needs.hidden_layers]
-    return Activations(
+    return _Slots(
         ids=jnp.where(batch.mask, batch.ids[batch.spread], 0),
         length=batch.mask.sum(axis=1),
         row_of_piece=jnp.where(batch.mask, batch.row_of_piece[batch.spread], -1),
         is_special=batch.mask & batch.is_special[batch.spread],
-        attention=chosen_heads([kept.attention[layer] for layer in needs.layers]),
-        hidden=jnp.stack(hidden, axis=1) if hidden else jnp.zeros((slots, 0, length, dim)),
-        value_norms=(
-            chosen_heads([padded(kept.value_norms[layer]).mT for layer in needs.layers])
-            if needs.value_norms
-            else None
-        ),
-        gradients=(
-            chosen_heads([kept.gradients[layer] for layer in needs.layers])
-            if needs.gradients
-            else None
-        ),
+        attention=[kept.attention[layer] for layer in needs.layers],
+        hidden=[padded(kept.hidden[layer]) for layer in needs.hidden_layers],
+        value_norms=[padded(kept.value_norms[n]).mT for n in needs.layers if needs.value_norms],
+        gradients=[kept.gradients[layer] for layer in needs.layers if needs.gradients],
     )
 
 
-def _apply(reducer: Reducer, seen: Activations, labels: Arrays) -> Arrays:
-    def one(seen: Activations, labels: Arrays) -> Arrays:
-        return {name: jnp.asarray(value) for name, value in reducer.reduce(seen, labels).items()}
+def _activations(slot: _Slots, needs: Needs, dim: int) -> Activations:
+    """Of one slot. Stacking only here spares a loop over the slots a copy of the whole batch."""
+    length = len(slot.ids)
 
-    results = (_in_turn(one) if reducer.one_at_a_time else jax.vmap(one))(seen, labels)
+    def chosen_heads(by_layer: list[Array]) -> Array:
+        if not by_layer:
+            return jnp.zeros((0, 0, length, length))
+        if needs.heads != tuple(range(1, len(by_layer[0]) + 1)):
+            by_layer = [layer[jnp.array(needs.heads) - 1] for layer in by_layer]
+        return jnp.stack(by_layer)
+
+    return Activations(
+        ids=slot.ids,
+        length=slot.length,
+        row_of_piece=slot.row_of_piece,
+        is_special=slot.is_special,
+        attention=chosen_heads(slot.attention),
+        hidden=jnp.stack(slot.hidden) if slot.hidden else jnp.zeros((0, length, dim)),
+        value_norms=chosen_heads(slot.value_norms) if needs.value_norms else None,
+        gradients=chosen_heads(slot.gradients) if needs.gradients else None,
+    )
+
+
+def _apply(reducer: Reducer, slots: _Slots, labels: Arrays, dim: int) -> Arrays:
+    def one(slot: _Slots, labels: Arrays) -> Arrays:
+        results = reducer.reduce(_activations(slot, reducer.needs, dim), labels)
+        return {name: jnp.asarray(value) for name, value in results.items()}
+
+    results = (_in_turn(one) if reducer.one_at_a_time else jax.vmap(one))(slots, labels)
     if not reducer.summed:
         return results
 
     def total(values: Array) -> Array:
-        is_real = jnp.expand_dims(seen.length > 0, range(1, values.ndim))
+        is_real = jnp.expand_dims(slots.length > 0, range(1, values.ndim))
         return jnp.where(is_real, values, jnp.zeros((), values.dtype)).sum(axis=0, keepdims=True)
 
     return jax.tree.map(total, results)
 
 
-def _in_turn(
-    one: Callable[[Activations, Arrays], Arrays],
-) -> Callable[[Activations, Arrays], Arrays]:
-    def nothing(seen: Activations, labels: Arrays) -> Arrays:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(one, seen, labels))
+def _in_turn(one: Callable[[_Slots, Arrays], Arrays]) -> Callable[[_Slots, Arrays], Arrays]:
+    def nothing(slot: _Slots, labels: Arrays) -> Arrays:
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(one, slot, labels))
 
-    return lambda seen, labels: jax.lax.map(
-        lambda slot: jax.lax.cond(slot[0].length > 0, one, nothing, *slot), (seen, labels)
+    return lambda slots, labels: jax.lax.map(
+        lambda each: jax.lax.cond(each[0].length > 0, one, nothing, *each), (slots, labels)
     )
