@@ -28,20 +28,20 @@ def write_report(
             name: provenance.origin(result, provenance.record_of(name, records))
             for name, result in results.by_name.items()
         }
-        notes = provenance.cautions(results.by_name.values(), records)
+        subtitle = provenance.joint_origin(results.by_name, records)
+        notes = provenance.cautions(results.by_name, records)
         how = Part("provenance", provenance.provenance_section(records))
 
-    distinct = list(dict.fromkeys(filter(None, origins.values())))
     parts = []
     for name in results.by_name:
         with reading(folder.path_of(f"{name}.json")):
-            parts.append(_part(name, results, origins[name] if len(distinct) > 1 else ""))
+            parts.append(_part(name, results, "" if origins[name] == subtitle else origins[name]))
     with reading(f"A result in {folder}"):
         heads = head_map_section(results)
     return write_document(
         output or folder,
         "What the model attends to" if heads else "What the model represents",
-        "; ".join(distinct),
+        subtitle,
         notes,
         [*([Part("heads", heads)] if heads else []), *parts, how],
         reuse_figures=reuse_figures,

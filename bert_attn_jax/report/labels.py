@@ -38,6 +38,8 @@ def label_points(
 
     centres = spots[[index for index, _ in labels]]
     halves = np.full_like(centres, _MARKER_RADIUS)
+    # The centre and half size of each label so far.
+    written = np.empty((0, 2, 2))
     left_out = 0
     for index, text in labels:
         half = np.array([text_width(text, size) * 36 + 1, size * 0.6])
@@ -54,11 +56,14 @@ def label_points(
         others = spots[[other for other, _ in labels if other != index]]
         near = abs(leaders[:, 2:, None] - others) < _MARKER_RADIUS + 1
         passed = near.all(3).any(1).sum(1)
+        # Nor should it strike through an earlier label.
+        passed += (abs(leaders[:, :, None] - written[:, 0]) < written[:, 1]).all(3).any(1).sum(1)
         best = int(np.where(free, distances + 12 * covered + 60 * passed, np.inf).argmin())
         # Later labels keep off this one's line too.
         leader = leaders[best]
         centres = np.vstack([centres, places[best], leader])
         halves = np.vstack([halves, half, np.zeros_like(leader)])
+        written = np.vstack([written, [[places[best], half]]])
         to_data = axes.transData.inverted().transform
         x, y = to_data(places[best] / to_points)
         axes.text(x, y, text, size=size, ha="center", va="center", zorder=5)

@@ -1,7 +1,7 @@
 """How a folder's results were made, from the COMMAND.run.json that each command leaves."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from markupsafe import Markup
@@ -16,6 +16,8 @@ Record = dict[str, Any]
 
 RECORD_VERSION = 1
 _RECORD_SUFFIX = ".run.json"
+# Other inputs, such as word vectors and saved probes, don't say what a result is about.
+_CORPUS_FLAGS = ("input", "train", "dev", "test")
 _MOST_FILES = 20
 # Enough of a hash to tell two files apart by eye. The record has all of it.
 _HASH_DIGITS = 12
@@ -43,19 +45,32 @@ def base_name(path: str) -> str:
 def corpus_name(record: Record) -> str:
     if uses_sample(record):
         return "the bundled sample"
-    names = [base_name(file["path"]) for file in _input_files(record)]
+    files = [file for flag in _CORPUS_FLAGS for file in record["inputs"].get(flag, ())]
+    names = list(dict.fromkeys(base_name(file["path"]) for file in files))
     if len(names) > 4:
         return f"{', '.join(names[:3])} and {len(names) - 3:,} more files"
     return ", ".join(names)
 
 
+def model_name(result: Result, record: Record | None) -> str:
+    return str(result.get("model") or (record["model"]["name"] if record else ""))
+
+
 def origin(result: Result, record: Record | None) -> str:
     """The model and corpus of a result, in a few words."""
-    model = result.get("model") or (record["model"]["name"] if record else "")
-    text = " on ".join(filter(None, [str(model), corpus_name(record) if record else ""]))
+    parts = [model_name(result, record), corpus_name(record) if record else ""]
+    text = " on ".join(filter(None, parts))
     if record and (limit := record["settings"].get("max_inputs")):
         text += f", up to {counted(limit, 'input')}"
     return text + (", norm-weighted" if result.get("weighting") == "norm" else "")
+
+
+def joint_origin(by_name: Mapping[str, Result], records: Sequence[Record]) -> str:
+    """That of several results, short enough for a page's subtitle."""
+    origins = _distinct(origin, by_name, records)
+    if len(origins) <= 2:
+        return "; ".join(origins)
+    return f"{' and '.join(_distinct(model_name, by_name, records))}, on several inputs"
 
 
 def uses_sample(record: Record) -> bool:
@@ -68,9 +83,12 @@ def uses_sample(record: Record) -> bool:
     )
 
 
-def cautions(results: Collection[Result], records: Sequence[Record]) -> list[str]:
+def cautions(by_name: Mapping[str, Result], records: Sequence[Record]) -> list[str]:
     """What a reader must know before trusting any number of the report."""
+    results = by_name.values()
     found = [SAMPLE_NOTICE] if any(map(uses_sample, records)) else []
+    if len(models := _distinct(model_name, by_name, records)) > 1:
+        found.append(f"These results are not all of one model: {', '.join(models)}.")
     found += [result["notice"] for result in results if result.get("notice")]
     if any(result.get("weighting") == "norm" for result in results):
         found.append(
@@ -80,15 +98,15 @@ def cautions(results: Collection[Result], records: Sequence[Record]) -> list[str
     for record in records:
         if record["status"] != "complete":
             found.append(
-                f"{record['command']} had not finished when this page was made, so its results may"
-                " be incomplete."
+                f"bert-attn {record['command']} had not finished when this page was made, so its"
+                " results may be incomplete."
             )
         if counts := [sum(reasons.values()) for reasons in record["skipped"].values()]:
             # Steps read the same inputs, so their counts can't be added.
             least = "at least " if len(counts) > 1 else ""
             found.append(
-                f"{record['command']} skipped {least}{counted(max(counts), 'input')}. The last"
-                " section says why."
+                f"bert-attn {record['command']} skipped {least}{counted(max(counts), 'input')}."
+                " The last section says why."
             )
     return list(dict.fromkeys(found))
 
@@ -98,8 +116,9 @@ def provenance_section(records: Sequence[Record]) -> Section:
         text = "The folder has no COMMAND.run.json, so the inputs and settings are unknown."
         return Section("How this was made", [text], text)
     blocks = [block for record in records for block in _record_blocks(record)]
-    skips = "What was skipped" if any(r["skipped"] for r in records) else "No input was skipped"
-    return Section("How this was made", blocks, f"Model, inputs, settings and versions. {skips}.")
+    skips = "Some inputs were" if any(r["skipped"] for r in records) else "No input was"
+    finding = f"Model, inputs, settings and versions. {skips} skipped."
+    return Section("How this was made", blocks, finding)
 
 
 def skips_table(record: Record) -> Table | None:
@@ -142,6 +161,15 @@ def setting_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return "default" if value is None else str(value)
+
+
+def _distinct(
+    describe: Callable[[Result, Record | None], str],
+    by_name: Mapping[str, Result],
+    records: Sequence[Record],
+) -> list[str]:
+    found = (describe(result, record_of(name, records)) for name, result in by_name.items())
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _input_files(record: Record) -> list[dict[str, Any]]:

@@ -48,6 +48,13 @@ def test_the_head_that_changed_is_found():
     assert findings["Heads as parsers"] == "No score has changed."
 
 
+def test_a_change_too_small_to_show_is_not_called_the_largest():
+    make_run("a", analyses=["distances"])
+    b = make_run("b", analyses=["distances"])
+    b.write_json("distances.json", b.read_json("distances.json") | {"within_layer": 0.2 - 1e-7})
+    assert make_report("a", "b").findings["Which heads are alike"] == "Every change rounds to zero."
+
+
 def test_models_of_different_sizes_are_not_matched_head_by_head():
     make_run("a", 2, 6)
     make_run("b", 6, 2, seed=1)
@@ -79,7 +86,7 @@ def test_what_makes_a_comparison_unfair_is_said():
     make_run("b", analyses=["surface"], seed=1, file=file, settings={"pooling": "first"})
     text = text_of(make_report("a", "b").html)
     assert "more than one way (the model, the corpus, --pooling)" in text
-    assert "--pooling mean first" in text and "A: analyze skipped 2 inputs" in text
+    assert "--pooling mean first" in text and "A: bert-attn analyze skipped 2" in text
     assert "Only in A, and so not compared: syntax." in text
 
 

@@ -14,6 +14,7 @@ from bert_attn_jax.report.attention.lines import MOST_ROWS, shown_rows
 from bert_attn_jax.report.attention.relation_figures import figure_five
 from bert_attn_jax.report.attention.surface_figures import draw_targets
 from bert_attn_jax.report.drawing import fitted, new_figure, printable, render, text_width
+from bert_attn_jax.report.labels import label_points
 from tests.browser import AWKWARD_WORDS
 from tests.report.made_up import make_run
 
@@ -114,6 +115,32 @@ def test_figure_five_marks_the_line_between_a_word_and_its_parent(direction, lin
 
     assert tuple(label_at(end).get_text() for end in segment) == line
     assert [label_at(end).get_weight() for end in segment] == ["bold", "bold"]
+
+
+def test_figure_five_puts_a_link_too_faint_to_see_last():
+    def panel(head, weight):
+        example = {"sentence": 0, "attention": np.full((4, 4), weight)}
+        row = {"relation": "det", "direction": "dependent_to_head", "accuracy": 0.5}
+        return {**row, "head": head, "examples": [example]}
+
+    examples = {
+        "special_tokens": {"cls": "[CLS]", "sep": "[SEP]"},
+        "sentences": [{"words": ["a", "cat"], "heads": [1, -1], "relations": ["det", "root"]}],
+        "panels": [panel("1-1", 0.05), panel("1-2", 0.25), panel("1-3", 0.9)],
+    }
+    texts = [text.get_text() for text in figure_five(examples, None)[0].draw().axes[0].texts]
+    assert [text[5:8] for text in texts if text.startswith("Head")] == ["1-2", "1-3", "1-1"]
+
+
+def test_no_line_strikes_through_a_label():
+    points = np.random.default_rng(0).normal(size=(60, 2))
+    figure = new_figure(3, 3)
+    axes = figure.subplots()
+    axes.set(xlim=(-8, 8), ylim=(-8, 8))
+    assert label_points(axes, points, [(index, "8-10 obj") for index in range(6)]) == 0
+    for line, text in itertools.product(axes.lines, axes.texts):
+        path = axes.transData.transform_path(line.get_path())
+        assert not path.intersects_bbox(text.get_window_extent().padded(-2), filled=False)
 
 
 @pytest.mark.parametrize(

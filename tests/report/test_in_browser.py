@@ -132,15 +132,15 @@ def test_tables_sort_and_open_heads(opened):
         ]
 
     table.get_by_role("button", name="Words").press("Enter")
-    assert column(2) == ["900", "300", "200", "150"]
+    assert column(9) == ["900", "300", "200", "150"]
     table.get_by_role("button", name="Words").click()
-    assert column(2) == ["150", "200", "300", "900"]
+    assert column(9) == ["150", "200", "300", "900"]
     for _ in range(2):
         table.get_by_role("button", name="Held out").click()
-        assert column(6)[2:] == ["–", "–"]
+        assert column(4)[2:] == ["–", "–"]
 
     table.locator("[data-head] button").first.click()
-    assert selected(page) == column(3)[:1]
+    assert selected(page) == column(2)[:1]
 
     page.click("#surface summary")
     heads = page.locator("#surface details table")

@@ -124,6 +124,7 @@ def test_results_of_another_model_stay_off_the_map(tmp_path, drawn):
     data = data_of(page, "heads")
     assert {s["analysis"] for s in data["statistics"]} == {"surface", "offsets"}
     assert not data["sentences"] and "It leaves out syntax" in text_of(page)
+    assert "not all of one model: model-0</script>, model-1</script>." in text_of(page)
 
 
 def test_a_users_own_analysis_joins_the_report(tmp_path, drawn):

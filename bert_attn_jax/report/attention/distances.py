@@ -116,8 +116,10 @@ def _mark_behaviours(axes: Axes, points: np.ndarray, result: Result) -> list[tup
     for kind, (label, colour, marker) in looks.items():
         if (chosen := kinds == kind).any():
             size = {"*": 55, ".": 60}.get(marker, 26)
+            # To colour-blind readers pink and green look grey, so an outline sets them apart.
+            edge = "white" if kind in ("none", "relation") else palette.INK
             axes.scatter(
-                *points[chosen].T, size, colour, marker=marker, ec="white", lw=0.3, label=label
+                *points[chosen].T, size, colour, marker=marker, ec=edge, lw=0.5, label=label
             )
     axes.legend(
         loc="upper left", bbox_to_anchor=(0, 0), ncols=2, handletextpad=0.1, columnspacing=0.8

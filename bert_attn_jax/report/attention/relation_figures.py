@@ -14,6 +14,8 @@ from bert_attn_jax.report.drawing import Canvas, fitted, new_figure, percent_axi
 from bert_attn_jax.report.results import Result
 
 _MOST_PANELS = 6
+# A link with less attention than this hardly shows beside the lines to special tokens.
+_CLEAR_LINK = 0.2
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,10 @@ def figure_five(syntax_examples: Result | None, coreference_examples: Result | N
     panels = first[: _MOST_PANELS - len(last)] + last
     if not panels:
         return []
-    chosen = " The relations are those where a head gains most over the baseline." if first else ""
+    chosen = bool(first) * (
+        " The relations are those where a head gains most over the baseline, preferring those with"
+        " a clear example."
+    )
     caption = (
         "A word on the left attends to the words on the right: the darker the line, the more. The"
         " word being scored and its lines are orange, and the right answer is in bold on the other"
@@ -70,11 +75,12 @@ def draw_scores(rows: Sequence[str], series: Sequence[Series], measure: str) -> 
 
 
 def _syntax_panels(examples: Result) -> list[Panel]:
-    return [_syntax_panel(panel, examples) for panel in examples["panels"] if panel["examples"]]
+    found = [_syntax_panel(panel, examples) for panel in examples["panels"] if panel["examples"]]
+    return [panel for _, panel in sorted(found, key=lambda pair: pair[0] < _CLEAR_LINK)]
 
 
-def _syntax_panel(panel: Result, examples: Result) -> Panel:
-    """Marks the word, of all in the panel's sentences, whose link to its parent is strongest."""
+def _syntax_panel(panel: Result, examples: Result) -> tuple[float, Panel]:
+    """The strongest link to a parent in the panel's sentences: its weight, and a panel of it."""
     forward = panel["direction"] == "dependent_to_head"
     links = []
     for number, example in enumerate(panel["examples"]):
@@ -86,9 +92,9 @@ def _syntax_panel(panel: Result, examples: Result) -> Panel:
                 source, target = (here, parent) if forward else (parent, here)
                 weight = example["attention"][source][target] if parent else -1
                 links.append((weight, number, here, parent))
-    _, number, here, parent = max(links)
+    weight, number, here, parent = max(links)
     example = panel["examples"][number]
-    return Panel(
+    return weight, Panel(
         f"Head {panel['head']}: {panel['relation']}",
         f"{panel['accuracy']:.1%} right, {wording.DIRECTIONS[panel['direction']]}",
         _with_special_tokens(examples["sentences"][example["sentence"]]["words"], examples),

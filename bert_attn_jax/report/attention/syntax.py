@@ -68,10 +68,13 @@ def scores(result: Result) -> list[Score]:
     ]
 
 
-def by_gain(result: Result) -> list[str]:
-    """The common relations, from the one where the best head gains most over the baseline."""
-    rows = result["relations"]
-    return sorted(rows.keys() - {"all"}, key=lambda name: (-_gain(rows[name]), name))
+def by_words_gained(rows: Mapping[str, Result]) -> list[str]:
+    """Relations, from the one where the best head gets the most words more right than the baseline.
+
+    By accuracy alone, the first would often be a small relation that was lucky.
+    """
+    gained = {name: _gain(row) * row["count"] for name, row in rows.items() if name != "all"}
+    return sorted(gained, key=lambda name: (-gained[name], name))
 
 
 def _gain(row: Result) -> float:
@@ -84,9 +87,9 @@ def _finding(rows: Mapping[str, Result]) -> str:
 
     overall = against(rows["all"], " of words,")
     text = f"The best head finds the parent of {overall} for a fixed offset."
-    ranked = by_gain({"relations": rows})
+    ranked = by_words_gained(rows)
     if ranked and _gain(best := rows[ranked[0]]) > 0:
-        text += f" The largest gain is head {best['head']}'s on {ranked[0]}: {against(best)}."
+        text += f" On {ranked[0]}, head {best['head']} has {against(best)}."
     return text
 
 
@@ -112,26 +115,26 @@ def _table(rows: Mapping[str, Result], caption: str) -> Table:
     return Table(
         [
             "Relation",
-            Column("Words", ","),
             "Best head",
-            "Direction",
             Column("Accuracy", ".1%"),
             Column("Held out", ".1%"),
             Column("Baseline", ".1%"),
-            Column("Offset", "+d"),
             Column("Gain", ".1%"),
+            "Direction",
+            Column("Offset", "+d"),
+            Column("Words", ","),
         ],
         [
             [
                 wording.relation_label(relation),
-                row["count"],
                 Head(row["head"]),
-                wording.DIRECTIONS[row["direction"]].replace(" ", "\xa0"),
                 Estimate(row["accuracy"], row["interval"]),
                 _held_out(row),
                 Estimate(row["baseline_accuracy"], row["baseline_interval"]),
-                row["baseline_offset"],
                 Change(_gain(row)),
+                wording.DIRECTIONS[row["direction"]].replace(" ", "\xa0"),
+                row["baseline_offset"],
+                row["count"],
             ]
             for relation, row in rows.items()
         ],

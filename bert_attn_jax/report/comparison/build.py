@@ -92,8 +92,7 @@ def _shared(a: Side, b: Side) -> list[str]:
 
 
 def _origins(side: Side, names: Sequence[str]) -> str:
-    found = (provenance.origin(side.results.by_name[n], side.record_of(n)) for n in names)
-    return "; ".join(dict.fromkeys(found))
+    return provenance.joint_origin({n: side.results.by_name[n] for n in names}, side.records)
 
 
 def _record_pairs(a: Side, b: Side) -> list[tuple[provenance.Record, provenance.Record]]:
@@ -123,7 +122,7 @@ def _cautions(a: Side, b: Side) -> Iterator[str]:
             f"The runs differ in more than one way ({', '.join(differing)}), so a change can't be"
             " put down to any one of them."
         )
-    notes = [provenance.cautions(side.results.by_name.values(), side.records) for side in (a, b)]
+    notes = [provenance.cautions(side.results.by_name, side.records) for side in (a, b)]
     for note in dict.fromkeys(notes[0] + notes[1]):
         letters = [letter for letter, own in zip("AB", notes, strict=True) if note in own]
         yield f"{' and '.join(letters)}: {note}"

@@ -67,8 +67,11 @@ def _finding(rows: Sequence[Row]) -> str:
         return "The two runs have no score in common."
     if not any(by for _, by in moved):
         return "No score has changed."
+    moved = [(row, by) for row, by in moved if number(by, _format(row)) != number(0, _format(row))]
+    if not moved:
+        return "Every change rounds to zero."
     # Only scores in one unit can be ranked by their change.
-    shares = [(row, by) for row, by in moved if by and _format(row).endswith("%")]
+    shares = [(row, by) for row, by in moved if _format(row).endswith("%")]
     row, by = max(shares or moved, key=lambda entry: abs(entry[1]))
     before, after = (number(_estimate(score).value, _format(row)) for score in row[1:])
     return f"Largest change: {row[0]}, from {before} to {after} ({change(by, _format(row))})."

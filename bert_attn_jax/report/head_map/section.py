@@ -57,7 +57,7 @@ def head_map_section(results: Results) -> Section | None:
 
 
 def _starting_statistic(statistics: list[Statistic], about_heads: dict[str, Result]) -> int:
-    relations = syntax.by_gain(about_heads["syntax"]) if "syntax" in about_heads else []
+    relations = syntax.by_words_gained(about_heads.get("syntax", {}).get("relations", {}))
     wanted = [*(("syntax", relation) for relation in relations), ("surface", "sep")]
     keys = [statistic.key[:2] for statistic in statistics]
     return next((keys.index(key) for key in wanted if key in keys), 0)
