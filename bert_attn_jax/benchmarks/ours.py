@@ -20,6 +20,7 @@ from bert_attn_jax.engine.batching import lay_out, plan_batches
 from bert_attn_jax.engine.chunks import cut_chunks
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
+from bert_attn_jax.engine.passes import fewer_collections, tokenized_ahead
 from bert_attn_jax.engine.reducer import Activations, Needs, Reducer
 from bert_attn_jax.engine.totals import Totals, add_to
 from bert_attn_jax.model.alignment import Aligner
@@ -161,16 +162,17 @@ class Host(JaxContender):
     def run(self) -> None:
         settings = self._settings
         aligner, engine = Aligner(self._model, settings), Engine(self._model, settings)
-        for chunk in cut_chunks(open_corpus(self._path, settings), settings.chunk_size):
-            sequences = [one for one in aligner.encode(chunk.items) if isinstance(one, Encoded)]
-            lengths = [len(one.ids) for one in sequences]
-            for shape, (members,) in plan_batches(
-                lengths,
-                tokens=engine.batch_tokens,
-                devices=1,
-                most_slots=lambda _: len(lengths),  # noqa: B023
-            ):
-                lay_out([[sequences[member] for member in members]], shape)
+        chunks = cut_chunks(open_corpus(self._path, settings), settings.chunk_size)
+        with fewer_collections(), tokenized_ahead(chunks, aligner) as tokenized:
+            for _, sequences, _ in tokenized:
+                lengths = [len(one.ids) for one in sequences]
+                for shape, (members,) in plan_batches(
+                    lengths,
+                    tokens=engine.batch_tokens,
+                    devices=1,
+                    most_slots=lambda _: len(lengths),  # noqa: B023
+                ):
+                    lay_out([[sequences[member] for member in members]], shape)
 
 
 class Distances(JaxContender):

@@ -12,26 +12,28 @@ from typing import Any
 
 import jax
 
-from bert_attn_jax.engine import hosts
+from bert_attn_jax.engine import hosts, stopping
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.launch import LaunchSettings
 
-_SECONDS_TO_LINGER = 10.0
 # When a process is lost, JAX ends the others from C++, and no Python of ours runs again. So a
 # companion, which outlives us by a moment, says what happened unless we have said goodbye.
 _COMPANION = "import sys; sys.stdin.read() or print(sys.argv[1], file=sys.stderr)"
 _LAST_WORDS = (
-    f"error: a process of this job was killed, or can't be reached, so the job ends. {hosts.AGAIN}"
+    "error: a process of this job was killed, has stopped or can't be reached, so the job ends. "
+    + hosts.AGAIN
 )
 
 _companion: subprocess.Popen[bytes] | None = None
+_lost_after = LaunchSettings.lost_after
 
 
 def join(settings: LaunchSettings) -> None:
     """Must come before JAX first uses a device. Does nothing for a process that is alone."""
-    global _companion
+    global _companion, _lost_after
     if jax.distributed.is_initialized() or (arguments := how_to_join(settings)) is None:
         return
+    _lost_after = settings.lost_after
     # It would swallow SIGTERM.
     jax.config.update("jax_enable_preemption_service", False)
     _companion = subprocess.Popen(
@@ -42,7 +44,9 @@ def join(settings: LaunchSettings) -> None:
     )
     atexit.register(_say_goodbye)
     try:
-        jax.distributed.initialize(heartbeat_timeout_seconds=settings.lost_after, **arguments)
+        with stopping.by_force():
+            jax.distributed.initialize(heartbeat_timeout_seconds=_lost_after, **arguments)
+            jax.devices()
     except (RuntimeError, ValueError, OSError) as error:
         _say_goodbye()
         # A lone TPU, as in a hosted notebook, has no cluster for JAX to find.
@@ -88,15 +92,18 @@ def leave_after_failure(status: int) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     _say_goodbye()
+    # Not hosts.index(): the failure may be that JAX could not set up its devices.
+    job = hosts.job()
     with contextlib.suppress(jax.errors.JaxRuntimeError, KeyboardInterrupt):
-        hosts.store().key_value_set(f"bert-attn/left/{hosts.index()}", "")
-        # One of us is the coordinator, whose exit would cut off the others' messages.
-        deadline = time.monotonic() + _SECONDS_TO_LINGER
-        while time.monotonic() < deadline:
-            if len(hosts.store().key_value_dir_get("bert-attn/left/")) == hosts.count():
-                break
-            time.sleep(0.05)
-        time.sleep(0.5 if _is_coordinator() else 0)
+        job.client.key_value_set(f"bert-attn/left/{job.process_id}", "")
+        if job.service is not None:
+            # Our exit ends the others at once, so they get time to hear why, and to say it.
+            deadline = time.monotonic() + _lost_after
+            while time.monotonic() < deadline:
+                if len(job.client.key_value_dir_get("bert-attn/left/")) >= job.num_processes:
+                    break
+                time.sleep(0.05)
+            time.sleep(0.5)
     os._exit(status)
 
 
@@ -105,12 +112,6 @@ def _say_goodbye() -> None:
     if _companion is not None:
         _companion.communicate(b"goodbye")
         _companion = None
-
-
-def _is_coordinator() -> bool:
-    from jax._src.distributed import global_state
-
-    return global_state.service is not None
 
 
 def _is_local(host: str) -> bool:

@@ -81,7 +81,7 @@ def together() -> Iterator[None]:
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             if is_lost:
                 _raise_if_another_failed()
-            store().key_value_set(f"{_conversation.prefix}/failed/{index()}", _in_words(error))
+            job().client.key_value_set(f"{_conversation.prefix}/failed/{index()}", _in_words(error))
         if is_lost:
             cause = str(error).partition("\n")[0][:200]
             raise AnotherFailed(
@@ -98,7 +98,7 @@ def gather(value: Any = None) -> list[Any]:
         return [value]
     _conversation.rounds += 1
     folder, earlier = (f"{_conversation.prefix}/{_conversation.rounds - n}/" for n in (0, 1))
-    store().key_value_set(f"{folder}{index()}", json.dumps(value))
+    job().client.key_value_set(f"{folder}{index()}", json.dumps(value))
     pause, reminded_at = 0.001, time.monotonic()
     while len(given := _read(folder)) < count():
         check()
@@ -108,7 +108,7 @@ def gather(value: Any = None) -> list[Any]:
         time.sleep(pause)
         pause = min(1.5 * pause, 0.25)
     # Everyone has come to this round, so nobody still reads the one before.
-    store().key_value_delete(f"{earlier}{index()}")
+    job().client.key_value_delete(f"{earlier}{index()}")
     return [json.loads(given[process]) for process in range(count())]
 
 
@@ -133,15 +133,17 @@ def wait_to_see(is_there: Callable[[], bool], where: object) -> None:
         time.sleep(0.5)
 
 
-def store() -> Any:
-    # JAX has no public name for it. Orbax reaches it in the same way.
+def job() -> Any:
+    """JAX's state of the job, which has no public name. Orbax reaches it in the same way."""
     from jax._src.distributed import global_state
 
-    return global_state.client
+    return global_state
 
 
 def _read(folder: str) -> dict[int, str]:
-    return {int(key.rpartition("/")[2]): value for key, value in store().key_value_dir_get(folder)}
+    return {
+        int(key.rpartition("/")[2]): value for key, value in job().client.key_value_dir_get(folder)
+    }
 
 
 def _raise_if_another_failed() -> None:

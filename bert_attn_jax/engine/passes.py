@@ -4,7 +4,6 @@ Four threads overlap: one reads, one tokenizes, one feeds the devices, and the c
 """
 
 import contextlib
-import functools
 import gc
 import threading
 from collections import Counter
@@ -98,10 +97,8 @@ class Worker:
                 yield from self.engine.dispatch(prepared.sequences, work.reducers)
                 yield None
 
-        tokenize = functools.partial(prepare_chunk, aligner=self.aligner, prepare=work.prepare)
         with (
-            prefetched(to_do(), 1) as chunks,
-            prefetched(map(tokenize, chunks), 1) as tokenized,
+            tokenized_ahead(to_do(), self.aligner, work.prepare) as tokenized,
             prefetched(dispatch(tokenized), 2) as stream,
         ):
             try:
@@ -159,14 +156,23 @@ def fewer_collections() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
-def prepare_chunk(
-    chunk: Chunk, aligner: Aligner, prepare: Callable[[Encoded], Encoded | Skipped] | None = None
-) -> Prepared:
-    encoded = aligner.encode(chunk.items, chunk.first_index)
-    if prepare is not None:
-        encoded = [one if isinstance(one, Skipped) else prepare(one) for one in encoded]
-    return Prepared(
-        chunk,
-        [one for one in encoded if not isinstance(one, Skipped)],
-        [one for one in encoded if isinstance(one, Skipped)],
-    )
+@contextlib.contextmanager
+def tokenized_ahead(
+    chunks: Iterable[Chunk],
+    aligner: Aligner,
+    prepare: Callable[[Encoded], Encoded | Skipped] | None = None,
+) -> Iterator[Iterator[Prepared]]:
+    """Reads in one thread and tokenizes in another, each a chunk ahead."""
+
+    def tokenize(chunk: Chunk) -> Prepared:
+        encoded = aligner.encode(chunk.items, chunk.first_index)
+        if prepare is not None:
+            encoded = [one if isinstance(one, Skipped) else prepare(one) for one in encoded]
+        return Prepared(
+            chunk,
+            [one for one in encoded if not isinstance(one, Skipped)],
+            [one for one in encoded if isinstance(one, Skipped)],
+        )
+
+    with prefetched(chunks, 1) as read, prefetched(map(tokenize, read), 1) as tokenized:
+        yield tokenized

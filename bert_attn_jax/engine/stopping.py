@@ -41,6 +41,11 @@ def stopping_on_signals() -> Iterator[None]:
         _received.clear()
 
 
+def by_force() -> contextlib.AbstractContextManager[None]:
+    """For a long call into compiled code, during which Python would answer no signal."""
+    return _handled_by(signal.SIG_DFL)
+
+
 def raise_if_stopped() -> None:
     if _received:
         raise Stopped(_received[0])
@@ -67,7 +72,7 @@ def deferred() -> Iterator[Callable[[], bool]]:
 
 
 @contextlib.contextmanager
-def _handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+def _handled_by(handler: Callable[[int, FrameType | None], None] | int) -> Iterator[None]:
     """Leaves alone a signal that is ignored, or whose handler Python could not put back."""
     with contextlib.ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():

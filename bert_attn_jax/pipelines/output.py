@@ -56,7 +56,7 @@ def claim_folder(
             )
     if earlier is None:
         return None
-    changes = list(differences(earlier["identity"], identity))
+    changes = list(_differences(earlier, identity))
     # A job that is restarted with --overwrite in its command must not lose its own work each time.
     continued = ("running",) if overwrite else ("running", "complete")
     if not changes and earlier["status"] in continued:
@@ -83,14 +83,18 @@ def _holds_something(folder: Folder, name: str) -> bool:
     return folder.exists(name)
 
 
-def differences(there: Mapping[str, Any], here: Mapping[str, Any]) -> Iterator[str]:
-    """How two runs' identities differ, in words."""
+def _differences(earlier: Mapping[str, Any], here: Mapping[str, Any]) -> Iterator[str]:
+    """How the identity in an earlier run's record differs from ours, in words."""
+    there = earlier["identity"]
     for part, what in (("weights_sha256", "weights"), ("tokenizer_sha256", "tokenizer")):
         if there["model"].get(part) != here["model"].get(part):
             yield f"it was made with a model that differs in its {what}"
     for flag in sorted(there["inputs"].keys() | here["inputs"].keys()):
-        if there["inputs"].get(flag) != here["inputs"].get(flag):
-            yield f"the content of --{flag} differs"
+        files, hashes = earlier["inputs"].get(flag, []), here["inputs"].get(flag, [])
+        if len(files) != len(hashes):
+            yield f"--{flag} differs: {len(files):,} files there and {len(hashes):,} here"
+        elif changed := [f for f, ours in zip(files, hashes, strict=True) if f["sha256"] != ours]:
+            yield f"the content of --{flag} differs from what {changed[0]['path']} held"
     # A setting that only one of them knows was added by a later release.
     for name, value in here["settings"].items():
         if (old := there["settings"].get(name, value)) != value:

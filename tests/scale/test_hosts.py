@@ -36,7 +36,7 @@ def test_losing_one_ends_the_job_and_a_rerun_on_other_hosts_finishes_it(
 ):
     command = arguments("extract", corpus, tmp_path)
     joining = [f"--coordinator_address=127.0.0.1:{free_port()}", "--num_processes=2"]
-    joining.append("--lost_after=10")
+    joining += ["--lost_after=10"] if name == "SIGKILL" else []
     program = ("-m", "tests.scale.victim", name, "commit", "0")
     with (
         started(*command, *joining, f"--process_id={victim}", program=program) as lost,

@@ -112,6 +112,8 @@ def test_an_input_that_changes_during_the_run_stops_it(cli, corpus, tmp_path, mo
     status, _, error = cli(*arguments("extract", copy, tmp_path / "out"))
     assert (status, "changed while it was being read" in error) == (1, True)
     assert committed("extract", tmp_path / "out") == 2
+    copy.write_text(corpus.read_text().replace("cat", "rat"))
+    assert f"differs from what {copy} held" in cli(*arguments("extract", copy, tmp_path / "out"))[2]
 
 
 def test_a_kill_while_overwriting_leaves_nothing_that_counts(
