@@ -14,8 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import jax
-
+from bert_attn_jax.engine import hosts
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
 
@@ -27,8 +26,8 @@ _NAME = re.compile(r"checkpoint-[0-9a-f]{12}")
 def save(folder: Folder, arrays: dict[str, Any], record: dict[str, Any]) -> None:
     """Stores a tree of NumPy arrays and a JSON record. Only one process may call this."""
     name = f"checkpoint-{uuid.uuid4().hex[:12]}"
-    with _scratch() as (orbax, scratch):
-        orbax.save(scratch, arrays)
+    with _scratch() as (checkpointer, scratch):
+        checkpointer.save(scratch, arrays)
         files = [p.relative_to(scratch).as_posix() for p in scratch.rglob("*") if p.is_file()]
         for file in files:
             with (scratch / file).open("rb") as source, folder.create(f"{name}/{file}") as target:
@@ -46,14 +45,14 @@ def load(folder: Folder) -> tuple[dict[str, Any], dict[str, Any]] | None:
         return None
     latest = folder.read_json(LATEST)
     require_version(latest, FORMAT_VERSION, folder.path_of(LATEST))
-    with _scratch() as (orbax, scratch):
+    with _scratch() as (checkpointer, scratch):
         try:
             for file in latest["files"]:
                 if PurePosixPath(file).is_absolute() or ".." in PurePosixPath(file).parts:
                     raise ValueError(f"it lists {file}")
                 (scratch / file).parent.mkdir(parents=True, exist_ok=True)
                 (scratch / file).write_bytes(folder.read_bytes(f"{latest['name']}/{file}"))
-            return orbax.load(scratch), latest["record"]
+            return checkpointer.restore(scratch), latest["record"]
         # Orbax and TensorStore raise many kinds of error for a damaged file, plain Exception too.
         except Exception as error:
             cause = str(error).partition("\n")[0][:200]
@@ -65,14 +64,21 @@ def load(folder: Folder) -> tuple[dict[str, Any], dict[str, Any]] | None:
 
 @contextlib.contextmanager
 def _scratch() -> Iterator[tuple[Any, Path]]:
-    """Orbax, set to work without the other processes, and a path for it."""
-    # Imported here because it takes seconds, which a run without checkpoints need not pay.
-    from orbax.checkpoint import v1 as orbax
+    """A checkpointer that works without the other processes, and a path for it.
 
-    context = orbax.Context()
-    if jax.process_count() > 1:
-        context.multiprocessing.primary_host = jax.process_index()
-        context.multiprocessing.active_processes = {jax.process_index()}
-        context.multiprocessing.barrier_sync_key_prefix = uuid.uuid4().hex
-    with context, tempfile.TemporaryDirectory() as parent:
-        yield orbax, Path(parent).resolve() / "checkpoint"
+    Not Orbax's v1 API, whose `save` waits for all processes, whichever are said to be active.
+    """
+    # Imported here because it takes seconds, which a run without checkpoints need not pay.
+    import orbax.checkpoint as orbax
+
+    alone = orbax.options.MultiprocessingOptions(
+        primary_host=hosts.index(),
+        active_processes={hosts.index()},
+        barrier_sync_key_prefix=uuid.uuid4().hex,
+    )
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    with (
+        orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer,
+        tempfile.TemporaryDirectory() as parent,
+    ):
+        yield checkpointer, Path(parent).resolve() / "checkpoint"

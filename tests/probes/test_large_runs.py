@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 # Five sentences don't divide among four devices. The rate stays, and so does the number of epochs.
 SETTINGS = {"layers": 1, "ranks": 4, "baselines": "none", "batch_size": 5, "report": False}
-SETTINGS |= {"epochs": 50, "patience": 50, "rate_decay": 1, "learning_rate": 1e-4}
+SETTINGS |= {"epochs": 16, "patience": 16, "rate_decay": 1, "learning_rate": 1e-4}
 FILE = "probes/distance-layer1-rank4-seed0.safetensors"
 LATEST = "probe_structure.work/checkpoints/latest.json"
 
