@@ -71,11 +71,13 @@ def test_the_summary_names_the_winners(analyzed, capsys):
 
 
 @pytest.mark.slow
-def test_nothing_depends_on_chunks_or_batches(analyzed):
-    (usual, folder), (other, other_folder) = analyzed(), analyzed(chunk_size=700, batch_tokens=48)
+def test_scores_intervals_and_examples_do_not_depend_on_chunks(analyzed):
+    (usual, folder), (other, other_folder) = (
+        analyzed(analyses=("syntax", "coreference"), chunk_size=size) for size in (10**6, 1000)
+    )
     assert len(list((other_folder / "analyze.work" / "sentences").glob("*.npz"))) > 1
-    assert leaves(other) == pytest.approx(leaves(usual), rel=1e-3, abs=1e-5)
-    for name in ("surface", "syntax", "coreference"):
+    assert other == usual
+    for name in usual:
         first, second = (
             leaves(json.loads((place / f"{name}_examples.json").read_text("utf-8")))
             for place in (folder, other_folder)
