@@ -117,7 +117,7 @@ def _checked(
     return theirs
 
 
-def _write_tables(probing: Probing, entries: list[Mapping[str, Any]]) -> None:
+def _write_tables(probing: Probing, entries: list[dict[str, Any]]) -> None:
     scores = [(one["name"], split, one[split]) for one in entries for split in probing.scored]
     keys = ("pairs", "accuracy", "majority")
     rows = [(name, split, *map(score.get, keys)) for name, split, score in scores]

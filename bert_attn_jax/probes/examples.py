@@ -91,7 +91,7 @@ class Examples:
                     stacked[slot, len(values) :] = 0
                 else:
                     stacked[slot] = 0
-                    stacked[(slot, *map(slice, values.shape))] = values
+                    stacked[slot][tuple(map(slice, values.shape))] = values
         return arrays
 
     @functools.cached_property
