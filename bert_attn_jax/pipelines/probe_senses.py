@@ -55,7 +55,8 @@ def probe_senses(settings: ProbeSensesSettings) -> dict[str, Any]:
     with start_run("probe_senses", settings, model, inputs) as run:
         test, tags = SenseTest(run, testing, index), TrainingTags(run, training, index)
         trainer = SemanticTrainer(run, settings, tags)
-        entries, subspaces = {}, None
+        entries: dict[tuple[int, int], dict[str, Any]] = {}
+        subspaces = None
         for one, ranks in ranks_of_layer.items():
             vectors = tags.layer_vectors(one)
             probes = trainer.train(one, vectors, ranks)

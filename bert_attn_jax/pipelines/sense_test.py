@@ -42,7 +42,7 @@ class SenseTest:
 
         self._store = encode_tagged(run, corpus)
         # The instance of each stored vector. A cut sentence keeps its leading tags, in order.
-        stored = []
+        stored: list[int] = []
         for part in self._store:
             count = part.hidden.shape[1]
             stored += range(first_tag[part.index], first_tag[part.index] + count)

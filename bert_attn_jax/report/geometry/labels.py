@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +13,8 @@ from bert_attn_jax.report.drawing import printable
 
 _DIRECTIONS = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
 _GAPS_IN_POINTS = (2.5, 7, 13, 20, 28, 37, 47)
+_BACKING = {"boxstyle": "round,pad=0.05", "color": "white", "alpha": 0.75, "linewidth": 0}
+_TEXT: dict[str, Any] = {"ha": "center", "va": "center", "bbox": _BACKING, "in_layout": False}
 
 
 def square_panel(axes: Axes, reach: float) -> None:
@@ -34,7 +37,8 @@ def label_points(
         outside = (np.abs(places) + half > reach).any(axis=1)
         best = np.argmin(_covered(places, half, taken) + outside * reach**2)
         taken.append(np.array([*places[best], *half]))
-        axes.text(*places[best], word, size=size, ha="center", va="center", in_layout=False)
+        x, y = places[best]
+        axes.text(x, y, word, size=size, **_TEXT)
         if best >= len(_DIRECTIONS):
             leaders.append([point, places[best] - _DIRECTIONS[best % len(_DIRECTIONS)] * half])
     axes.add_collection(LineCollection(leaders, colors=palette.GREY, linewidths=0.3), autolim=False)
@@ -45,16 +49,13 @@ def label_places(
 ) -> None:
     """Writes each word on its place, in order, leaving out those that would cover another."""
     reach = axes.get_xlim()[1]
-    backing = {"boxstyle": "round,pad=0.1", "color": "white", "alpha": 0.75, "linewidth": 0}
     taken: list[np.ndarray] = []
     for wanted, word in zip(places, map(printable, words), strict=True):
         half = (_half_size(word, size) + 1) * 2 * reach / (72 * inches)
         place = np.clip(wanted, half - reach, reach - half)
         if not taken or not _covered(place[None], half, taken)[0]:
             taken.append(np.array([*place, *half]))
-            axes.text(
-                *place, word, size=size, ha="center", va="center", bbox=backing, in_layout=False
-            )
+            axes.text(place[0], place[1], word, size=size, **_TEXT)
 
 
 def _half_size(word: str, size: float) -> np.ndarray:

@@ -69,24 +69,25 @@ def _probes(rows: list[Result], key: str, caption: str) -> Table:
             {"rank": "Dimensions", "layer": "Layer"}[key],
             Column("Trained", ".2%"),
             Column("Random", ".2%"),
-            Column("Gain over random", "+.2%"),
-            Column("Gain over no projection", "+.2%"),
+            Column("Points over random", "+.2f"),
+            Column("Points over no projection", "+.2f"),
             "Clamp",
             Column("Epoch", "d"),
         ],
         [
             [
                 *(row[key], row["f1"], row["random_f1"]),
-                *(
-                    Estimate(row[gain]["mean"], row[gain]["interval"])
-                    for gain in ("gain_over_random", "gain")
-                ),
+                *(_in_points(row["gain_over_random"]), _in_points(row["gain"])),
                 *(row["clamp"].replace("_", "-"), row["epoch"]),
             ]
             for row in rows
         ],
         caption=f"{caption} The 95% intervals are over test sentences, for one training seed.",
     )
+
+
+def _in_points(gain: Result) -> Estimate:
+    return Estimate(100 * gain["mean"], [100 * end for end in gain["interval"] or ()])
 
 
 def _draw_scores(result: Result) -> Canvas:

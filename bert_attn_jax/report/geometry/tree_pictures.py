@@ -64,6 +64,6 @@ def _draw_panel(
             zorder=1,
         )
         axes.add_collection(lines, autolim=False)
-    axes.scatter(*points.T, s=9, color=palette.INK, linewidths=0, zorder=2)
+    axes.scatter(points[:, 0], points[:, 1], s=9, color=palette.INK, linewidths=0, zorder=4)
     label_points(axes, points, words, inches=_PANEL_INCHES, size=7.5 if len(words) <= 30 else 5.5)
     axes.set_title(f"{EMBEDDING_TITLES[panel['embedding']]} ({panel['variance_shown']:.0%})")
