@@ -30,7 +30,8 @@ class Command:
 
     @property
     def flags(self) -> tuple[Setting, ...]:
-        return declared(self.settings) + (declared(self.launch) if self.launch else ())
+        classes: list[type] = [self.settings, self.launch or Settings]
+        return tuple(setting for one in classes for setting in declared(one))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -45,7 +45,7 @@ def parse(name: str, command: Command, arguments: Sequence[str]) -> dict[str, An
         raise BertAttnError(str(error)) from None
 
     given = {
-        key: _split(setting, values[key].value) if setting.many else values[key].value
+        key: _split(setting, str(values[key].value)) if setting.many else values[key].value
         for key, setting in settings.items()
         if values[key].present
     }

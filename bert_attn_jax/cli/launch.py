@@ -1,6 +1,7 @@
 """Starts a command as one process of a job, or as one shard of a job array."""
 
 import contextlib
+import dataclasses
 import io
 import logging
 import sys
@@ -8,15 +9,15 @@ from typing import Any
 
 from bert_attn_jax.cli.command import Command
 from bert_attn_jax.engine.shares import Share
+from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.pipelines.shards import Role, acting_as
-from bert_attn_jax.settings.base import declared
 
 
 def launch(command: Command, given: dict[str, Any]) -> None:
     if command.launch is None:
         command.run(given)
         return
-    names = {setting.name for setting in declared(command.launch)}
+    names = {field.name for field in dataclasses.fields(command.launch)}
     settings = command.launch(**{key: value for key, value in given.items() if key in names})
     arguments = {key: value for key, value in given.items() if key not in names}
     shard = Share.parse(given["shard"]) if "shard" in given else None
@@ -25,7 +26,10 @@ def launch(command: Command, given: dict[str, Any]) -> None:
 
     from bert_attn_jax.engine import cluster, devices, hosts
 
-    cluster.join(settings)
+    if arguments.get("distributed", True):
+        cluster.join(settings)
+    elif settings.coordinator_address is not None:
+        raise BertAttnError("give either --coordinator_address or --nodistributed")
     with hosts.together(), contextlib.ExitStack() as stack:
         devices.warn_of_unused_gpu()
         if not hosts.is_first():

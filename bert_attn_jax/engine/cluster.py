@@ -70,8 +70,6 @@ def how_to_join(settings: LaunchSettings) -> dict[str, Any] | None:
             # Otherwise JAX listens on every interface, where anyone could join.
             "coordinator_bind_address": settings.coordinator_address if _is_local(host) else None,
         }
-    if not settings.distributed:
-        return None
     # Only srun sets this. A plain command in a batch script of many tasks has nobody to wait for.
     if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))) > 1:
         return {
@@ -133,4 +131,5 @@ def _gpus_of_task(tasks: int) -> list[int] | None:
 def _is_on_cloud_tpu() -> bool:
     from jax._src import cloud_tpu_init
 
-    return cloud_tpu_init.running_in_cloud_tpu_vm and "tpu" in (jax.config.jax_platforms or "tpu")
+    platforms = jax.config.values["jax_platforms"] or "tpu"
+    return cloud_tpu_init.running_in_cloud_tpu_vm and "tpu" in platforms

@@ -73,7 +73,7 @@ def warn_of_unused_gpu() -> None:
     if jax.default_backend() != "cpu" or not any(map(os.path.exists, _GPU_FILES)):
         return
     cause = "Install this project with its [cuda] extra (for NVIDIA), and check the driver"
-    if jax.config.jax_platforms == "cpu":
+    if jax.config.values["jax_platforms"] == "cpu":
         cause = "JAX_PLATFORMS is set to cpu"
     elif os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         cause = "CUDA_VISIBLE_DEVICES hides it"
@@ -90,7 +90,7 @@ def warn_of_slow_precision(platform: str, precision: str) -> None:
 
 def use_compilation_cache() -> None:
     """Keeps compiled code between runs, unless the user has set up JAX's cache already."""
-    if jax.config.jax_compilation_cache_dir is None and (folder := user_cache("xla")):
+    if jax.config.values["jax_compilation_cache_dir"] is None and (folder := user_cache("xla")):
         from jax.experimental.compilation_cache import compilation_cache
 
         jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -6,6 +6,7 @@ With one process, all of this does nothing.
 """
 
 import contextlib
+import contextvars
 import itertools
 import json
 import logging
@@ -47,14 +48,29 @@ class _Conversation:
 
 
 _conversation = _Conversation()
+_is_alone = contextvars.ContextVar("is_alone", default=False)
 
 
 def count() -> int:
-    return jax.process_count() if jax.distributed.is_initialized() else 1
+    return jax.process_count() if _has_company() else 1
 
 
 def index() -> int:
-    return jax.process_index() if jax.distributed.is_initialized() else 0
+    return jax.process_index() if _has_company() else 0
+
+
+def _has_company() -> bool:
+    return jax.distributed.is_initialized() and not _is_alone.get()
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """For work that one process of a job does by itself."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 def is_first() -> bool:
@@ -103,7 +119,7 @@ def gather(value: Any = None) -> list[Any]:
     while len(given := _read(folder)) < count():
         check()
         if time.monotonic() - reminded_at > _SECONDS_BETWEEN_REMINDERS:
-            logger.info("Waiting for process %d", min(set(range(count())) - set(given)))
+            logger.warning("Waiting for process %d", min(set(range(count())) - set(given)))
             reminded_at = time.monotonic()
         time.sleep(pause)
         pause = min(1.5 * pause, 0.25)

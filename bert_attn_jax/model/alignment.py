@@ -131,8 +131,9 @@ class Aligner:
     def _from_tokens(self, sentence: Sentence) -> Segments | Skipped:
         tokenizer = self._tokenizer
         tokens = sentence.tokens or ()
-        ids = [tokenizer.backend.token_to_id(token) for token in tokens]
-        for token, piece_id in zip(tokens, ids, strict=True):
+        ids = []
+        for token in tokens:
+            piece_id = tokenizer.backend.token_to_id(token)
             if piece_id is None or piece_id == tokenizer.pad_id:
                 problem = "is not in the model's vocabulary" if piece_id is None else "is padding"
                 if getattr(self._settings, "malformed", "error") == "skip":
@@ -142,6 +143,7 @@ class Aligner:
                     " own pieces, unpadded. If they are words, pass --text_column=tokens, or name"
                     " the field `words`"
                 )
+            ids.append(piece_id)
         start = 1 if ids[:1] == [tokenizer.cls_id] else 0
         end = len(ids) - (1 if ids[-1:] == [tokenizer.sep_id] else 0)
 

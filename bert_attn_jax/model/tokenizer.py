@@ -43,17 +43,18 @@ class Tokenizer:
         self.backend = self._new_backend(definition, special)
         self._special = special
         self.mask_token = special["mask"]
-        self.unknown_id, self.mask_id, self.pad_id = (
+        unknown_id, self.mask_id, self.pad_id = (
             self.backend.token_to_id(special[name] or "") for name in ("unk", "mask", "pad")
         )
 
         word = self.backend.encode("a", add_special_tokens=False).ids
         single, pair = self.backend.encode("a"), self.backend.encode("a", "a")
-        if self.unknown_id is None or single.ids[1:-1] != word:
+        if unknown_id is None or single.ids[1:-1] != word:
             raise BertAttnError(
                 f"{model} is not supported: its tokenizer must have an unknown token, and put one"
                 " special token before a sentence and one after"
             )
+        self.unknown_id: int = unknown_id
         self.cls_id: int = single.ids[0]
         self.sep_id: int = single.ids[-1]
         self.separator_ids: tuple[int, ...] = tuple(pair.ids[1 + len(word) : -1 - len(word)])
@@ -101,7 +102,7 @@ class Tokenizer:
         return Tokenizer(json.dumps(definition), self._special, "the model")
 
     def pieces(self, ids: list[int]) -> list[str]:
-        return [self.backend.id_to_token(piece_id) for piece_id in ids]
+        return [self.backend.id_to_token(piece_id) or "" for piece_id in ids]
 
     def starts_word(self, piece: str) -> bool:
         return piece.startswith(self.space_mark) if self.space_mark else not piece.startswith("##")

@@ -7,7 +7,7 @@ import json
 import os
 import platform
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, cast
 
 from bert_attn_jax.corpora.corpus import Corpus
 from bert_attn_jax.errors import BertAttnError
@@ -68,5 +68,5 @@ def fingerprint(source: Any) -> list[dict[str, Any]]:
     if not folder.exists(name):
         raise BertAttnError(f"{source}: no such file")
     with folder.open(name) as file:
-        digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+        digest = hashlib.file_digest(cast(Any, file), "sha256")
     return [{"path": str(source), "bytes": folder.size(name), "sha256": digest.hexdigest()}]

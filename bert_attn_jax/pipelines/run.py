@@ -100,7 +100,7 @@ class Run:
 
     def write_report(self) -> None:
         """To be called once the run has ended."""
-        if hosts.is_first():
+        if not isinstance(self.folder, MirrorFolder):
             # Matplotlib takes a second to import.
             from bert_attn_jax.report import build
 
@@ -303,7 +303,7 @@ def start_run(
     `inputs` maps each flag that names files to its Corpus, its paths or None. `unused` are names in
     the folder whose content would be taken for this run's own work.
     """
-    with hosts.together():
+    with hosts.together() if settings.distributed else hosts.alone():
         run = Run(command, settings, model, inputs)
         with run.holding_folder(unused):
             yield run

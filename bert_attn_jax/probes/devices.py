@@ -16,6 +16,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
+from bert_attn_jax.engine import hosts
 from bert_attn_jax.probes.examples import Batch, Examples
 
 Parameters = dict[str, Any]
@@ -44,10 +45,9 @@ class Devices:
     def __init__(self, count: int | None = None) -> None:
         local = jax.local_devices()[:count]
         self._local_count = len(local)
+        processes = range(hosts.count()) if hosts.count() > 1 else [jax.process_index()]
         self._all = tuple(
-            device
-            for process in range(jax.process_count())
-            for device in jax.local_devices(process)[:count]
+            device for process in processes for device in jax.local_devices(process)[:count]
         )
         self._first = self._all.index(local[0])
         self._sharding = NamedSharding(Mesh(np.array(local), (_AXIS,)), PartitionSpec(_AXIS))

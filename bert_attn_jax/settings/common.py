@@ -105,6 +105,14 @@ class RunSettings(ModelSettings, ReadSettings, OutputSettings):
         int,
         Help("Characters of text in a chunk, the unit that is saved and resumed.", minimum=1),
     ] = 500_000
+    distributed: Annotated[
+        bool,
+        Help(
+            "Share the work with the other processes of a job: under srun, on a Cloud TPU, or"
+            " after jax.distributed.initialize().",
+            decides_result=False,
+        ),
+    ] = True
     profile: Annotated[
         bool,
         Help("Write a JAX trace of the first minute to COMMAND.profile/.", decides_result=False),

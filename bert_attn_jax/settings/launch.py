@@ -10,9 +10,6 @@ from bert_attn_jax.settings.base import Help, PathLike, Settings
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchSettings(Settings):
-    distributed: Annotated[
-        bool, Help("Under srun or on a Cloud TPU, share the work with the job's other processes.")
-    ] = True
     coordinator_address: Annotated[
         str | None, Help("HOST:PORT of process 0, for a job of several processes started by hand.")
     ] = None
@@ -33,8 +30,6 @@ class LaunchSettings(Settings):
             return
         if address is None or count is None or number is None:
             raise BertAttnError("give all of --coordinator_address, --num_processes, --process_id")
-        if not self.distributed:
-            raise BertAttnError("give either --coordinator_address or --nodistributed")
         if not re.fullmatch(r"[^/\s]+:[0-9]{1,5}", address):
             raise BertAttnError(f"--coordinator_address must be HOST:PORT, but is {address!r}")
         if number >= count:

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.conftest import SMALL_MODEL
 from tests.scale.object_store import free_port
 from tests.scale.processes import job, run_job, started
 from tests.scale.runs import arguments, assert_same, committed
@@ -12,8 +13,8 @@ from tests.scale.runs import arguments, assert_same, committed
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("command", ["analyze", "extract"])
-def test_two_processes_give_what_one_does(corpus, uninterrupted, tmp_path, command):
+def test_two_processes_give_what_one_does(corpus, uninterrupted, tmp_path):
+    command = "analyze"
     first, second = run_job(*arguments(command, corpus, tmp_path))
     assert_same(command, tmp_path, uninterrupted(command), tolerance=1e-6)
     device = json.loads((tmp_path / f"{command}.run.json").read_text())["device"]
@@ -49,6 +50,31 @@ def test_losing_one_ends_the_job_and_a_rerun_on_other_hosts_finishes_it(
     assert 0 < committed("extract", tmp_path) < committed("extract", uninterrupted("extract"))
     assert cli(*command)[0] == 0
     assert_same("extract", tmp_path, uninterrupted("extract"), tolerance=1e-6)
+
+
+FROM_PYTHON = """
+import sys, jax, bert_attn_jax
+address, number, corpus, folder, model = sys.argv[1:]
+jax.distributed.initialize(
+    address, 2, int(number), cluster_detection_method="deactivate", coordinator_bind_address=address
+)
+settings = dict(model=model, max_length=16, chunk_size=160, level="word", dtype="float32")
+print("together", len(bert_attn_jax.extract(corpus, f"{folder}/together", **settings)))
+if number == "1":
+    bert_attn_jax.extract(corpus, f"{folder}/alone", distributed=False, **settings)
+"""
+
+
+def test_from_python_all_return_the_result_and_one_may_work_alone(corpus, uninterrupted, tmp_path):
+    address, program = f"127.0.0.1:{free_port()}", ("-c", FROM_PYTHON)
+    with (
+        started(address, 0, corpus, tmp_path, SMALL_MODEL, program=program) as first,
+        started(address, 1, corpus, tmp_path, SMALL_MODEL, program=program) as second,
+    ):
+        for process in (first, second):
+            assert (process.wait(), "together 47" in process.output) == (0, True), process.output
+    for name in ("together", "alone"):
+        assert_same("extract", tmp_path / name, uninterrupted("extract"), tolerance=1e-6)
 
 
 def test_one_process_with_bad_input_tells_the_other(corpus, tmp_path):

@@ -34,7 +34,12 @@ def test_srun_is_detected_and_each_task_gets_its_gpus(monkeypatch, environment, 
         monkeypatch.setenv(name, value)
     expected = {"cluster_detection_method": "slurm", "num_processes": 8, "local_device_ids": gpus}
     assert cluster.how_to_join(LaunchSettings()) == expected
-    assert cluster.how_to_join(LaunchSettings(distributed=False)) is None
+
+
+def test_nodistributed_runs_alone_under_srun(cli, corpus, uninterrupted, monkeypatch):
+    folder = uninterrupted("extract")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
+    assert cli(*arguments("extract", corpus, folder, "--nodistributed"))[0] == 0
 
 
 def test_a_batch_script_without_srun_is_alone_and_a_tpu_is_not(monkeypatch):
