@@ -54,9 +54,21 @@ def scale(
     # Importing scikit-learn takes a second, which the other analyses needn't pay.
     from sklearn.manifold import smacof
 
-    points, _ = smacof(divergence, n_components=2, n_init=4, max_iter=500, random_state=seed)
+    # From random starts, a head can stay stranded across the map from its twin. The noise lets
+    # points that the classical solution puts on one line, or one spot, move off it.
+    noise = np.random.default_rng(seed).normal(0, 1e-3 * divergence.max(), (len(divergence), 2))
+    points, _ = smacof(divergence, init=_classical(divergence) + noise, n_init=1, max_iter=500)
     distances = np.linalg.norm(points[:, None] - points[None, :], axis=-1)
     return points, float(np.linalg.norm(distances - divergence) / np.linalg.norm(divergence))
+
+
+def _classical(divergence: Float[np.ndarray, "head head"]) -> Float[np.ndarray, "head 2"]:
+    """Classical MDS. Unlike scikit-learn's, it takes a negative eigenvalue as zero."""
+    centring = np.eye(len(divergence)) - 1 / len(divergence)
+    values, vectors = np.linalg.eigh(-centring @ np.square(divergence) @ centring / 2)
+    points = vectors[:, [-1, -2]] * np.sqrt(np.maximum(values[[-1, -2]], 0))[None, :]
+    # An eigenvector's sign depends on the linear algebra library.
+    return points * np.where(points[0] < 0, -1, 1)[None, :]
 
 
 def behaviours(results: Mapping[str, Result]) -> dict[str, list[str]]:

@@ -98,7 +98,7 @@ class Custom:
         totals = {"inputs": np.asarray(len(sequences), np.int64)}
         for key, values in outputs.items():
             flat = values.reshape(len(sequences), -1)
-            applies = ~np.isnan(flat).all(axis=1)
+            applies = np.asarray(~np.isnan(flat).all(axis=1))
             if (faulty := applies & ~np.isfinite(flat).all(axis=1)).any():
                 raise BertAttnError(
                     f"{sequences[int(faulty.argmax())].sentence.where}: the analysis {self.name}"

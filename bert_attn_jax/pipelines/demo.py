@@ -25,5 +25,5 @@ def demo(settings: DemoSettings) -> dict[str, Result]:
     if model.encoder.head is None or model.tokenizer.mask_id is None:
         logger.warning("%s has no masked-LM head, so importance is left out", model.name)
         analyses.remove("importance")
-    shared = vars(settings) | {"model": model}
+    shared: dict[str, typing.Any] = vars(settings) | {"model": model}
     return analyze(SAMPLE_PATH, analyses=analyses, min_count=_MIN_COUNT, **shared)

@@ -2,6 +2,7 @@ import csv
 import json
 import re
 from pathlib import Path
+from typing import get_args
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from bert_attn_jax.cli.analysis_summary import print_results
 from bert_attn_jax.cli.flags import parse
 from bert_attn_jax.cli.main import load_command
 from bert_attn_jax.sample import SAMPLE_NOTICE
-from bert_attn_jax.settings.analyze import AnalyzeSettings
+from bert_attn_jax.settings.analyze import AnalysisName, AnalyzeSettings
 
 ROOT = Path(__file__).parents[2]
 SMALL = "--model=google/bert_uncased_L-2_H-128_A-2"
@@ -188,14 +189,13 @@ def test_infinity_from_ones_own_function_names_the_input(run):
         run("a b\nc\n", custom=lambda seen: 1 / (seen.length - 3))
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/clark_*.flags")), ids=lambda p: p.stem)
-def test_flagfiles_parse_as_their_stated_commands(path):
+@pytest.mark.parametrize("analysis", get_args(AnalysisName))
+def test_flagfiles_parse_as_their_stated_commands(analysis):
+    path = ROOT / "configs" / f"clark_{analysis}.flags"
     _, name, *arguments = re.search(r"bert-attn \w+ .*", path.read_text("utf-8"))[0].split()
-    if name != "analyze":
-        pytest.skip("another command's")
     arguments = [argument.replace("=configs/", f"={ROOT}/configs/") for argument in arguments]
     settings = AnalyzeSettings(**parse(name, load_command(name), arguments))
-    assert settings.analyses[-1] == path.stem.removeprefix("clark_")
+    assert settings.analyses[-1] == analysis
 
 
 @pytest.mark.slow

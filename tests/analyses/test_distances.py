@@ -51,6 +51,20 @@ def test_scaling_recovers_points_in_a_plane():
     assert found["stress"] < 0.01
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_twin_heads_far_from_all_others_are_drawn_together(seed):
+    cloud = np.random.default_rng(0).normal(0, 0.1, (40, 8)) * [2, 2, 1, 1, 1, 1, 1, 1]
+    twins = np.eye(8)[2:].repeat(2, axis=0) + np.random.default_rng(1).normal(0, 0.005, (12, 8))
+    distances = squareform(pdist(np.concatenate([twins, cloud])))
+    points = np.array(head_map(distances, heads=4, seed=seed)["coordinates"])
+    assert np.linalg.norm(points[0:12:2] - points[1:12:2], axis=1).max() < 0.2
+
+
+def test_two_heads_lie_their_divergence_apart():
+    points = head_map(np.array([[0, 0.3], [0.3, 0]]), heads=2, seed=0)["coordinates"]
+    assert pdist(points) == pytest.approx([0.3], abs=1e-5)
+
+
 def test_neighbours_and_layer_means():
     line = np.array([0.0, 1, 3, 7])
     found = head_map(abs(line[:, None] - line[None, :]), heads=2, seed=0)
