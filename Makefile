@@ -12,7 +12,7 @@ test: $(VENV)/.with-test
 	$(BIN)/pytest -q
 
 # Large models, many processes, PyTorch and the pages. Needs Chromium on the PATH.
-test-extra: $(VENV)/.with-test $(VENV)/.with-browser $(VENV)/.with-peers $(VENV)/.with-s3
+test-extra: $(VENV)/.with-test $(VENV)/.with-browser $(VENV)/.with-peers $(VENV)/.with-test-s3
 	$(BIN)/pytest -q -m '(slow or torch or browser) and not reference'
 
 lint: $(VENV)/.with-lint

@@ -32,7 +32,7 @@ class Cases:
         self._looser = _LOOSER[settings.precision]
         self._engine = {one.name: getattr(settings, one.name) for one in declared(EngineSettings)}
         self._ours = {"model": work.pinned_model, **self._engine}
-        self._theirs = {
+        self._theirs: dict[str, Any] = {
             "model": work.model,
             "revision": work.revision,
             "platform": work.platform,
@@ -103,7 +103,11 @@ class Cases:
 
     def distances(self) -> Case:
         inputs = min(max(1, self._work.segments.count // 4), 64)
-        shape = {"inputs": inputs, "heads": self._work.heads, "length": SEGMENT_LENGTH}
+        shape: dict[str, Any] = {
+            "inputs": inputs,
+            "heads": self._work.heads,
+            "length": SEGMENT_LENGTH,
+        }
         tokens, platform = inputs * SEGMENT_LENGTH, self._work.platform
         entries = (
             Entry(OURS, "ours:Distances", shape, tokens),

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from bert_attn_jax.analyses.distances import DistanceReducer, unfold
+from bert_attn_jax.analyses.distances import DistanceReducer
+from bert_attn_jax.analyses.divergence import unfold
 from bert_attn_jax.analyses.syntax import DIRECTIONS
 from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS, random_maps, stored_answer
 from bert_attn_jax.benchmarks.contender import Answer, Contender
@@ -42,9 +44,9 @@ class JaxContender(Contender):
     def warm_up(self) -> None:
         seconds: list[float] = []
 
-        def listen(event: str, duration: float, **_: Any) -> None:
+        def listen(event: str, duration_secs: float, **_: Any) -> None:
             if event.endswith(("/backend_compile_duration", "/jaxpr_to_mlir_module_duration")):
-                seconds.append(duration)
+                seconds.append(duration_secs)
 
         jax.monitoring.register_event_duration_secs_listener(listen)
         self.run()
@@ -182,14 +184,10 @@ class Distances(JaxContender):
         self._heads, self._tokens = heads, inputs * length
         reducer = DistanceReducer(Needs((1,), tuple(range(1, heads + 1))))
         self._reduce = jax.jit(lambda seen: reducer.reduce(seen, {})["divergence"])
-        positions = np.arange(length)
-        self._inputs: list[Any] = [
-            jax.device_put(
-                Activations(
-                    *(positions, np.int32(length), positions, positions < 0, maps, maps[:0])
-                )  # type: ignore[arg-type]
-            )
-            for maps in random_maps(inputs, heads, length)[:, None]
+        places = jnp.arange(length)
+        self._inputs = [
+            Activations(places, jnp.asarray(length), places, places < 0, maps, maps[:0])
+            for maps in jnp.asarray(random_maps(inputs, heads, length)[:, None])
         ]
 
     def run(self) -> None:

@@ -57,7 +57,8 @@ def label_points(
         near = abs(leaders[:, 2:, None] - others) < _MARKER_RADIUS + 1
         passed = near.all(3).any(1).sum(1)
         # Nor should it strike through an earlier label.
-        passed += (abs(leaders[:, :, None] - written[:, 0]) < written[:, 1]).all(3).any(1).sum(1)
+        inside: np.ndarray = abs(leaders[:, :, None] - written[:, 0]) < written[:, 1]
+        passed += np.any(np.all(inside, axis=3), axis=1).sum(1)
         best = int(np.where(free, distances + 12 * covered + 60 * passed, np.inf).argmin())
         # Later labels keep off this one's line too.
         leader = leaders[best]

@@ -69,9 +69,13 @@ class Settings:
         }
 
 
-@functools.cache
 def declared(settings: type) -> tuple[Setting, ...]:
     """The fields of a settings class, its own before those it inherits."""
+    return _declared(settings)
+
+
+@functools.cache
+def _declared(settings: type) -> tuple[Setting, ...]:
     rank = {
         name: depth
         for depth, base in reversed(list(enumerate(settings.__mro__)))

@@ -106,7 +106,7 @@ class Analyses(Contender):
         }
 
     def details(self) -> dict[str, Any]:
-        return {"batch_tokens": self._encoder.batch_tokens}
+        return self._encoder.details()
 
 
 def _hits(

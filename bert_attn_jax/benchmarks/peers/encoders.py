@@ -59,17 +59,23 @@ class PyTorchEncoder:
         encoded = self.tokenizer([one["words"] for one in records], is_split_into_words=True)
         ids = encoded["input_ids"]
         waiting = sorted(range(len(ids)), key=lambda position: -len(ids[position]))
+        self._real, self._positions = sum(map(len, ids)), 0
         while waiting:
             length = len(ids[waiting[0]])
             count = max(1, self.batch_tokens // length)
             positions, waiting = waiting[:count], waiting[count:]
             padded = np.full((len(positions), length), self.tokenizer.pad_token_id)
             rows = np.full_like(padded, -1)
+            self._positions += padded.size
             for slot, position in enumerate(positions):
                 words = encoded.word_ids(position)[1:-1]
                 padded[slot, : len(words) + 2] = ids[position]
                 rows[slot, : len(words) + 2] = [0, *(word + 1 for word in words), words[-1] + 2]
             yield Batch(positions, *(torch.from_numpy(x).to(self.device) for x in (padded, rows)))
+
+    def details(self) -> dict[str, Any]:
+        """Of the last inputs that were batched."""
+        return {"batch_tokens": self.batch_tokens, "real_share": self._real / self._positions}
 
     def tune(self, records: Sequence[Record], work: Callable[[Sequence[Record]], Any]) -> None:
         """Keeps the batch size that is fastest on inputs of the corpus's middle length."""

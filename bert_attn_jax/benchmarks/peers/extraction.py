@@ -35,12 +35,9 @@ class Extract(Contender):
     def _write(self, records: Sequence[Record]) -> None:
         self._output.mkdir(exist_ok=True)
         index, written = np.zeros((len(records), 2), np.int64), 0
-        self._real = self._positions = 0
         with (self._output / PEER_VALUES).open("wb") as file:
             for batch in self._encoder.batches(records):
                 maps, lengths = self._encoder.maps(batch), (batch.rows >= 0).sum(1)
-                self._real += int(lengths.sum())
-                self._positions += batch.ids.numel()
                 if self._level == "word":
                     maps, lengths = batch.by_word(maps), batch.rows.amax(1) + 1
                 on_host = maps.half().cpu().numpy()
@@ -60,8 +57,7 @@ class Extract(Contender):
         shutil.rmtree(self._output, ignore_errors=True)
 
     def details(self) -> dict[str, Any]:
-        share = self._real / self._positions
-        return {"batch_tokens": self._encoder.batch_tokens, "real_share": share}
+        return self._encoder.details()
 
 
 if __name__ == "__main__":

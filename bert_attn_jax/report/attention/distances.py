@@ -81,7 +81,8 @@ def _draw(result: Result) -> Canvas:
     labels = _mark_behaviours(left, points, result)
     layers = result["layers"]
     dots = right.scatter(
-        *points.T,
+        points[:, 0],
+        points[:, 1],
         s=24,
         c=np.arange(len(points)) // result["heads"] + 1,
         cmap=colormaps[palette.ORDERED],
@@ -118,9 +119,8 @@ def _mark_behaviours(axes: Axes, points: np.ndarray, result: Result) -> list[tup
             size = {"*": 55, ".": 60}.get(marker, 26)
             # To colour-blind readers pink and green look grey, so an outline sets them apart.
             edge = "white" if kind in ("none", "relation") else palette.INK
-            axes.scatter(
-                *points[chosen].T, size, colour, marker=marker, ec=edge, lw=0.5, label=label
-            )
+            x, y = points[chosen].T
+            axes.scatter(x, y, size, colour, marker=marker, ec=edge, lw=0.5, label=label)
     axes.legend(
         loc="upper left", bbox_to_anchor=(0, 0), ncols=2, handletextpad=0.1, columnspacing=0.8
     )
