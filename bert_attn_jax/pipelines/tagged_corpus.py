@@ -72,7 +72,7 @@ class TaggedCorpus:
 
 def open_training(settings: TaggedSettings) -> TaggedCorpus:
     corpus = open_corpus(settings.train, settings)
-    key_files = settings.train_gold or _keys_beside(corpus)
+    key_files: Paths | None = settings.train_gold or _keys_beside(corpus)
     if not key_files and "sense_xml" in corpus.formats and not _has_own_keys(corpus):
         key_files = getattr(settings, "gold", None)
     return _with_keys(corpus, "train", "train_gold", key_files, settings)
