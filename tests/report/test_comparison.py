@@ -20,6 +20,7 @@ def test_changes_are_the_second_run_less_the_first(cli):
     a, b = make_run("before", 3, 4), make_run("after", 3, 4, seed=1)
     status, out, _ = cli("report", "before", "after/")
     assert status == 0 and out.endswith("Report: before_vs_after/report.html\n")
+    assert " pts" in out and "\\x" not in out
 
     output = Folder("before_vs_after")
     rows = csv.DictReader(output.read_bytes("comparison.csv").decode().splitlines())
@@ -70,7 +71,7 @@ def test_a_relation_that_is_rare_in_one_run_is_still_compared():
     result["other_relations"]["obj"] = result["relations"].pop("obj")
     del result["relations"]["det"]
     b.write_json("syntax.json", result)
-    make_report("a", "b")
+    assert "by chance alone: obj." in make_report("a", "b").html
     scores = Folder("a_vs_b").read_json("report.json")["scores"]
     assert {s["score"]: s["change"] for s in scores} == {
         "all": 0,
@@ -78,6 +79,16 @@ def test_a_relation_that_is_rare_in_one_run_is_still_compared():
         "obj": 0,
         "<b>$y$": 0,
     }
+
+
+def test_a_rare_relation_is_never_the_largest_change():
+    make_run("a", analyses=["syntax"])
+    b = make_run("b", analyses=["syntax"])
+    result = b.read_json("syntax.json")
+    result["other_relations"]["obj"] = result["relations"].pop("obj") | {"accuracy": 0.0}
+    result["relations"]["det"]["accuracy"] -= 0.02
+    b.write_json("syntax.json", result)
+    assert make_report("a", "b").findings["Heads as parsers"].startswith("Largest change: det,")
 
 
 def test_what_makes_a_comparison_unfair_is_said():

@@ -9,7 +9,7 @@ def _run(arguments: dict[str, Any]) -> None:
 
     report = make_report(**arguments)
     for title, finding in report.findings.items():
-        print(printable(f"{title}: {finding}"))
+        print(printable(f"{title}: {finding}".replace("\N{NO-BREAK SPACE}", " ")))
     print(f"\nReport: {printable(report.path)}")
 
 

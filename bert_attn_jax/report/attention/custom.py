@@ -18,7 +18,7 @@ def section(result: Result, results: Results) -> Section:
     finding = f"{counted(len(result['means']), 'mean')} over {counted(result['inputs'], 'input')}."
     blocks: list[Block] = [f"{finding} {wording.INTERVALS}"]
     if single:
-        rows = [[s.label, Estimate(s.value, s.interval, s.format)] for s in single]
+        rows = [(s.label, Estimate(s.value, s.interval, s.format)) for s in single]
         blocks.append(Table(["Name", Column("Mean", "")], rows))
     if by_head:
         blocks.append(

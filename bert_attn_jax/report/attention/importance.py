@@ -58,8 +58,8 @@ def section(result: Result, results: Results) -> Section:
         " attending a little more or less to that kind of token hardly changes the predictions."
         f" Bands, where the corpus is large enough for them, are 95% intervals. {finding}",
     )
-    blocks = [introduction, figure, Details("The figure's numbers", [_table(result)])]
-    return Section("Which attention matters", blocks, finding)
+    numbers = Details("The figure's numbers", [_table(result)])
+    return Section("Which attention matters", [introduction, figure, numbers], finding)
 
 
 def scores(result: Result) -> list[Score]:

@@ -112,7 +112,7 @@ def _tables(result: Result) -> list[Block]:
     every_head = Table(
         ["Head", *(Column(s.label, s.format) for s in listed)],
         [
-            [Head(head_name(layer, head)), *(s.values[layer, head] for s in listed)]
+            [Head(head_name(layer, head)), *(float(s.values[layer, head]) for s in listed)]
             for layer, head in np.ndindex(result["layers"], result["heads"])
         ],
     )

@@ -24,7 +24,10 @@ LOOKS = {
 
 
 def draw_example_heads(result: Result, examples: Result) -> Canvas:
-    example = examples["examples"][0]
+    # One panel is of the head that attends to periods and commas, so the input should have one.
+    example = max(
+        examples["examples"], key=lambda one: any(t.endswith((".", ",")) for t in one["tokens"])
+    )
     tokens = example["tokens"]
     names = wording.targets(result)
     panels = []

@@ -14,6 +14,7 @@ from bert_attn_jax.report.blocks import (
     Column,
     Estimate,
     Figure,
+    Note,
     Score,
     Section,
     Table,
@@ -49,7 +50,16 @@ def compared_section(name: str, title: str, both: Both, names: Sequence[str]) ->
     if not rows:
         finding = "This result has no scores to compare; see each run's own report."
         return Section(title, [finding], finding)
-    return Section(title, [*blocks, _table(rows, name == "syntax")], _finding(rows))
+    rare = _rare_relations(both, rows) if name == "syntax" else []
+    if rare:
+        caution = "Rare in one run, where some head will score high by chance alone"
+        blocks.append(Note(f"{caution}: {', '.join(rare)}."))
+    finding = _finding([row for row in rows if row[0] not in rare])
+    return Section(title, [*blocks, _table(rows, name == "syntax")], finding)
+
+
+def _rare_relations(both: Both, rows: Sequence[Row]) -> list[str]:
+    return [row[0] for row in rows if any(row[0] in result["other_relations"] for result in both)]
 
 
 def _estimate(score: Score | None, format_: str | None = None) -> Estimate:

@@ -29,7 +29,10 @@ _MOST_LABELLED = 128
 _RAMP = LinearSegmentedColormap.from_list("weight", look.RAMP)
 # Only our own words are bold, and matplotlib complains of fallback fonts that have no bold.
 _BOLD: dict[str, Any] = {"weight": "bold", "family": ["DejaVu Sans", "sans-serif"]}
-_FOUND = {True: {"linewidth": 1.1}, False: {"linewidth": 0.7, "linestyle": (0, (3, 2))}}
+_FOUND: dict[bool, dict[str, Any]] = {
+    True: {"linewidth": 1.1},
+    False: {"linewidth": 0.7, "linestyle": (0, (3, 2))},
+}
 
 
 class _Rows(NamedTuple):
