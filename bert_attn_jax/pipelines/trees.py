@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bert_attn_jax.corpora.corpus import Corpus
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
@@ -52,7 +53,11 @@ def trees(settings: TreesSettings) -> dict[str, Any]:
     rank = probe.arrays["projection"].shape[1] if probe else _USUAL_DIMENSIONS
     dimensions = settings.dimensions or rank
     count, asked_for = _asked_for(settings, corpus)
-    with start_run("trees", settings, model, {"input": corpus, "probe": settings.probe}) as run:
+    with (
+        start_run("trees", settings, model, {"input": corpus, "probe": settings.probe}) as run,
+        # A sentence's matrices are so small that threads only wait for each other.
+        threadpool_limits(1, user_api="blas"),
+    ):
         fit, embeddable, measured = TreeFit(), dict.fromkeys(settings.powers, 0), 0
         drawn: list[_Tree] = []
         for tree in _embedded(run, corpus, count, probe, dimensions):
