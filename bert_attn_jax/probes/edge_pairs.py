@@ -105,10 +105,12 @@ def cross_check(task: str, train: Examples, dev: Examples, l2: float, seed: int)
     from sklearn.metrics import log_loss
 
     features, labels = _sample(task, train, seed)
-    classifier = LogisticRegression(C=1 / (l2 * len(labels)), max_iter=300, tol=1e-3)
+    classifier = LogisticRegression(max_iter=300, tol=1e-3)
+    # The weights set the penalty's strength, whose own argument differs between releases.
+    weights = np.full(len(labels), 1 / (l2 * len(labels)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        classifier.fit(features, labels)
+        classifier.fit(features, labels, sample_weight=weights)
     dev_features, dev_labels = _sample(task, dev, seed)
     # A sample may lack a rare relation.
     known = np.isin(dev_labels, classifier.classes_)
