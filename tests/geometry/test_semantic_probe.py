@@ -233,7 +233,7 @@ def test_both_commands_print_and_report(corpus, cli, tmp_path):
     assert (status, printed.split()[:4]) == (0, ["layer", "rank", "trained", "F1"])
     joining = ("--rank=8", "--pairs=1", f"--semantic_probes={tmp_path}")
     status, printed, _ = cli("concatenation", *flags(corpus.training), *joining)
-    assert (status, len(printed.splitlines())) == (0, 5)
+    assert (status, len(printed.splitlines())) == (0, 11)
     page = (tmp_path / "report.html").read_text()
     assert "Semantic probe" in page
     assert "Joined sentences" in page

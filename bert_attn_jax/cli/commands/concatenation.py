@@ -8,13 +8,12 @@ def _run(arguments: dict[str, Any]) -> None:
     from bert_attn_jax.pipelines.concatenation import concatenation
 
     result = concatenation(**arguments)
-    print(f"Mean similarity ratio over {result['pairs']:,} pairs of sentences:")
     header = ("layer", "alone", "joined", "control", "probe: alone", "joined", "control")
-    rows = (
-        [layer, *(row["ratio"]["mean"] for row in result["scores"] if row["layer"] == layer)]
-        for layer in result["layers"]
-    )
-    print_table(header, rows)
+    by_layer = {n: [row for row in result["scores"] if row["layer"] == n] for n in result["layers"]}
+    print(f"Mean similarity ratio over {result['pairs']:,} pairs of sentences:")
+    print_table(header, ([n, *(r["ratio"]["mean"] for r in own)] for n, own in by_layer.items()))
+    print("\nIts median, which a cosine near 0 can't inflate:")
+    print_table(header, ([n, *(r["median_ratio"] for r in own)] for n, own in by_layer.items()))
 
 
 COMMAND = Command(

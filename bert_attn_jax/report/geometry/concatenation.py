@@ -1,5 +1,7 @@
 """The report's section on what joining two sentences does to a word's sense."""
 
+from collections.abc import Callable
+
 from matplotlib.axes import Axes
 
 from bert_attn_jax.report import palette
@@ -37,7 +39,9 @@ def section(result: Result, results: Results) -> Section:
             "concatenation_by_layer",
             lambda: _draw(result),
             "Similarity ratio and confusions, by layer",
-            "Bands are 95% intervals over pairs. A ratio of 1 is halfway between the senses.",
+            "Bands are 95% intervals over pairs. A ratio of 1 is halfway between the senses. One"
+            " cosine near 0 can inflate a mean, so the means have a scale each; the medians and the"
+            " shares are safe from that.",
         ),
         _table(_last_layer(result), f"At layer {result['layers'][-1]}."),
         Details("Every layer", [_table(result["scores"], "")]),
@@ -56,7 +60,7 @@ def section(result: Result, results: Results) -> Section:
             3,
             Note(
                 f"A row leaves out up to {undefined:,} occurrences whose cosine to the other sense"
-                " is not above 0. Cosines near 0 also inflate a mean ratio: compare the median."
+                " is not above 0."
             ),
         )
     ratio = {
@@ -113,27 +117,33 @@ def _table(rows: list[Result], caption: str) -> Table:
 
 def _draw(result: Result) -> Canvas:
     probes = sorted({row["probe"] for row in result["scores"]})
-    figure = new_figure(WIDE, 5.2)
-    grid = figure.subplots(2, len(probes), sharex=True, sharey="row", squeeze=False)
-    for (ratios, confusions), probe in zip(grid.T, probes, strict=True):
+    figure = new_figure(WIDE, 6.8)
+    grid = figure.subplots(3, len(probes), sharex=True, squeeze=False)
+    for (ratios, medians, confusions), probe in zip(grid.T, probes, strict=True):
         rows = [row for row in result["scores"] if row["probe"] == probe]
-        _draw_lines(ratios, rows, "ratio")
-        _draw_lines(confusions, rows, "nearer_wrong")
+        _draw_lines(ratios, rows, lambda row: row["ratio"])
+        _draw_lines(medians, rows, lambda row: {"mean": row["median_ratio"], "interval": None})
+        _draw_lines(confusions, rows, lambda row: row["nearer_wrong"])
         ratios.set_title("With the semantic probe" if probe else "The model's own vectors")
         layer_axis(confusions, result["layers"][0], result["layers"][-1])
         percent_axis(confusions.yaxis)
     grid[0, 0].set_ylabel("Mean similarity ratio")
-    grid[1, 0].set_ylabel("Nearer the wrong sense")
+    grid[1, 0].set_ylabel("Median similarity ratio")
+    for pair in grid[1:]:
+        lows, highs = zip(*(axes.get_ylim() for axes in pair), strict=True)
+        for axes in pair:
+            axes.set_ylim(min(lows), max(highs))
+    grid[2, 0].set_ylabel("Nearer the wrong sense")
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper left", ncols=3)
     return figure
 
 
-def _draw_lines(axes: Axes, rows: list[Result], measure: str) -> None:
+def _draw_lines(axes: Axes, rows: list[Result], measure: Callable[[Result], Result]) -> None:
     styles = zip(_CONDITIONS.items(), palette.SERIES, palette.MARKERS, strict=False)
     for (condition, label), colour, marker in styles:
-        own = [r for r in rows if r["condition"] == condition and r[measure]["mean"] is not None]
-        layers, means = [row["layer"] for row in own], [row[measure]["mean"] for row in own]
-        bands = [row[measure]["interval"] or [row[measure]["mean"]] * 2 for row in own]
+        own = [r for r in rows if r["condition"] == condition and measure(r)["mean"] is not None]
+        layers, means = [row["layer"] for row in own], [measure(row)["mean"] for row in own]
+        bands = [measure(row)["interval"] or [measure(row)["mean"]] * 2 for row in own]
         lows, highs = [low for low, _ in bands], [high for _, high in bands]
         axes.fill_between(layers, lows, highs, color=colour, alpha=0.15, linewidth=0)
         axes.plot(layers, means, color=colour, marker=marker, markersize=3.5, label=label)
