@@ -12,7 +12,7 @@ test: $(VENV)/.with-test
 	$(BIN)/pytest -q
 
 # Large models, many processes, PyTorch and the pages. Needs Chromium on the PATH.
-test-extra: $(VENV)/.with-test $(VENV)/.with-browser $(VENV)/.with-peers $(VENV)/.with-test-s3
+test-extra: $(addprefix $(VENV)/.with-,test browser peers test-s3 umap)
 	$(BIN)/pytest -q -m '(slow or torch or browser) and not reference'
 
 lint: $(VENV)/.with-lint

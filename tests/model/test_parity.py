@@ -27,16 +27,11 @@ def test_each_family_equals_the_saved_answers(family, miniature):
     assert_equals_saved(family, miniature(family))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", families.REAL)
-def test_real_weights_equal_the_saved_answers(name):
-    assert_equals_saved(name, load_model(name))
-
-
 @pytest.mark.torch
 @pytest.mark.parametrize("name", [families.SMALL, *families.REAL])
 def test_real_weights_equal_pytorch(name, tmp_path):
     model, inputs = load_model(name), (*families.INPUTS, (LONG, None))
+    assert_equals_saved(name, model)
     theirs = list(families.run_pytorch(name, inputs))
     for ours, expected in zip(families.run_ours(model, inputs), theirs, strict=True):
         families.assert_agree(ours, expected)
