@@ -4,7 +4,9 @@ Four threads overlap: one reads, one tokenizes, one feeds the devices, and the c
 """
 
 import contextlib
+import ctypes
 import gc
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -141,8 +143,15 @@ class Worker:
             "notes": Counter(note for sequence in sequences for note in sequence.sentence.notes),
         }
         ledger.commit(chunk.number, record | written)
+        _return_free_memory()
         if not pieces:
             progress.pass_over(chunk.characters)
+
+
+def _return_free_memory() -> None:
+    """glibc keeps what each thread frees, so that the process would slowly grow."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from bert_attn_jax.model.long_inputs import Pieces
 SPACES = " \t\n\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
-_MOST_REMEMBERED = 150_000
+_MOST_REMEMBERED = 60_000
 _WORDS_IN_A_TEXT = 100
 # Rare as words, yet a single piece in most vocabularies.
 _DIVIDERS = "~|^@*=+&"

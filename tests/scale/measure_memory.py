@@ -49,6 +49,6 @@ def measure(command, count):
 
 if __name__ == "__main__":
     for command in COMMANDS:
-        # The first run fills the compilation cache, and the second shows the cost of starting.
-        for count in map(int, sys.argv[1:] or (20_000, 20_000, 100_000, 1_000_000)):
+        # Compiling a new batch shape takes some 90 MB, so run this twice to see the corpus's part.
+        for count in map(int, sys.argv[1:] or (100_000, 1_000_000)):
             measure(command, count)
