@@ -81,7 +81,8 @@ def _shrunk(full: Shape, used: int, count: int) -> Shape:
     step = max(full.buffer // _BUFFER_STEPS, 1)
     buffer = -(-used // step) * step if used > step else _next_power_of_two(used)
     if buffer >= full.buffer:
-        return full
+        # Inputs that fill their slots, as packed ones do, need no spare slots for short ones.
+        return full._replace(slots=count) if count == full.buffer // full.length else full
     return Shape(buffer, min(full.slots, _next_power_of_two(count)), full.length)
 
 

@@ -46,7 +46,9 @@ def attention_map(
     """softmax(q·k / √head_dim) over the real pieces. Padded rows and columns are exactly zero."""
     scores = product("ihd,jhd->hij", queries, keys, precision) / math.sqrt(queries.shape[-1])
     scores = jnp.where(mask[None, None, :], scores, jnp.finfo(jnp.float32).min)
-    return jnp.where(mask[None, :, None], jax.nn.softmax(scores, axis=-1), 0)
+    # Not jax.nn.softmax: one factor for each row both normalises and masks, and saves a pass.
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    return weights * jnp.where(mask[None, :, None], 1 / weights.sum(axis=-1, keepdims=True), 0)
 
 
 def mix_values(
