@@ -4,6 +4,9 @@ Rows are written as the device finishes them, so that no chunk is ever held in m
 record says how to put them back in input order.
 """
 
+import mmap
+import shutil
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -78,9 +81,12 @@ def _ragged(arrays: Sequence[np.ndarray], dtype: str) -> pa.Array:
 
 
 class Shard:
-    """A local file is memory-mapped; a remote one is read a record batch at a time."""
+    """A local file is memory-mapped; a remote one is read a record batch at a time.
 
-    def __init__(self, folder: Folder, stem: str, layout: Layout) -> None:
+    Input order jumps between the batches, so to read all of a remote file, fetch it `whole`.
+    """
+
+    def __init__(self, folder: Folder, stem: str, layout: Layout, *, whole: bool = False) -> None:
         name = f"{stem}.arrow"
         try:
             record = folder.read_json(f"{stem}.json")
@@ -91,7 +97,13 @@ class Shard:
             raise BertAttnError(
                 f"{folder.path_of(name)} is damaged: it has {size:,} bytes, not {record['bytes']:,}"
             )
-        if folder.is_remote:
+        if folder.is_remote and whole:
+            with tempfile.TemporaryFile() as copy, folder.open(name) as remote:
+                shutil.copyfileobj(remote, copy)
+                copy.flush()
+                copied = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
+            self._reader = pa.ipc.open_file(pa.py_buffer(copied))
+        elif folder.is_remote:
             self._reader = pa.ipc.open_file(folder.open(name))
         else:
             # The buffer keeps the mapping alive, so no file stays open.
@@ -102,7 +114,7 @@ class Shard:
         row_in_batch = np.arange(sizes.sum()) - (np.cumsum(sizes) - sizes)[batch_of_row]
         self._places = np.stack([batch_of_row, row_in_batch], axis=1)[record["order"]]
         self._dtype = layout.dtype
-        self._keeps_batches = not folder.is_remote
+        self._keeps_batches = whole or not folder.is_remote
         self._batches: dict[int, _RecordBatch] = {}
         self._lock = threading.Lock()
 

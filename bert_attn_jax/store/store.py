@@ -78,7 +78,7 @@ class Store(Sequence[Item]):
     def __iter__(self) -> Iterator[Item]:
         """Lets go of each shard in turn, so that memory stays flat."""
         for number, entry in enumerate(self.manifest["shards"]):
-            shard = self._open_shard(number)
+            shard = self._open_shard(number, whole=True)
             for position in range(entry["items"]):
                 yield Item(shard.row(position), self._stored, self._shown)
 
@@ -88,8 +88,9 @@ class Store(Sequence[Item]):
     def __reduce__(self) -> tuple[type, tuple[Folder, Layout]]:
         return Store, (self._folder, self._shown)
 
-    def _open_shard(self, number: int) -> Shard:
-        return Shard(self._folder / SHARDS, self.manifest["shards"][number]["name"], self._stored)
+    def _open_shard(self, number: int, *, whole: bool = False) -> Shard:
+        name = self.manifest["shards"][number]["name"]
+        return Shard(self._folder / SHARDS, name, self._stored, whole=whole)
 
 
 def open_store(path: PathLike) -> Store:

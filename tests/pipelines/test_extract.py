@@ -1,3 +1,4 @@
+import io
 import json
 import pickle
 import shutil
@@ -176,3 +177,20 @@ def test_a_bad_flag_gets_one_line_and_leaves_no_folder(cli, corpus, tmp_path, fl
 def test_one_sentence_that_is_too_long_is_an_error(small_model):
     with pytest.raises(BertAttnError, match="longer than 4 pieces"):
         attend("one two three", model=small_model, max_length=4)
+
+
+def test_a_remote_store_is_fetched_once_when_iterated(corpus, small_model, tmp_path, monkeypatch):
+    settings = SETTINGS | {"model": small_model, "chunk_size": 1000}
+    store = extract(corpus, f"memory://{tmp_path.name}", **settings)
+    expected = [store[position].attention for position in range(len(store))]
+    opened, open_file = [], Folder.open
+
+    def recording(folder, name):
+        with open_file(folder, name) as file:
+            opened.append(io.BytesIO(file.read()))
+        return opened[-1]
+
+    monkeypatch.setattr(Folder, "open", recording)
+    for item, attention in zip(store, expected, strict=True):
+        assert all(file.closed for file in opened)
+        np.testing.assert_array_equal(item.attention, attention)
