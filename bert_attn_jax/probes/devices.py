@@ -82,10 +82,16 @@ class Devices:
         self, loss: Loss, state: State, rate: Array, example: Example, weight: Array
     ) -> tuple[State, Array]:
         """One Adam step, which uses up `state`, and the batch's mean loss before it."""
-        return _compiled_step(loss, self._all)(state, rate, example, weight)
+        return self._in_turn(_compiled_step(loss, self._all)(state, rate, example, weight))
+
+    def _in_turn(self, result: Any) -> Any:
+        """CPU devices share their threads, so many queued collectives can deadlock XLA."""
+        if self._local_count > 1 and self._all[0].platform == "cpu":
+            jax.block_until_ready(result)
+        return result
 
     def mean_loss(self, loss: Loss, state: State, example: Example, weight: Array) -> Array:
-        return _compiled_loss(loss, self._all)(state.parameters, example, weight)
+        return self._in_turn(_compiled_loss(loss, self._all)(state.parameters, example, weight))
 
 
 def _weighted(loss: Loss, parameters: Parameters, example: Example, weight: Array) -> Array:
