@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from bert_attn_jax.analyses import resampling
-from bert_attn_jax.analyses.analysis import EXAMPLE, AttentionReducer, Outputs, Result, Totals
+from bert_attn_jax.analyses.analysis import EXAMPLE, Result, Totals
 from bert_attn_jax.analyses.antecedents import BASELINES, Anaphor, anaphors, baseline_choices
-from bert_attn_jax.analyses.choices import by_system, most_attended
+from bert_attn_jax.analyses.choices import ChoiceReducer
 from bert_attn_jax.analyses.mentions import GUESSED_HEADS, GUESSED_TYPES, TYPES
 from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
 from bert_attn_jax.analyses.windows import mentions_in, opens_document
-from bert_attn_jax.engine.reducer import Activations
+from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.numbering import head_name
 
@@ -23,25 +23,17 @@ _HEURISTICS = (GUESSED_HEADS, GUESSED_TYPES)
 
 
 @dataclass(frozen=True)
-class CoreferenceReducer(AttentionReducer):
+class CoreferenceReducer(ChoiceReducer):
     """For each word i, argmax_j W[i,j] over the words j < i, and over the mention heads j < i."""
 
-    pooling: str
-
-    def labels(self, sequence: Encoded, length: int) -> Mapping[str, np.ndarray]:
-        is_head = np.zeros(length, bool)
+    def labels(self, sequence: Encoded) -> Mapping[str, np.ndarray]:
+        is_head = np.zeros(len(sequence.ids), bool)
         is_head[[1 + mention.head for mention in mentions_in(sequence)]] = True
         return {"is_mention_head": is_head}
 
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        earlier = jnp.tri(len(seen.ids), k=-1, dtype=bool) & seen.is_word[None, :]
-        candidates = earlier, earlier & labels["is_mention_head"][None, :]
-
-        def choose(layers: Activations) -> list[Array]:
-            maps = layers.word_attention(self.pooling)
-            return [most_attended(maps, allowed) for allowed in candidates]
-
-        return {"rows": by_system(self.by_layer(choose, seen))}
+    def candidates(self, bin_: Bin, labels: Arrays) -> list[tuple[Bool[Array, "row row"], int]]:
+        earlier = jnp.tri(len(bin_.ids), k=-1, dtype=bool) & bin_.word_pairs
+        return [(earlier, -1), (earlier & labels["is_mention_head"][None, :], -1)]
 
 
 def predictions(

@@ -3,16 +3,26 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from bert_attn_jax.analyses.analysis import AttentionReducer, Outputs, Result, Totals
+from bert_attn_jax.analyses.activations import Activations
+from bert_attn_jax.analyses.analysis import Result, Totals
 from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
-from bert_attn_jax.engine.reducer import Activations, Needs
+from bert_attn_jax.engine.places import Places
+from bert_attn_jax.engine.reducer import (
+    AllLayersReducer,
+    Arrays,
+    Bin,
+    Maps,
+    Needs,
+    Outputs,
+    for_each_bin,
+)
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.encoded import Encoded
 
@@ -21,13 +31,34 @@ Statistic = Callable[[Activations], Any]
 
 
 @dataclass(frozen=True)
-class CustomReducer(AttentionReducer):
+class CustomReducer(AllLayersReducer):
     function: Statistic
     # Of what the function computes, with the constants that it closes over.
     digest: str = ""
 
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        values = self.function(self.weighted(seen))
+    alone: ClassVar[bool] = True
+
+    def reduce_all(self, bins: Bin, layers: Sequence[Maps], platform: str) -> Arrays:
+        def of_bin(bin_: Bin, maps: Maps) -> Arrays:
+            return self.of_input(
+                Activations(
+                    ids=bin_.ids,
+                    length=bin_.lengths[0],
+                    row_of_piece=bin_.row_of_piece,
+                    is_special=bin_.is_special,
+                    attention=maps.attention,
+                    hidden=jnp.zeros((0, len(bin_.ids), 0)),
+                    value_norms=maps.value_norms,
+                )
+            )
+
+        return for_each_bin(of_bin, bins, layers, platform)
+
+    def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
+        return {name: values[places.devices, places.bins] for name, (values,) in found.items()}
+
+    def of_input(self, seen: Activations) -> Arrays:
+        values = self.function(seen.norm_weighted() if self.needs.value_norms else seen)
         named = values if isinstance(values, Mapping) else {"value": values}
         return {str(key): jnp.asarray(value, jnp.float32) for key, value in named.items()}
 
@@ -59,7 +90,7 @@ def checked_reducer(needs: Needs, function: Statistic, name: str) -> CustomReduc
             value_norms=jnp.asarray(padded(norms, size)) if needs.value_norms else None,
         )
         # A new function each time, since JAX would remember the trace of an earlier one.
-        program = jax.jit(lambda seen: reducer.reduce(seen, {})).lower(seen)
+        program = jax.jit(lambda seen: reducer.of_input(seen)).lower(seen)
         digest.update(program.as_text().encode())
         return program.compile()(seen)
 

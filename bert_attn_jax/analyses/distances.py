@@ -2,31 +2,51 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from bert_attn_jax.analyses.analysis import AttentionReducer, Outputs, Result, Totals
-from bert_attn_jax.analyses.divergence import summed_divergences, unfold, working_bytes
+from bert_attn_jax.analyses import divergence
+from bert_attn_jax.analyses.analysis import Result, Totals
+from bert_attn_jax.analyses.divergence import unfold
 from bert_attn_jax.analyses.resampling import FEWEST_GROUPS, rounded
-from bert_attn_jax.engine.reducer import Activations
+from bert_attn_jax.engine.places import Places
+from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, Outputs, for_each_bin
 from bert_attn_jax.model.encoded import Encoded
 
 
 @dataclass(frozen=True)
-class DistanceReducer(AttentionReducer):
-    # Under vmap, every input would loop for as long as the longest.
-    one_at_a_time: ClassVar[bool] = True
+class DistanceReducer(AllLayersReducer):
+    """Each input's divergences, summed over its pieces."""
 
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        attention = self.weighted(seen).attention
-        size = attention.shape[-1]
-        maps = attention.reshape(-1, size, size)
-        return {"divergence": summed_divergences(maps, seen.length)}
+    def reduce_all(self, bins: Bin, layers: Sequence[Maps], platform: str) -> Arrays:
+        if platform != "cpu":
+            maps = jnp.concatenate([layer.weighted for layer in layers])
+            return {"divergence": divergence.packed_divergences(maps, bins.lengths)}
 
-    def working_bytes(self, length: int) -> int:
-        return working_bytes(len(self.needs.layers) * len(self.needs.heads), length)
+        def of_bin(bin_: Bin, maps: Maps) -> Array:
+            heads, starts = (
+                jax.lax.collapse(maps.weighted, 0, 2),
+                bin_.lengths.cumsum() - bin_.lengths,
+            )
+            return jax.lax.map(
+                lambda span: divergence.summed_divergences(heads, *span), (bin_.lengths, starts)
+            )
+
+        return {"divergence": for_each_bin(of_bin, bins, layers, platform)}
+
+    def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
+        (flat,) = found["divergence"]
+        return {"divergence": flat[places.devices, places.bins, places.slots]}
+
+    def bin_bytes(self, length: int, slots: int, dim: int) -> int:
+        results = 2 * 4 * slots * divergence.pairs(self.needs.maps)
+        return super().bin_bytes(length, slots, dim) + results
+
+    def scratch_bytes(self, platform: str) -> int:
+        return divergence.scratch_bytes(self.needs.maps, platform)
 
 
 @dataclass(frozen=True)
@@ -41,6 +61,7 @@ class Distances:
 
     def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
         sums = outputs["divergence"].astype(np.float64)
+        sums = sums.reshape(len(sums), *divergence.tiled_shape(self.reducer.needs.maps))
         lengths = np.array([len(sequence.ids) for sequence in sequences], np.int64)
         return {
             "inputs": np.asarray(len(sequences), np.int64),
@@ -52,7 +73,7 @@ class Distances:
         }
 
     def finalize(self, totals: Totals) -> Result:
-        heads = len(self.reducer.needs.layers) * len(self.reducer.needs.heads)
+        heads = self.reducer.needs.maps
         inputs, pieces = int(totals["inputs"]), int(totals["pieces"])
         mean = totals["sums"] / pieces
         half_width = None

@@ -1,19 +1,17 @@
 """Real inputs for a report to show: every head's predictions, and the maps of a few heads."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from bert_attn_jax.analyses.analysis import EXAMPLE, AttentionReducer, Result, Totals
+from bert_attn_jax.analyses.analysis import EXAMPLE, Result, Totals
 from bert_attn_jax.analyses.antecedents import BASELINES, anaphors
 from bert_attn_jax.analyses.coreference import CANDIDATES
 from bert_attn_jax.analyses.sampling import IN_A_PANEL, Drawn, TreeSample
 from bert_attn_jax.analyses.syntax import DIRECTIONS
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.engine.reducer import Activations
 from bert_attn_jax.numbering import head_name
 
 # Each panel of figure 1 shows the head that is highest in a statistic.
@@ -25,17 +23,6 @@ _SURFACE_PANELS = {
     "previous": "previous",
     "cls": "cls",
 }
-
-
-@dataclass(frozen=True)
-class MapReducer(AttentionReducer):
-    """The maps themselves, by piece and by word."""
-
-    pooling: str
-
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        seen = self.weighted(seen)
-        return {"pieces": seen.attention, "words": seen.word_attention(self.pooling)}
 
 
 class Maps(NamedTuple):

@@ -1,17 +1,17 @@
 """How much the masked-LM loss depends on attention to each class (Clark et al., figure 3)."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Int
 
-from bert_attn_jax.analyses.analysis import AttentionReducer, Outputs, Result, Totals
+from bert_attn_jax.analyses.analysis import Result, Totals
 from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
 from bert_attn_jax.analyses.targets import target_classes
-from bert_attn_jax.engine.reducer import Activations
+from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer
 from bert_attn_jax.model.encoded import Encoded
 
 CLASSES = ("sep", "punctuation", "cls", "other")
@@ -48,7 +48,7 @@ class Masking:
 
 
 @dataclass(frozen=True)
-class ImportanceReducer(AttentionReducer):
+class ImportanceReducer(Reducer):
     """The mean of |∂L/∂a[i,j]| over the real rows i and the pieces j of a class.
 
     Classes go by what the model sees, so a masked period is `other`.
@@ -56,15 +56,15 @@ class ImportanceReducer(AttentionReducer):
 
     punctuation_ids: tuple[int, ...]
 
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        assert seen.gradients is not None
-        classes = target_classes(seen, self.punctuation_ids)
+    def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
+        assert maps.gradients is not None
+        classes = target_classes(bin_, self.punctuation_ids)
         members = jnp.stack([classes[name] for name in CLASSES]).astype(jnp.float32)
-        sizes = members.sum(axis=1, keepdims=True)
-        by_piece = jnp.abs(seen.gradients).sum(axis=2) / seen.length
+        sizes = bin_.sum_by_slot(members)
+        sums = bin_.sum_by_slot(jnp.abs(maps.gradients).sum(axis=1)[:, None, :] * members[None])
         return {
-            "means": jnp.einsum("cj,lhj->clh", members / jnp.maximum(sizes, 1), by_piece),
-            "present": sizes[:, 0] > 0,
+            "means": sums / jnp.maximum(sizes * bin_.lengths[None, :], 1)[None],
+            "present": jnp.broadcast_to(sizes > 0, sums.shape),
         }
 
 
@@ -85,8 +85,8 @@ class Importance:
         return {
             "inputs": np.asarray(len(sequences), np.int64),
             "masked_pieces": np.asarray(masked, np.int64),
-            "sums": sum_by(groups, outputs["means"]),
-            "counts": sum_by(groups, outputs["present"]),
+            "sums": sum_by(groups, np.moveaxis(outputs["means"], -1, 1)),
+            "counts": sum_by(groups, outputs["present"][:, 0, 0]),
         }
 
     def finalize(self, totals: Totals) -> Result:

@@ -1,17 +1,17 @@
 """Surface statistics (Clark et al., section 3): offsets, special tokens, punctuation, entropy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from bert_attn_jax.analyses.analysis import AttentionReducer, Outputs, Result, Totals
+from bert_attn_jax.analyses.analysis import Result, Totals
 from bert_attn_jax.analyses.divergence import x_log_x
 from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
 from bert_attn_jax.analyses.targets import target_classes
-from bert_attn_jax.engine.reducer import Activations
+from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer, sum_chosen
 from bert_attn_jax.model.encoded import Encoded
 
 OFFSETS = range(-5, 6)
@@ -27,11 +27,15 @@ STATISTICS = (
     "entropy",
     "cls_entropy",
 )
-_TARGETS = ("cls", "sep", "punctuation")
+# What the reducer gives for each head and input.
+_MEASURES = (*map(str, OFFSETS), *STATISTICS[3:])
+_NAMED_OFFSETS = {"previous": "-1", "self": "0", "next": "1"}
+# At least as many as there are offsets, and a divisor of every bin's length.
+_FOLD = 16
 
 
 @dataclass(frozen=True)
-class SurfaceReducer(AttentionReducer):
+class SurfaceReducer(Reducer):
     """For an input of T pieces, special ones included and padding left out:
 
     offset k is (1/T) Σ_i a[i,i+k]; a class is (1/T) Σ_i Σ_{j in class} a[i,j]; `sep_to_sep` and
@@ -40,41 +44,49 @@ class SurfaceReducer(AttentionReducer):
 
     punctuation_ids: tuple[int, ...]
 
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        size = len(seen.ids)
-        classes = target_classes(seen, self.punctuation_ids)
+    def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
+        """Each measure is first summed down the columns, which costs every device the least."""
+        attention, classes = maps.weighted, target_classes(bin_, self.punctuation_ids)
+        is_sep, is_other = classes["sep"], bin_.mask & ~classes["sep"]
 
-        def mean_over(rows: Array, entries: Array) -> Array:
-            return (rows[:, None] & entries) / jnp.maximum(rows.sum(), 1)
+        def column_sums(values: Array, *rows: Array) -> Array:
+            return sum_chosen("hij,ri->rhj", values, jnp.stack(rows))
 
-        # All but entropy are weighted sums of a map's entries, so one product gives them all.
-        ahead = jnp.arange(size)[None, :] - jnp.arange(size)[:, None]
-        to_sep = classes["sep"][None, :]
-        weights = {
-            **{str(k): mean_over(seen.mask, ahead == k) for k in OFFSETS},
-            **{name: mean_over(seen.mask, classes[name][None, :]) for name in _TARGETS},
-            "sep_to_sep": mean_over(classes["sep"], to_sep),
-            "other_to_sep": mean_over(seen.mask & ~classes["sep"], to_sep),
+        from_sep, from_other = column_sums(attention, is_sep, is_other)
+        entropy, cls_entropy = -column_sums(x_log_x(attention), bin_.mask, classes["cls"])
+        # By measure: its sums for each attended piece, and the rows that it is a mean over.
+        measures = {
+            **{str(k): (x, bin_.mask) for k, x in zip(OFFSETS, _diagonals(attention), strict=True)},
+            **{
+                name: ((from_sep + from_other) * classes[name][None, :], bin_.mask)
+                for name in ("cls", "sep", "punctuation")
+            },
+            "sep_to_sep": (from_sep * is_sep[None, :], is_sep),
+            "other_to_sep": (from_other * is_sep[None, :], is_other),
+            "entropy": (entropy, bin_.mask),
+            "cls_entropy": (cls_entropy, classes["cls"]),
         }
-        stacked = jnp.stack(list(weights.values()))
+        sums, rows = zip(*(measures[name] for name in _MEASURES), strict=True)
+        counts = bin_.sum_by_slot(jnp.stack(rows).astype(jnp.float32))
+        return {"means": bin_.sum_by_slot(jnp.stack(sums, 1)) / jnp.maximum(counts, 1)[None]}
 
-        def measure(layers: Activations) -> tuple[Array, Array]:
-            # A product, since XLA doesn't vectorise the logarithm inside a reduction.
-            entropy = -(x_log_x(layers.attention) @ jnp.ones(size, jnp.float32))
-            return jnp.einsum("lhij,sij->lhs", layers.attention, stacked), entropy
+    def bin_bytes(self, length: int, slots: int, dim: int) -> int:
+        # A TPU rounds the last axis up to a whole tile.
+        return 4 * self.needs.maps * len(_MEASURES) * max(slots, 128)
 
-        sums, entropy = self.by_layer(measure, seen)
-        sums = jnp.moveaxis(sums, -1, 0)
-        values = dict(zip(weights, sums, strict=True))
-        values |= {"previous": values["-1"], "self": values["0"], "next": values["1"]}
-        values |= {"entropy": entropy.sum(axis=-1) / seen.length, "cls_entropy": entropy[..., 0]}
-        return {
-            "statistics": jnp.stack([values[name] for name in STATISTICS]),
-            "offsets": sums[: len(OFFSETS)],
-        }
 
-    def working_bytes(self, length: int) -> int:
-        return 4 * (len(OFFSETS) + len(_TARGETS) + 2) * length**2
+def _diagonals(attention: Float[Array, "head piece piece"]) -> list[Float[Array, "head piece"]]:
+    """For each offset k and each column j, a[j − k, j], or 0 where there is no such row.
+
+    A column's entries near the diagonal differ in their row modulo `_FOLD`. So those rows can be
+    added up first, and each offset is then picked from a small array, with no gather.
+    """
+    heads, size, _ = attention.shape
+    rows, columns = jnp.arange(size)[:, None], jnp.arange(size)[None, :]
+    near = jnp.where((jnp.abs(columns - rows) <= max(OFFSETS))[None], attention, 0)
+    folded = near.reshape(heads, -1, _FOLD, size).sum(axis=1)
+    ahead = (columns - rows[:_FOLD]) % _FOLD
+    return [jnp.where((ahead == k % _FOLD)[None], folded, 0).sum(axis=1) for k in OFFSETS]
 
 
 @dataclass(frozen=True)
@@ -87,10 +99,12 @@ class Surface:
     def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
         groups = groups_of((sequence.index for sequence in sequences), self.seed)
         lengths = np.array([len(sequence.ids) for sequence in sequences], np.int64)
+        sums = np.moveaxis(sum_by(groups, outputs["means"]), -1, 1)
+        statistics = [_MEASURES.index(_NAMED_OFFSETS.get(name, name)) for name in STATISTICS]
         return {
             "inputs": sum_by(groups, np.ones_like(groups)),
-            "statistics": sum_by(groups, outputs["statistics"]),
-            "offsets": outputs["offsets"].sum(axis=0, dtype=np.float64),
+            "statistics": sums[:, statistics],
+            "offsets": sums[:, : len(OFFSETS)].sum(axis=0),
             "pieces": np.asarray(lengths.sum()),
             "log_lengths": np.asarray(np.log(lengths).sum()),
         }

@@ -1,17 +1,17 @@
 """Every head as a dependency parser (Clark et al., section 4.2)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from bert_attn_jax.analyses import resampling
-from bert_attn_jax.analyses.analysis import EXAMPLE, AttentionReducer, Outputs, Result, Totals
-from bert_attn_jax.analyses.choices import by_system, most_attended
+from bert_attn_jax.analyses.analysis import EXAMPLE, Result, Totals
+from bert_attn_jax.analyses.choices import ChoiceReducer
 from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
-from bert_attn_jax.engine.reducer import Activations
+from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.numbering import head_name
 
@@ -25,23 +25,15 @@ _RELATION = "relation:"
 
 
 @dataclass(frozen=True)
-class SyntaxReducer(AttentionReducer):
+class SyntaxReducer(ChoiceReducer):
     """For each word d, argmax_j W[d,j] and argmax_j W[j,d], over the other words j.
 
     W is the word-level map. Special tokens and padding are never chosen.
     """
 
-    pooling: str
-
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        is_word = seen.is_word
-        allowed = is_word[:, None] & is_word[None, :] & ~jnp.eye(len(is_word), dtype=bool)
-
-        def choose(layers: Activations) -> list[Array]:
-            maps = layers.word_attention(self.pooling)
-            return [most_attended(maps, allowed, axis) for axis in (-1, -2)]
-
-        return {"rows": by_system(self.by_layer(choose, seen))}
+    def candidates(self, bin_: Bin, labels: Arrays) -> list[tuple[Bool[Array, "row row"], int]]:
+        others = bin_.word_pairs & ~jnp.eye(len(bin_.ids), dtype=bool)
+        return [(others, -1), (others, -2)]
 
 
 def has_tree(sequence: Encoded) -> bool:

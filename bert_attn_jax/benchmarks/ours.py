@@ -2,7 +2,7 @@
 
 import functools
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,24 +10,22 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
-from bert_attn_jax.analyses.distances import DistanceReducer
-from bert_attn_jax.analyses.divergence import unfold
+from bert_attn_jax.analyses.divergence import packed_divergences, summed_divergences, unfold
 from bert_attn_jax.analyses.syntax import DIRECTIONS
 from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS, random_maps, stored_answer
 from bert_attn_jax.benchmarks.contender import Answer, Contender
 from bert_attn_jax.corpora.corpus import open_corpus
-from bert_attn_jax.engine.batching import lay_out, plan_batches
+from bert_attn_jax.engine import reducer
 from bert_attn_jax.engine.chunks import cut_chunks
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
 from bert_attn_jax.engine.passes import fewer_collections, tokenized_ahead
-from bert_attn_jax.engine.reducer import Activations, Needs, Reducer
+from bert_attn_jax.engine.reducer import Arrays, Bin, Needs, Reducer
 from bert_attn_jax.engine.totals import Totals, add_to
 from bert_attn_jax.model.alignment import Aligner
+from bert_attn_jax.model.block import product
 from bert_attn_jax.model.encoded import Encoded
-from bert_attn_jax.model.encoder import product
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.pipelines.analysis_plan import Plan
 from bert_attn_jax.pipelines.extract import extract
@@ -81,11 +79,11 @@ class Extract(JaxContender):
 
 
 @dataclass(frozen=True)
-class _LastMaps(Reducer):
+class _Corner(Reducer):
     """Next to nothing, but it makes the encoder compute every map."""
 
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        return {"corner": seen.attention[-1, :, 0, 0]}
+    def reduce(self, bin_: Bin, maps: reducer.Maps, labels: Arrays) -> Arrays:
+        return {"corner": maps.attention[:, 0, : len(bin_.lengths)]}
 
 
 class _OnEngine(JaxContender):
@@ -103,7 +101,7 @@ class _OnEngine(JaxContender):
 
 class Forward(_OnEngine):
     def run(self) -> None:
-        for _ in self.engine.run(self.sequences, [_LastMaps(self.needs)]):
+        for _ in self.engine.run(self.sequences, [_Corner(self.needs)]):
             pass
 
 
@@ -111,11 +109,11 @@ class Maps(_OnEngine):
     """Every map as float16 on the host. The first input's are the answer."""
 
     def run(self) -> None:
-        reducer = Extraction(self.needs, "token", "mean", "float16")
-        for batch in self.engine.run(self.sequences, [reducer]):
+        extraction = Extraction(self.needs, "token", "mean", "float16")
+        for batch in self.engine.run(self.sequences, [extraction]):
             for sequence, maps in zip(batch.sequences, batch.outputs[0]["attention"], strict=True):
                 if sequence.index == 0:
-                    self._first = maps[..., : len(sequence.ids), : len(sequence.ids)].copy()
+                    self._first = np.stack(maps)
 
     def answer(self) -> Answer:
         return {"attention": self._first}
@@ -167,14 +165,8 @@ class Host(JaxContender):
         chunks = cut_chunks(open_corpus(self._path, settings), settings.chunk_size)
         with fewer_collections(), tokenized_ahead(chunks, aligner) as tokenized:
             for _, sequences, _ in tokenized:
-                lengths = [len(one.ids) for one in sequences]
-                for shape, (members,) in plan_batches(
-                    lengths,
-                    tokens=engine.batch_tokens,
-                    devices=1,
-                    most_slots=lambda _: len(lengths),  # noqa: B023
-                ):
-                    lay_out([[sequences[member] for member in members]], shape)
+                for _ in engine.planner([]).batches(sequences):
+                    pass
 
 
 class Distances(JaxContender):
@@ -182,16 +174,15 @@ class Distances(JaxContender):
 
     def __init__(self, inputs: int, heads: int, length: int) -> None:
         self._heads, self._tokens = heads, inputs * length
-        reducer = DistanceReducer(Needs((1,), tuple(range(1, heads + 1))))
-        self._reduce = jax.jit(lambda seen: reducer.reduce(seen, {})["divergence"])
-        places = jnp.arange(length)
-        self._inputs = [
-            Activations(places, jnp.asarray(length), places, places < 0, maps, maps[:0])
-            for maps in jnp.asarray(random_maps(inputs, heads, length)[:, None])
-        ]
+        self._inputs = list(jnp.asarray(random_maps(inputs, heads, length)))
+        if jax.default_backend() == "cpu":
+            self._reduce = jax.jit(lambda maps: summed_divergences(maps, jnp.asarray(length)))
+        else:
+            lengths = jnp.full((1, 1), length)
+            self._reduce = jax.jit(lambda maps: packed_divergences(maps[:, None], lengths)[0, 0])
 
     def run(self) -> None:
-        self._sums = jax.device_get([self._reduce(seen) for seen in self._inputs])
+        self._sums = jax.device_get([self._reduce(maps) for maps in self._inputs])
 
     def answer(self) -> Answer:
         return {"distances": unfold(np.sum(self._sums, axis=0), self._heads) / self._tokens}

@@ -1,159 +1,184 @@
-"""Plans batches by length, and lays them out as arrays.
+"""The host's side of a batch: inputs to arrays, and the device's results back to each input's.
 
-A batch lays its sequences end to end in a flat buffer, which the dense layers work on. Only
-attention and the reducers see the sequences padded, one to a slot.
+None of it touches a device, so another process can do it.
 """
 
-import bisect
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
+from bert_attn_jax.engine.places import Places
+from bert_attn_jax.engine.planning import Budget, Members, Shape, plan_batches
+from bert_attn_jax.engine.reducer import Bin, Outputs, Reducer
+from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.encoded import Encoded
 
-# A buffer that can't be filled shrinks in this many steps, each of them one more compiled shape.
-_BUFFER_STEPS = 8
 
-
-class Shape(NamedTuple):
-    """One device's share of a batch."""
-
-    buffer: int
-    slots: int
-    length: int
-
-
-class Plan(NamedTuple):
-    shape: Shape
-    # For each device, the positions of its sequences in the list that was planned.
-    members: list[list[int]]
-
-
-class Batch(NamedTuple):
-    """All devices' arrays, joined on the first axis. Indices are local to a device."""
+class Buffer(NamedTuple):
+    """The pieces as the dense layers take them."""
 
     ids: Int[Any, " buffer"]
     positions: Int[Any, " buffer"]
     segments: Int[Any, " buffer"]
+    # For gradients: the id to predict, and its weight in the loss, which is 0 for most pieces.
     targets: Int[Any, " buffer"]
-    slot_of_piece: Int[Any, " buffer"]
-    row_of_piece: Int[Any, " buffer"]
-    is_special: Bool[Any, " buffer"]
-    # Where each slot's pieces lie in the buffer, and which of them are real.
-    spread: Int[Any, "slot length"]
-    mask: Bool[Any, "slot length"]
+    target_weights: Float[Any, " buffer"]
 
 
-def padded_length(length: int) -> int:
-    """The next of 8, 16, 24, 32, 48, 64, 96, 128, 192, ..."""
-    power = _next_power_of_two(max(length, 8))
-    return power * 3 // 4 if power >= 32 and length <= power * 3 // 4 else power
+class Packing(NamedTuple):
+    """The pieces as attention and the reducers take them."""
+
+    bins: Bin
+    # For each reducer.
+    labels: tuple[Mapping[str, Any], ...]
+    # Each place's piece in the buffer, and each piece's place. None if the buffer is the bins.
+    spread: Int[Any, "bin length"] | None
+    places: Int[Any, " buffer"] | None
 
 
-def plan_batches(
-    lengths: Sequence[int], *, tokens: int, devices: int, most_slots: Callable[[int], int]
-) -> Iterator[Plan]:
-    """Longest first, each buffer topped up with the longest sequences that still fit.
+class BatchArrays(NamedTuple):
+    """On the host, every array has a first axis along the devices."""
 
-    `most_slots` says how many sequences of a padded length the memory budget allows.
-    """
-    waiting = _Waiting(lengths)
-    while waiting.pieces:
-        full = _full_shape(padded_length(waiting.longest), tokens, most_slots)
-        # Shares a last, small batch evenly among the devices.
-        room = min(full.buffer, -(-waiting.pieces // devices) + full.length)
-        members = [waiting.take(room, full.slots) for _ in range(devices)]
-        used = max(sum(lengths[member] for member in share) for share in members)
-        yield Plan(_shrunk(full, used, max(map(len, members))), members)
+    buffer: Buffer
+    packing: Packing
 
 
-def _full_shape(length: int, tokens: int, most_slots: Callable[[int], int]) -> Shape:
-    shortest = next((n + 1 for n in range(length - 1, 7, -1) if padded_length(n) < length), 4)
-    slots = max(1, min(tokens // shortest + 1, most_slots(length)))
-    return Shape(max(length, min(tokens, slots * length)), slots, length)
+class DeviceResults(NamedTuple):
+    # For each reducer and each name, an array [device, bin, ...] from each of its layers.
+    found: tuple[dict[str, list[np.ndarray]], ...]
+    is_finite: Bool[np.ndarray, " device"]
 
 
-def _shrunk(full: Shape, used: int, count: int) -> Shape:
-    step = max(full.buffer // _BUFFER_STEPS, 1)
-    buffer = -(-used // step) * step if used > step else _next_power_of_two(used)
-    if buffer >= full.buffer:
-        # Inputs that fill their slots, as packed ones do, need no spare slots for short ones.
-        return full._replace(slots=count) if count == full.buffer // full.length else full
-    return Shape(buffer, min(full.slots, _next_power_of_two(count)), full.length)
+class BatchResult(NamedTuple):
+    sequences: list[Encoded]
+    # For each reducer.
+    outputs: tuple[Outputs, ...]
 
 
-def _next_power_of_two(number: int) -> int:
-    return 1 << (number - 1).bit_length()
-
-
-class _Waiting:
-    """The sequences that are in no batch yet, by length."""
-
-    def __init__(self, lengths: Sequence[int]) -> None:
-        self._by_length = defaultdict(list)
-        for position in reversed(range(len(lengths))):
-            self._by_length[lengths[position]].append(position)
-        self._lengths = sorted(self._by_length)
-        self.pieces = sum(lengths)
+@dataclass(frozen=True)
+class Batch:
+    sequences: list[Encoded]
+    reducers: tuple[Reducer, ...]
+    shape: Shape
+    places: Places
+    arrays: BatchArrays
 
     @property
-    def longest(self) -> int:
-        return self._lengths[-1]
+    def positions(self) -> int:
+        """All that the dense layers work on, padding included."""
+        return self.arrays.buffer.ids.size
 
-    def take(self, room: int, slots: int) -> list[int]:
-        taken: list[int] = []
-        while len(taken) < slots and (fitting := bisect.bisect_right(self._lengths, room)):
-            length = self._lengths[fitting - 1]
-            taken.append(self._by_length[length].pop())
-            if not self._by_length[length]:
-                del self._lengths[fitting - 1]
-            room -= length
-            self.pieces -= length
-        return taken
-
-
-def lay_out(shares: Sequence[Sequence[Encoded]], shape: Shape) -> Batch:
-    """`shares` has each device's sequences."""
-    parts = [_lay_out_share(share, shape) for share in shares]
-    return Batch(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+    def result(self, results: DeviceResults) -> BatchResult:
+        if not results.is_finite.all():
+            where = self.sequences[0].sentence.where
+            raise BertAttnError(
+                f"the model gave NaN or infinity in the batch of {where}."
+                " Its weights may be damaged, or training may have diverged"
+            )
+        each = zip(self.reducers, results.found, strict=True)
+        return BatchResult(
+            self.sequences, tuple(r.collect(found, self.places) for r, found in each)
+        )
 
 
-def _lay_out_share(sequences: Sequence[Encoded], shape: Shape) -> Batch:
-    def filled(values: Any, size: int = shape.buffer, filler: int = 0) -> np.ndarray:
-        array = np.full(size, filler, np.int32)
-        array[: len(values)] = values
-        return array
+@dataclass(frozen=True)
+class Planner:
+    """Made by `Engine.planner`, and good until the engine shrinks its batches."""
 
-    lengths = filled([len(sequence.ids) for sequence in sequences], shape.slots)
-    starts = np.cumsum(lengths) - lengths
-    slot = np.repeat(np.arange(shape.slots), lengths)
-    positions = np.arange(len(slot)) - starts[slot]
+    reducers: tuple[Reducer, ...]
+    budget: Budget
 
-    row_sizes = np.fromiter(chain.from_iterable(s.row_sizes for s in sequences), np.int32)
-    rows = np.repeat(np.arange(len(row_sizes)), row_sizes)
-    rows -= rows[starts[slot]]
+    def batches(self, sequences: Sequence[Encoded]) -> Iterator[Batch]:
+        """The longest inputs come first."""
+        for shape, members in plan_batches([len(one.ids) for one in sequences], self.budget):
+            yield lay_out(sequences, members, shape, self.reducers)
+
+
+def lay_out(
+    inputs: Sequence[Encoded], members: Members, shape: Shape, reducers: tuple[Reducer, ...]
+) -> Batch:
+    devices = len(members)
+    sequences = [inputs[one] for share in members for held in share for one in held]
+    places = _places(sequences, members, shape)
+
+    # From here on, an array has an entry for each real piece, or for each row, of all devices.
+    owner = np.repeat(np.arange(len(sequences)), places.lengths)
+    firsts = np.cumsum(places.lengths) - places.lengths
+    positions = np.arange(len(owner)) - firsts[owner]
+    device = places.devices[owner]
+    in_bins = (device * shape.bins + places.bins[owner]) * shape.length
+    in_bins += places.starts[owner] + positions
+    in_buffer = in_bins
+    if not shape.in_place:
+        in_buffer = device * shape.buffer + np.arange(len(owner)) - np.searchsorted(device, device)
+
+    def buffered(values: np.ndarray, dtype: type = np.int32) -> np.ndarray:
+        array: np.ndarray = np.zeros(devices * shape.buffer, dtype)
+        array[in_buffer] = values
+        return array.reshape(devices, shape.buffer)
+
+    def binned(values: np.ndarray, filler: int = 0, at: np.ndarray = in_bins) -> Any:
+        dtype = np.int32 if values.dtype == np.int64 else values.dtype
+        array = np.full(devices * shape.bins * shape.length, filler, dtype)
+        array[at] = values
+        return array.reshape(devices, shape.bins, shape.length)
+
+    def joined(lists: Iterator[Sequence[int]]) -> np.ndarray:
+        return np.fromiter(chain.from_iterable(lists), np.int32)
 
     def by_piece(values: list[int]) -> np.ndarray:
-        return filled(values, shape.slots)[slot]
+        return np.array(values, np.int32)[owner]
 
+    ids, row_sizes = joined(s.ids for s in sequences), joined(s.row_sizes for s in sequences)
+    rows = np.repeat(np.arange(len(row_sizes)), row_sizes)
+    rows -= rows[firsts[owner]]
     past_first = rows - by_piece([s.first_segment_words for s in sequences])
     is_separator = (past_first > 0) & (past_first <= by_piece([s.separators for s in sequences]))
-    is_special = is_separator | (positions == 0) | (positions == lengths[slot] - 1)
-    has_targets = any(s.targets for s in sequences)
-    targets = [s.targets or [-1] * len(s.ids) for s in sequences] if has_targets else []
-    offsets = np.arange(shape.length)[None, :]
-    return Batch(
-        ids=filled(np.fromiter(chain.from_iterable(s.ids for s in sequences), np.int32)),
-        positions=filled(positions),
-        segments=filled(positions >= by_piece([s.ones_from for s in sequences])),
-        targets=filled(np.fromiter(chain.from_iterable(targets), np.int32), filler=-1),
-        slot_of_piece=filled(slot),
-        row_of_piece=filled(rows),
-        is_special=filled(is_special).astype(bool),
-        spread=np.minimum(starts[:, None] + offsets, shape.buffer - 1).astype(np.int32),
-        mask=offsets < lengths[:, None],
+    is_special = is_separator | (positions == 0) | (positions == places.lengths[owner] - 1)
+    targets = np.full(len(owner), -1)
+    if any(s.targets for s in sequences):
+        targets = joined(s.targets or [-1] * len(s.ids) for s in sequences)
+    target_counts = np.bincount(owner[targets >= 0], minlength=len(sequences))
+    lengths: Any = np.zeros((devices, shape.bins, shape.slots), np.int32)
+    lengths[places.devices, places.bins, places.slots] = places.lengths
+
+    def labels(reducer: Reducer) -> dict[str, np.ndarray]:
+        each = list(map(reducer.labels, sequences))
+        return {name: binned(np.concatenate([one[name] for one in each])) for name in each[0]}
+
+    buffer = Buffer(
+        ids=buffered(ids),
+        positions=buffered(positions),
+        segments=buffered(positions >= by_piece([s.ones_from for s in sequences])),
+        targets=buffered(np.maximum(targets, 0)),
+        target_weights=buffered((targets >= 0) / np.maximum(target_counts, 1)[owner], np.float32),
     )
+    bins = Bin(
+        ids=binned(ids),
+        positions=binned(positions),
+        slot_of_piece=binned(places.slots[owner], -1),
+        row_of_piece=binned(places.starts[owner] + rows, -1),
+        is_special=binned(is_special),
+        is_word=binned(~is_special, at=in_bins - positions + rows),
+        lengths=lengths,
+    )
+    packing = Packing(
+        bins,
+        tuple(map(labels, reducers)),
+        spread=None if shape.in_place else binned(in_buffer % shape.buffer),
+        places=None if shape.in_place else buffered(in_bins % (shape.bins * shape.length)),
+    )
+    return Batch(sequences, reducers, shape, places, BatchArrays(buffer, packing))
+
+
+def _places(sequences: Sequence[Encoded], members: Members, shape: Shape) -> Places:
+    numbers = [d * shape.bins + n for d, share in enumerate(members) for n in range(len(share))]
+    bins = np.repeat(numbers, [len(held) for share in members for held in share])
+    lengths = np.array([len(sequence.ids) for sequence in sequences])
+    first_in_bin, before = np.searchsorted(bins, bins), np.cumsum(lengths) - lengths
+    slots, starts = np.arange(len(bins)) - first_in_bin, before - before[first_in_bin]
+    return Places(bins // shape.bins, bins % shape.bins, slots, starts, lengths)

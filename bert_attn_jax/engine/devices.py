@@ -30,11 +30,6 @@ def default_batch_tokens(device: Device, config: EncoderConfig) -> int:
     return 1024 if config.dim >= 512 else 2048
 
 
-def whole_tiles(device: Device, tokens: int) -> int:
-    """Accelerators multiply in tiles of up to 128 rows, and a batch may shrink to an eighth."""
-    return tokens if device.platform == "cpu" or tokens < 1024 else tokens // 1024 * 1024
-
-
 def warn_of_small_chunks(devices: Sequence[Device], batch_tokens: int, chunk_size: int) -> None:
     """No batch spans two chunks. Their size can't follow the devices, which a rerun may change."""
     enough = _CHARACTERS_PER_PIECE * _BATCHES_PER_CHUNK * batch_tokens * len(devices)

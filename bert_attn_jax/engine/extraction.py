@@ -1,20 +1,22 @@
 """The reducer that keeps the arrays themselves, and the store's rows made from its results."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from bert_attn_jax.engine.engine import BatchResult
-from bert_attn_jax.engine.reducer import Activations, Needs, Reducer
+from bert_attn_jax.engine.batching import BatchResult
+from bert_attn_jax.engine.places import Places
+from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Needs, Outputs, Reducer
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.tokenizer import Tokenizer
-from bert_attn_jax.store.layout import Layout, annotations_as_json
+from bert_attn_jax.store.item import Item
+from bert_attn_jax.store.layout import ARRAYS, Layout, annotations_as_json
 
 
 @dataclass(frozen=True)
@@ -23,25 +25,37 @@ class Extraction(Reducer):
     pooling: str
     dtype: str
 
-    summed: ClassVar[bool] = False
-
     @classmethod
     def of(cls, layout: Layout, pooling: str, *, by_norm: bool = False) -> "Extraction":
         needs = Needs(layout.layers, layout.heads, layout.hidden_layers, value_norms=by_norm)
         return cls(needs, layout.level, pooling, layout.dtype)
 
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        if self.needs.value_norms:
-            seen = seen.norm_weighted()
+    def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
+        attention = maps.weighted
         if self.level == "word":
-            attention, hidden = seen.word_attention(self.pooling), seen.word_hidden()
-        else:
-            attention, hidden = seen.attention, seen.hidden
+            attention = bin_.word_attention(attention, self.pooling)
+        return {"attention": attention.astype(self.dtype)}
+
+    def reduce_hidden(self, bin_: Bin, hidden: Float[Array, "piece dim"]) -> Arrays:
+        if self.level == "word":
+            hidden = bin_.word_hidden(hidden)
+        too_large = (jnp.abs(hidden) > jnp.finfo(self.dtype).max).any(axis=1)
+        overflows = bin_.sum_by_slot(too_large.astype(jnp.float32)) > 0
+        return {"hidden": hidden.astype(self.dtype), "overflows": overflows}
+
+    def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
+        """For each input, a list of its layers. Those are views, with a place for each piece."""
+        spans = list(places.spans())
+        maps, hidden = found.get("attention", ()), found.get("hidden", ())
         return {
-            "attention": attention.astype(self.dtype),
-            "hidden": hidden.astype(self.dtype),
-            "overflows": (jnp.abs(hidden) > jnp.finfo(self.dtype).max).any(),
+            "attention": [[one[d, b, :, span, span] for one in maps] for d, b, span in spans],
+            "hidden": [[one[d, b, span] for one in hidden] for d, b, span in spans],
+            "overflows": places.by_slot(found["overflows"]).any(axis=1) if hidden else None,
         }
+
+    def bin_bytes(self, length: int, slots: int, dim: int) -> int:
+        values = length * (self.needs.maps * length + len(self.needs.hidden_layers) * dim)
+        return values * np.dtype(self.dtype).itemsize
 
 
 def _positions(sequence: Encoded, layout: Layout) -> int:
@@ -58,12 +72,12 @@ def stored_bytes(sequence: Encoded, layout: Layout) -> int:
 
 
 def rows_of(batch: BatchResult, layout: Layout, tokenizer: Tokenizer) -> list[dict[str, Any]]:
-    """The batch's first reducer must be an `Extraction`. The rows' arrays are views, unpadded."""
+    """The batch's first reducer must be an `Extraction`. A row's arrays are lists of layers."""
     arrays = batch.outputs[0]
     rows = []
     for slot, sequence in enumerate(batch.sequences):
         sentence, word_rows = sequence.sentence, sequence.word_rows
-        if arrays["overflows"][slot]:
+        if layout.hidden_layers and arrays["overflows"][slot]:
             raise BertAttnError(
                 f"{sentence.where}: a hidden state is too large for {layout.dtype}."
                 " Store them with --dtype=float32"
@@ -87,8 +101,16 @@ def rows_of(batch: BatchResult, layout: Layout, tokenizer: Tokenizer) -> list[di
                 "annotations": annotations_as_json(sentence),
                 "fields": json.dumps(dict(sentence.fields), ensure_ascii=False),
                 "positions": size,
-                "attention": arrays["attention"][slot, :, :, :size, :size],
-                "hidden": arrays["hidden"][slot][:, kept],
+                "attention": [layer[:, :size, :size] for layer in arrays["attention"][slot]],
+                "hidden": [layer[kept] for layer in arrays["hidden"][slot]],
             }
         )
     return rows
+
+
+def items_of(batch: BatchResult, layout: Layout, tokenizer: Tokenizer) -> list[Item]:
+    """Like a store's, with arrays of their own."""
+    return [
+        Item(row | {name: np.array(row[name], layout.dtype) for name in ARRAYS}, layout)
+        for row in rows_of(batch, layout, tokenizer)
+    ]

@@ -10,14 +10,16 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.engine import hosts
+from bert_attn_jax.engine.batching import Batch, BatchResult, DeviceResults
 from bert_attn_jax.engine.chunks import Chunk, Ledger, cut_chunks
 from bert_attn_jax.engine.devices import is_out_of_memory
-from bert_attn_jax.engine.engine import BatchResult, Engine, PendingBatch
+from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.prefetch import prefetched
 from bert_attn_jax.engine.reducer import Reducer
 from bert_attn_jax.engine.shares import Share
@@ -96,7 +98,8 @@ class Worker:
             """Each chunk, then its batches, then None."""
             for prepared in chunks:
                 yield prepared
-                yield from self.engine.dispatch(prepared.sequences, work.reducers)
+                for batch in self.engine.planner(work.reducers).batches(prepared.sequences):
+                    yield batch, self.engine.submit(batch.arrays, work.reducers)
                 yield None
 
         with (
@@ -113,7 +116,7 @@ class Worker:
     def _commit(
         self,
         prepared: Prepared,
-        batches: Iterator[PendingBatch],
+        batches: Iterator[tuple[Batch, Future[DeviceResults]]],
         sink: Sink,
         ledger: Ledger,
         progress: Progress,
@@ -124,11 +127,11 @@ class Worker:
 
         def results() -> Iterator[BatchResult]:
             nonlocal positions
-            for batch in batches:
+            for batch, future in batches:
                 hosts.check()
-                yield batch.result()
-                positions += batch.shape.buffer * len(batch.shares)
-                its_pieces = sum(len(sequence.ids) for share in batch.shares for sequence in share)
+                yield batch.result(future.result())
+                positions += batch.positions
+                its_pieces = sum(len(sequence.ids) for sequence in batch.sequences)
                 progress.advance(chunk.characters * its_pieces / pieces, its_pieces)
             self.approve({item.source for item in chunk.items})
 

@@ -1,19 +1,26 @@
-"""What runs on the device after the encoder: a pure function of one padded sequence."""
+"""The contract of a reducer: what runs on the device beside the encoder, inside its step.
+
+Attention and the reducers see a batch as *bins* of one length. A bin holds one input, or several
+end to end, each in a *slot*, and is padded at its end. Its maps are zero between two inputs.
+"""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from bert_attn_jax.engine.places import Places
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoded import Encoded
 
-_HEADS_WORTH_A_LOOP = 8
+Arrays = Mapping[str, Array]
+# Under each name, one entry for each input of a batch: an array's first axis, or a list.
+Outputs = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -34,96 +41,189 @@ class Needs:
         layers, heads = range(1, config.layers + 1), range(1, config.heads + 1)
         return cls(tuple(layers), tuple(heads), (), **more)
 
+    @classmethod
+    def of_all(cls, reducers: Sequence["Reducer"]) -> "Needs":
+        each = [reducer.needs for reducer in reducers]
+        return cls(
+            tuple(sorted({layer for needs in each for layer in needs.layers})),
+            tuple(sorted({head for needs in each for head in needs.heads})),
+            tuple(sorted({layer for needs in each for layer in needs.hidden_layers})),
+            value_norms=any(needs.value_norms for needs in each),
+            gradients=any(needs.gradients for needs in each),
+        )
+
+    def depth(self, all_layers: int) -> int:
+        """The last block that runs."""
+        return all_layers if self.gradients else max((0, *self.layers, *self.hidden_layers))
+
+    @property
+    def maps(self) -> int:
+        return len(self.layers) * len(self.heads)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Activations:
-    """One sequence, padded. `attention` and `gradients` are zero in padded rows and columns.
+class Bin:
+    """What lies at each place of one bin.
 
-    At word level a sequence has one *row* for each word and one for each special token. Arrays
-    by row are padded to the same length as arrays by piece.
+    At word level an input has one *row* for each word and one for each special token. Its rows are
+    numbered from the place of its first piece, so they too stay within its own part of the bin.
     """
 
     ids: Int[Array, " piece"]
-    length: Int[Array, ""]
-    # The row that each piece belongs to; -1 for padding.
+    # Counted from the start of the piece's own input.
+    positions: Int[Array, " piece"]
+    # Both are -1 for padding.
+    slot_of_piece: Int[Array, " piece"]
     row_of_piece: Int[Array, " piece"]
     is_special: Bool[Array, " piece"]
-    attention: Float[Array, "layer head piece piece"]
-    hidden: Float[Array, "hidden_layer piece dim"]
-    # ‖W_O^h v_j^h‖ of each attended piece j, if asked for.
-    value_norms: Float[Array, "layer head piece"] | None = None
-    # ∂L/∂attention, if asked for. L is the mean masked-LM loss over this sequence's targets.
-    gradients: Float[Array, "layer head piece piece"] | None = None
+    # By row. False for special tokens, and for rows that stand for nothing.
+    is_word: Bool[Array, " piece"]
+    # Of the input in each slot; 0 for an empty one.
+    lengths: Int[Array, " slot"]
 
     @property
     def mask(self) -> Bool[Array, " piece"]:
         """True for real pieces, special ones included."""
-        return jnp.arange(self.ids.shape[0]) < self.length
+        return self.slot_of_piece >= 0
 
     @property
-    def membership(self) -> Bool[Array, "row piece"]:
-        return jnp.arange(self.ids.shape[0])[:, None] == self.row_of_piece[None, :]
+    def word_pairs(self) -> Bool[Array, "row row"]:
+        """True for two words of one input."""
+        together = self.slot_of_piece[:, None] == self.slot_of_piece[None, :]
+        return together & self.is_word[:, None] & self.is_word[None, :]
 
-    @property
-    def is_word(self) -> Bool[Array, " row"]:
-        """True for the rows of words; false for special tokens and padding."""
-        return (self.membership & ~self.is_special[None, :]).any(axis=1)
+    def sum_by_slot(self, values: Float[Array, "*any piece"]) -> Float[Array, "*any slot"]:
+        in_slot = self.slot_of_piece[:, None] == jnp.arange(len(self.lengths))[None, :]
+        return sum_chosen("...j,js->...s", values, in_slot)
 
-    def word_attention(self, pooling: str = "mean") -> Float[Array, "layer head row row"]:
+    def word_attention(
+        self, attention: Float[Array, "head piece piece"], pooling: str
+    ) -> Float[Array, "head row row"]:
         """Sums over the attended word's pieces; the attending word is their mean or the first."""
-        member = self.membership
-        source = member & (jnp.cumsum(member, axis=1) == 1) if pooling == "first" else member
-        to_words = jnp.einsum("lhij,cj->lhic", self.attention, member.astype(jnp.float32))
-        return jnp.einsum("ri,lhic->lhrc", _row_means(source), to_words)
+        source = member = self._membership
+        if pooling == "first":
+            source = member & (self.row_of_piece != jnp.roll(self.row_of_piece, 1))[None, :]
+        to_words = sum_chosen("hij,cj->hic", attention, member)
+        return sum_chosen("hic,ri->hrc", to_words, source) * _shares(source)[None, :, None]
 
-    def word_hidden(self) -> Float[Array, "hidden_layer row dim"]:
+    def word_hidden(self, hidden: Float[Array, "piece dim"]) -> Float[Array, "row dim"]:
         """The mean of each word's pieces."""
-        return jnp.einsum("ri,lid->lrd", _row_means(self.membership), self.hidden)
+        member = self._membership
+        return sum_chosen("id,ri->rd", hidden, member) * _shares(member)[:, None]
 
-    def norm_weighted(self) -> "Activations":
-        """With a[i,j]·‖W_O v_j‖, each row renormalised, as its attention (Kobayashi et al.)."""
+    @property
+    def _membership(self) -> Bool[Array, "row piece"]:
+        return jnp.arange(len(self.ids))[:, None] == self.row_of_piece[None, :]
+
+
+def sum_chosen(formula: str, values: Array, chosen: Bool[Array, "..."]) -> Array:
+    """An einsum with a mask, exact in float32. As 0 and 1 need no digits, a TPU saves half."""
+    precision = jax.lax.Precision.HIGHEST
+    return jnp.einsum(formula, values, chosen.astype(jnp.float32), precision=precision)
+
+
+def _shares(member: Bool[Array, "row piece"]) -> Float[Array, " row"]:
+    return 1 / jnp.maximum(member.sum(axis=1, dtype=jnp.float32), 1)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Maps:
+    """Some heads of one bin. They are zero in the rows and columns of padding."""
+
+    attention: Float[Array, "*head piece piece"]
+    # ‖W_O^h v_j^h‖ of each attended piece j, if asked for.
+    value_norms: Float[Array, "*head piece"] | None = None
+    # ∂L/∂attention, if asked for. L is each input's mean masked-LM loss over its targets.
+    gradients: Float[Array, "*head piece piece"] | None = None
+
+    @property
+    def weighted(self) -> Float[Array, "*head piece piece"]:
+        """With value norms, a[i,j]·‖W_O v_j‖, each row renormalised (Kobayashi et al.)."""
         if self.value_norms is None:
-            raise ValueError("norm weighting needs Needs(value_norms=True)")
-        weighted = self.attention * self.value_norms[:, :, None, :]
+            return self.attention
+        weighted = self.attention * self.value_norms[..., None, :]
         total = weighted.sum(axis=-1, keepdims=True)
-        return dataclasses.replace(self, attention=weighted / jnp.where(total > 0, total, 1))
+        return weighted / jnp.where(total > 0, total, 1)
 
-
-def _row_means(member: Bool[Array, "row piece"]) -> Float[Array, "row piece"]:
-    weights = member.astype(jnp.float32)
-    return weights / jnp.maximum(weights.sum(axis=1, keepdims=True), 1)
+    def only(self, needs: Needs) -> "Maps":
+        """Without what other reducers asked for."""
+        return dataclasses.replace(
+            self,
+            value_norms=self.value_norms if needs.value_norms else None,
+            gradients=self.gradients if needs.gradients else None,
+        )
 
 
 @dataclass(frozen=True)
 class Reducer:
-    """Subclasses are frozen dataclasses too: equal reducers share one compiled step.
+    """Pure functions of one bin, which are vmapped over a batch and compiled into each layer.
 
-    `reduce` is vmapped, with matrix products at the highest precision. It also runs on a batch's
-    empty slots (length 0), whose results are thrown away, NaN or not.
+    So a map is reduced while it is in cache, and then dropped. Subclasses are frozen dataclasses
+    too: equal reducers share their compiled code. Products run at the highest precision. Results
+    for padding and for empty slots are thrown away, NaN or not.
     """
 
     needs: Needs
 
-    # Whether the device adds up the batch, or hands each sequence's result to the host.
-    summed: ClassVar[bool] = True
+    # Whether each input must have a bin to itself.
+    alone: ClassVar[bool] = False
 
-    @property
-    def one_at_a_time(self) -> bool:
-        """Whether to loop over a batch's inputs, passing over empty slots, in place of vmap.
-
-        One input's maps stay in a CPU's cache, where a whole batch's would not.
-        """
-        heads = len(self.needs.layers) * len(self.needs.heads)
-        return heads >= _HEADS_WORTH_A_LOOP and jax.default_backend() == "cpu"
-
-    def labels(self, sequence: Encoded, length: int) -> Mapping[str, np.ndarray]:
-        """Further inputs, made on the host. Their shapes may depend on the padded length only."""
+    def labels(self, sequence: Encoded) -> Mapping[str, np.ndarray]:
+        """Further inputs, made on the host, with an entry for each piece. Padding gets zeros."""
         return {}
 
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
+    def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
+        """Of each of `needs.layers`. It treats heads alike, and its results are [head, ...]."""
+        return {}
+
+    def reduce_hidden(self, bin_: Bin, hidden: Float[Array, "piece dim"]) -> Arrays:
+        """Of each of `needs.hidden_layers`."""
+        return {}
+
+    def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
+        """On the host, from each layer's [device, bin, ...] arrays to each input's.
+
+        By default the last axis is the slot, and the result is [input, layer, ...].
+        """
+        return {name: places.by_slot(layers) for name, layers in found.items()}
+
+    def bin_bytes(self, length: int, slots: int, dim: int) -> int:
+        """Device memory that a bin's results hold until the batch ends."""
+        return 4 * self.needs.maps * length
+
+    def scratch_bytes(self, platform: str) -> int:
+        """Device memory that it works in, whatever the size of the batch."""
+        return 0
+
+
+@dataclass(frozen=True)
+class AllLayersReducer(Reducer):
+    """One of the few that need all layers at once, for which the engine keeps every map."""
+
+    def reduce_all(self, bins: Bin, layers: Sequence[Maps], platform: str) -> Arrays:
+        """Of a whole batch: `bins` and results are [bin, ...], and maps are [head, bin, ...]."""
         raise NotImplementedError
 
-    def working_bytes(self, length: int) -> int:
-        """Device memory for one padded sequence, beyond a few copies of what `needs` names."""
-        return 0
+    def bin_bytes(self, length: int, slots: int, dim: int) -> int:
+        """The kept maps, their stack, and one array that is derived from it."""
+        return 3 * 4 * self.needs.maps * length**2
+
+
+def for_each_bin(
+    function: Callable[[Bin, Maps], Any], bins: Bin, layers: Sequence[Maps], platform: str
+) -> Any:
+    """`function` of each bin and of its maps, which have a further first axis along the layers."""
+
+    def of_bin(bin_: Bin, its_layers: Sequence[Maps]) -> Any:
+        return function(bin_, jax.tree.map(lambda *arrays: jnp.stack(arrays), *its_layers))
+
+    def of_number(number: Array) -> Any:
+        bin_ = jax.tree.map(lambda array: array[number], bins)
+        return of_bin(bin_, jax.tree.map(lambda array: array[:, number], layers))
+
+    if platform == "cpu":
+        # One bin's maps stay in the cache, where a whole batch's would not.
+        return jax.lax.map(of_number, jnp.arange(len(bins.ids)))
+    return jax.vmap(of_bin, (0, 1))(bins, layers)

@@ -8,8 +8,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.chunks import Ledger
-from bert_attn_jax.engine.engine import BatchResult, sum_widely
 from bert_attn_jax.engine.passes import Sink
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
@@ -22,7 +22,8 @@ Collect = Callable[[Totals, BatchResult], None]
 def add_to(totals: Totals, more: Mapping[str, Any]) -> None:
     """A name that `totals` lacks counts as zero."""
     for name, value in more.items():
-        wide = sum_widely(np.asarray(value)[None])
+        value = np.asarray(value)
+        wide = value.astype(np.int64 if value.dtype.kind in "biu" else np.float64)
         totals[name] = totals[name] + wide if name in totals else wide
 
 

@@ -1,9 +1,4 @@
-"""The BERT-family encoder.
-
-The dense layers treat every piece alike, so they take any list of pieces: one sequence, or many
-laid end to end with no padding. Only `attention_map` and `mix_values` see a sequence, and they are
-written for one. `Encoder.__call__` puts the parts together plainly; engine/step.py does it fast.
-"""
+"""The BERT-family encoder. `Encoder.__call__` runs it plainly, and engine/step.py fast."""
 
 import functools
 import math
@@ -14,6 +9,15 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from bert_attn_jax.model.block import (
+    ByHead,
+    Hidden,
+    Pairs,
+    block_forward,
+    mix_values,
+    product,
+    softmax_maps,
+)
 from bert_attn_jax.model.config import EncoderConfig
 
 # Gives the array for a parameter's dotted name and shape.
@@ -25,38 +29,6 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
 }
-
-
-def product(formula: str, left: Array, right: Array, precision: str) -> Array:
-    """An einsum in the given arithmetic, whatever the device's default; sums are float32."""
-    if precision == "bfloat16":
-        left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
-    mode = {"float32": "highest", "tensorfloat32": "tensorfloat32", "bfloat16": "bfloat16"}
-    return jnp.einsum(
-        formula, left, right, precision=mode[precision], preferred_element_type=jnp.float32
-    )
-
-
-def attention_map(
-    queries: Float[Array, "piece head head_dim"],
-    keys: Float[Array, "piece head head_dim"],
-    mask: Bool[Array, " piece"],
-    precision: str,
-) -> Float[Array, "head piece piece"]:
-    """softmax(q·k / √head_dim) over the real pieces. Padded rows and columns are exactly zero."""
-    scores = product("ihd,jhd->hij", queries, keys, precision) / math.sqrt(queries.shape[-1])
-    scores = jnp.where(mask[None, None, :], scores, jnp.finfo(jnp.float32).min)
-    # Not jax.nn.softmax: one factor for each row both normalises and masks, and saves a pass.
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    return weights * jnp.where(mask[None, :, None], 1 / weights.sum(axis=-1, keepdims=True), 0)
-
-
-def mix_values(
-    attention: Float[Array, "head piece piece"],
-    values: Float[Array, "piece head head_dim"],
-    precision: str,
-) -> Float[Array, "piece head head_dim"]:
-    return product("hij,jhd->ihd", attention, values, precision)
 
 
 class Dense(nnx.Module):
@@ -107,7 +79,9 @@ class Embeddings(nnx.Module):
         return self.norm(x + self.positions[...][positions + self.first_position])
 
 
-class Block(nnx.Module):
+class BertBlock(nnx.Module):
+    """A `Block` with its norms after the sums, in which all of an input's pieces attend."""
+
     def __init__(self, source: Source, name: str, config: EncoderConfig) -> None:
         dim, wide = config.dim, config.feed_forward_dim
         self.query = Dense(source, f"{name}.query", dim, dim)
@@ -121,30 +95,31 @@ class Block(nnx.Module):
         self.heads = config.heads
         self.activation = config.activation
 
-    def by_head(
-        self, projection: Dense, x: Float[Array, "piece dim"], precision: str
-    ) -> Float[Array, "piece head head_dim"]:
-        return projection(x, precision).reshape(x.shape[0], self.heads, -1)
+    def queries_and_keys(
+        self, x: Hidden, positions: Int[Array, " piece"], precision: str
+    ) -> tuple[ByHead, ByHead]:
+        return self._by_head(self.query(x, precision)), self._by_head(self.key(x, precision))
 
-    def finish(
-        self,
-        x: Float[Array, "piece dim"],
-        mixed: Float[Array, "piece head head_dim"],
-        precision: str,
-    ) -> Float[Array, "piece dim"]:
-        """All that follows attention: the output projection and the feed-forward layers."""
-        x = self.attention_norm(x + self.output(mixed.reshape(x.shape), precision))
+    def values(self, x: Hidden, precision: str) -> ByHead:
+        return self._by_head(self.value(x, precision))
+
+    maps = staticmethod(softmax_maps)
+
+    def finish(self, x: Hidden, context: ByHead, precision: str) -> Hidden:
+        x = self.attention_norm(x + self.output(context.reshape(x.shape), precision))
         wide = _ACTIVATIONS[self.activation](self.expand(x, precision))
         return self.output_norm(x + self.contract(wide, precision))
 
-    def value_norms(
-        self, values: Float[Array, "piece head head_dim"]
-    ) -> Float[Array, "piece head"]:
+    def value_norms(self, x: Hidden, precision: str) -> Float[Array, "piece head"]:
         """‖W_O^h v‖, as √(vᵀ G v) with G = W_O^hᵀ W_O^h, which never forms the long vectors."""
+        values = self.values(x, precision)
         weight = self.output.weight[...].reshape(-1, *values.shape[1:])
         gram = product("ohd,ohe->hde", weight, weight, "float32")
         squares = (product("phd,hde->phe", values, gram, "float32") * values).sum(axis=-1)
         return jnp.sqrt(jnp.maximum(squares, 0))
+
+    def _by_head(self, x: Hidden) -> ByHead:
+        return x.reshape(x.shape[0], self.heads, -1)
 
 
 class MaskedLMHead(nnx.Module):
@@ -166,7 +141,7 @@ class Encoder(nnx.Module):
     def __init__(self, source: Source, config: EncoderConfig, *, with_head: bool) -> None:
         self.embeddings = Embeddings(source, config)
         self.blocks = nnx.List(
-            Block(source, f"block.{index}", config) for index in range(config.layers)
+            BertBlock(source, f"block.{index}", config) for index in range(config.layers)
         )
         self.head = MaskedLMHead(source, config) if with_head else None
 
@@ -179,17 +154,21 @@ class Encoder(nnx.Module):
         precision: str = "float32",
     ) -> tuple[Float[Array, "layer head piece piece"], Float[Array, "hidden_layer piece dim"]]:
         """Attention and hidden states of one padded sequence. Offsets add after the softmax."""
-        hidden = [self.embeddings(ids, jnp.arange(ids.shape[0]), segments)]
-        maps = []
-        for index, block in enumerate(self.blocks):
-            queries, keys, values = (
-                block.by_head(projection, hidden[-1], precision)
-                for projection in (block.query, block.key, block.value)
-            )
-            attention = attention_map(queries, keys, mask, precision)
+        positions = jnp.arange(ids.shape[0])
+
+        def attend(index: int, *by_piece: ByHead) -> tuple[ByHead, Array]:
+            queries, keys, values = (array.swapaxes(0, 1) for array in by_piece)
+            pairs = Pairs(jnp.where(mask, 0, -1), positions, jnp.arange(len(queries)))
+            attention = self.blocks[index].maps(queries, keys, pairs, precision)
             if attention_offsets is not None:
                 attention = attention + attention_offsets[index]
+            return mix_values(attention, values, precision).swapaxes(0, 1), attention
+
+        hidden, maps = [self.embeddings(ids, positions, segments)], []
+        for index, block in enumerate(self.blocks):
+            x, attention = block_forward(
+                block, hidden[-1], positions, functools.partial(attend, index), precision
+            )
+            hidden.append(x)
             maps.append(attention)
-            mixed = mix_values(attention, values, precision)
-            hidden.append(block.finish(hidden[-1], mixed, precision))
         return jnp.stack(maps), jnp.stack(hidden)

@@ -12,7 +12,8 @@ from bert_attn_jax.analyses.sampling import HORIZON
 from bert_attn_jax.analyses.tables import tables
 from bert_attn_jax.corpora.corpus import Corpus, open_corpus
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
-from bert_attn_jax.engine.engine import BatchResult
+from bert_attn_jax.engine.batching import BatchResult
+from bert_attn_jax.engine.extraction import Extraction
 from bert_attn_jax.engine.totals import add_to
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
@@ -136,25 +137,24 @@ def _write(run: Run, name: str, result: Result) -> None:
 def _examples(
     run: Run, plan: Plan, results: Mapping[str, Result], totals: Mapping[str, Totals]
 ) -> dict[str, Result]:
-    reducer = examples.MapReducer(plan.needs, run.settings.pooling)
+    pooling = run.settings.pooling
+    reducers = [Extraction(plan.needs, level, pooling, "float32") for level in ("token", "word")]
     config = run.model.config
 
     def attend(wanted: Sequence[tuple[Sentence, Sequence[str]]]) -> list[examples.Maps | None]:
         encoded = run.aligner.encode([sentence for sentence, _ in wanted])
         sequences = [one for one in encoded if not isinstance(one, Skipped) and not one.first_word]
         found: list[examples.Maps | None] = [None] * len(wanted)
-        for batch in run.engine.run(sequences, [reducer]):
-            maps = batch.outputs[0]
-            for slot, sequence in enumerate(batch.sequences):
-                pieces, rows = len(sequence.ids), len(sequence.row_sizes)
-                at = {
-                    h: parse_head(h, config.layers, config.heads) for h in wanted[sequence.index][1]
-                }
-                found[sequence.index] = examples.Maps(
-                    run.model.tokenizer.pieces(sequence.ids),
-                    {h: maps["pieces"][slot][at[h]][:pieces, :pieces].copy() for h in at},
-                    {h: maps["words"][slot][at[h]][:rows, :rows].copy() for h in at},
-                )
+        for batch in run.engine.run(sequences, reducers):
+            by_level = (outputs["attention"] for outputs in batch.outputs)
+            for sequence, pieces, words in zip(batch.sequences, *by_level, strict=True):
+                rows = len(sequence.row_sizes)
+                shown = examples.Maps(run.model.tokenizer.pieces(sequence.ids), {}, {})
+                for name in wanted[sequence.index][1]:
+                    layer, head = parse_head(name, config.layers, config.heads)
+                    shown.by_piece[name] = pieces[layer][head].copy()
+                    shown.by_word[name] = words[layer][head, :rows, :rows].copy()
+                found[sequence.index] = shown
         return found
 
     shown = {}

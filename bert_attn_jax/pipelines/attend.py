@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.extraction import Extraction, rows_of
+from bert_attn_jax.engine.extraction import Extraction, items_of
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.encoded import Encoded
@@ -71,7 +71,5 @@ def items_in_memory(
     reducer = Extraction.of(layout, settings.pooling, by_norm=by_norm)
     items = []
     for batch in Engine(model, settings).run(encode_all(model, settings, sentences), [reducer]):
-        for row in rows_of(batch, layout, model.tokenizer):
-            own = {name: row[name].copy() for name in ("attention", "hidden")}
-            items.append(Item(row | own, layout))
+        items += items_of(batch, layout, model.tokenizer)
     return sorted(items, key=lambda item: (item.index, item.first_word))

@@ -7,6 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from bert_attn_jax.compat.examples import FORMS, Example, as_sentence, read_examples
 from bert_attn_jax.compat.output import OutputFile
 from bert_attn_jax.compat.pickles import StreamedList, write_pickle
@@ -169,7 +171,7 @@ def _attend(
     added: dict[int, Example] = {}
     for batch in engine.run([encoded for _, encoded in chunk], [Extraction.of(layout, "first")]):
         for row in rows_of(batch, layout, engine.model.tokenizer):
-            added[row["index"]] = {"tokens": row["tokens"], "attns": row["attention"].copy()}
+            added[row["index"]] = {"tokens": row["tokens"], "attns": np.stack(row["attention"])}
             if layout.level == "word" and chunk[row["index"]][0].get("words") is None:
                 added[row["index"]]["words"] = row["words"]
         progress.advance(sum(len(sequence.ids) for sequence in batch.sequences))

@@ -9,7 +9,7 @@ import numpy as np
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.word_vectors import WordVectors, read_word_vectors
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.extraction import Extraction, rows_of
+from bert_attn_jax.engine.extraction import Extraction, items_of
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model, load_model
@@ -136,7 +136,7 @@ def parse_encoded(probe: Probe, engine: Engine, sequences: Sequence[Encoded]) ->
         layout = Layout("word", (), (), (saved.layer,), config.dim)
     parses = {}
     for batch in engine.run(sequences, [Extraction.of(layout, saved.settings["pooling"])]):
-        items = [Item(row, layout) for row in rows_of(batch, layout, probe.model.tokenizer)]
+        items = items_of(batch, layout, probe.model.tokenizer)
         found = _by_heads(probe, items) if saved.layer is None else _by_distances(saved, items)
         for sequence, parse in zip(batch.sequences, found, strict=True):
             parses[sequence.index, sequence.first_word] = parse

@@ -1,15 +1,16 @@
 """One sentence's attention between pieces, with its value norms, from a single forward pass."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.extraction import Extraction, rows_of
-from bert_attn_jax.engine.reducer import Activations, Needs, Reducer
+from bert_attn_jax.engine.extraction import Extraction, items_of
+from bert_attn_jax.engine.places import Places
+from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Needs, Outputs, Reducer
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.pipelines.attend import encode_all
 from bert_attn_jax.settings.common import ModelSettings
@@ -19,11 +20,12 @@ from bert_attn_jax.store.layout import Layout
 
 @dataclass(frozen=True)
 class _ValueNorms(Reducer):
-    summed = False
+    def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
+        assert maps.value_norms is not None
+        return {"norms": maps.value_norms}
 
-    def reduce(self, seen: Activations, labels: Mapping[str, Array]) -> Mapping[str, Array]:
-        assert seen.value_norms is not None
-        return {"norms": seen.value_norms}
+    def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
+        return {"norms": places.by_piece(found["norms"])}
 
 
 def maps_and_norms(
@@ -39,5 +41,5 @@ def maps_and_norms(
         _ValueNorms(Needs(layers, heads, value_norms=True)),
     ]
     [batch] = Engine(model, settings).run(encode_all(model, settings, [sentence]), reducers)
-    [row] = rows_of(batch, layout, model.tokenizer)
-    return Item(row, layout), batch.outputs[1]["norms"][0, :, :, : row["positions"]]
+    [item] = items_of(batch, layout, model.tokenizer)
+    return item, np.moveaxis(batch.outputs[1]["norms"][0], 0, -1)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from bert_attn_jax.engine import hosts
+from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.chunks import Ledger
-from bert_attn_jax.engine.engine import BatchResult, Engine
+from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction, rows_of, stored_bytes
 from bert_attn_jax.engine.passes import Pass
 from bert_attn_jax.errors import BertAttnError

@@ -10,6 +10,8 @@ from bert_attn_jax.corpora.sentence import Mention, SenseTag, Sentence
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SHARDS = "shards"
+# The columns that hold a flat array for each item.
+ARRAYS = ("attention", "hidden")
 
 _TEXTS = ("text", "text_pair")
 _LISTS = ("heads", "relations", "upos", "xpos", "lemmas", "features")

@@ -16,11 +16,9 @@ import pyarrow as pa
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
-from bert_attn_jax.store.layout import FORMAT_VERSION, Layout
+from bert_attn_jax.store.layout import ARRAYS, FORMAT_VERSION, Layout
 
 Row = Mapping[str, Any]
-
-_ARRAYS = ("attention", "hidden")
 
 
 def _schema(layout: Layout) -> pa.Schema:
@@ -56,7 +54,7 @@ def write_shard(
         for rows in batches:
             columns = [
                 _ragged([row[column.name] for row in rows], layout.dtype)
-                if column.name in _ARRAYS
+                if column.name in ARRAYS
                 else pa.array([row[column.name] for row in rows], column.type)
                 for column in schema
             ]
@@ -67,17 +65,19 @@ def write_shard(
     return {"bytes": folder.size(name), "batch_sizes": batch_sizes, "order": order}
 
 
-def _ragged(arrays: Sequence[np.ndarray], dtype: str) -> pa.Array:
-    offsets = np.cumsum([0, *(array.size for array in arrays)])
+def _ragged(rows: Sequence[Sequence[np.ndarray]], dtype: str) -> pa.Array:
+    """Each row is a sequence of layers, which are copied just once, to where they belong."""
+    offsets = np.cumsum([0, *(len(layers) and len(layers) * layers[0].size for layers in rows)])
     values = np.empty(offsets[-1], dtype)
-    for array, start in zip(arrays, offsets, strict=False):
-        values[start : start + array.size].reshape(array.shape)[...] = array
+    for layers, start, end in zip(rows, offsets, offsets[1:], strict=False):
+        if end > start:
+            np.concatenate(layers, out=values[start:end].reshape(-1, *layers[0].shape[1:]))
     # From buffers, because pa.array would import pandas to inspect an ndarray.
     flat = pa.Array.from_buffers(
         pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)]
     )
     buffers = [None, pa.py_buffer(offsets.astype(np.int64))]
-    return pa.Array.from_buffers(pa.large_list(flat.type), len(arrays), buffers, children=[flat])
+    return pa.Array.from_buffers(pa.large_list(flat.type), len(rows), buffers, children=[flat])
 
 
 class Shard:
@@ -136,7 +136,7 @@ class _RecordBatch:
                 np.frombuffer(self.columns[name].buffers()[1], np.int64),
                 np.frombuffer(self.columns[name].buffers()[3] or b"", dtype),
             )
-            for name in _ARRAYS
+            for name in ARRAYS
         }
         for _, values in self.ragged.values():
             values.flags.writeable = False
@@ -147,7 +147,7 @@ class _Row(Mapping[str, Any]):
         self._batch, self._row = batch, row
 
     def __getitem__(self, name: str) -> Any:
-        if name in _ARRAYS:
+        if name in ARRAYS:
             offsets, values = self._batch.ragged[name]
             return values[offsets[self._row] : offsets[self._row + 1]]
         return self._batch.columns[name][self._row].as_py()

@@ -1,6 +1,4 @@
 import dataclasses
-from collections import Counter
-from typing import ClassVar
 
 import jax
 import numpy as np
@@ -8,8 +6,10 @@ import pytest
 
 from bert_attn_jax import BertAttnError
 from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.engine import step
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
+from bert_attn_jax.engine.forward import Programs
 from bert_attn_jax.engine.reducer import Needs, Reducer
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.settings.common import ModelSettings
@@ -48,26 +48,34 @@ def alone(small_model, sequences):
     return results
 
 
-def by_sequence(model, sequences, reducer, devices=4, **settings):
-    engine = Engine(model, ModelSettings(**settings), jax.local_devices()[:devices])
+def by_sequence(model, sequences, reducer, devices=4, platform=None, **settings):
+    engine = Engine(model, ModelSettings(**settings), jax.local_devices()[:devices], platform)
     found = {
-        sequence.index: {name: array[slot] for name, array in batch.outputs[0].items()}
+        sequence.index: {
+            name: np.array(each[slot])
+            for name, each in batch.outputs[0].items()
+            if each is not None
+        }
         for batch in engine.run(sequences, [reducer])
         for slot, sequence in enumerate(batch.sequences)
     }
     return [found[sequence.index] for sequence in sequences]
 
 
-@pytest.mark.parametrize(("devices", "batch_tokens"), [(1, None), (4, None), (4, 16)])
-def test_batches_and_devices_change_nothing(small_model, sequences, alone, devices, batch_tokens):
+@pytest.mark.parametrize(
+    ("devices", "platform", "batch_tokens"),
+    [(1, "cpu", None), (4, "cpu", None), (4, "cpu", 16), (2, "tpu", None)],
+)
+def test_batches_and_devices_change_nothing(
+    small_model, sequences, alone, devices, platform, batch_tokens
+):
     reducer = Extraction(EVERYTHING, "token", "mean", "float32")
-    results = by_sequence(small_model, sequences, reducer, devices, batch_tokens=batch_tokens)
+    results = by_sequence(
+        small_model, sequences, reducer, devices, platform, batch_tokens=batch_tokens
+    )
     for ours, (attention, hidden) in zip(results, alone, strict=True):
-        n = hidden.shape[1]
-        np.testing.assert_allclose(ours["attention"][:, :, :n, :n], attention, atol=1e-5)
-        np.testing.assert_allclose(ours["hidden"][:, :n], hidden, atol=1e-5)
-        assert not ours["attention"][:, :, n:].any()
-        assert not ours["attention"][:, :, :, n:].any()
+        np.testing.assert_allclose(ours["attention"], attention, atol=1e-5)
+        np.testing.assert_allclose(ours["hidden"], hidden, atol=1e-5)
 
 
 @pytest.mark.parametrize("pooling", ["mean", "first"])
@@ -99,45 +107,48 @@ def test_norm_weighting_equals_a_loop(small_model, sequences, alone):
 
 @dataclasses.dataclass(frozen=True)
 class Counting(Reducer):
-    def labels(self, sequence, length):
-        return {"index": np.int32(sequence.index)}
+    def labels(self, sequence):
+        return {"index": np.full(len(sequence.ids), sequence.index, np.float32)}
 
-    def reduce(self, seen, labels):
-        # 0/0 in empty slots, which must not reach the sum.
-        mean = seen.attention.sum() / seen.length
-        return {"words": seen.is_word.sum(), "mean": mean, "indices": labels["index"], "one": 1}
+    def reduce(self, bin_, maps, labels):
+        received = maps.attention.sum(axis=1)
+        ones = jax.numpy.ones_like(received)
+        return {
+            "words": bin_.sum_by_slot(ones * bin_.is_word[None]),
+            # 0/0 in empty slots, which must not reach the host's results.
+            "mean": bin_.sum_by_slot(received) / bin_.lengths[None],
+            "index": bin_.sum_by_slot(ones * labels["index"][None]) / bin_.lengths[None],
+        }
 
 
-@dataclasses.dataclass(frozen=True)
-class CountingInTurn(Counting):
-    one_at_a_time: ClassVar[bool] = True
-
-
-def test_sums_leave_out_empty_slots(small_model, sequences):
-    needs = Needs((1,), (1, 2))
-    engine = Engine(small_model, ModelSettings())
-    (batch,) = engine.run(sequences, [Counting(needs), CountingInTurn(needs)])
-    for totals in batch.outputs:
-        assert totals["words"] == sum(len(sequence.words) for sequence in sequences)
-        assert (totals["one"], totals["indices"], totals["one"].dtype) == (7, 21, np.int64)
-        assert totals["mean"] == pytest.approx(2 * 7)
+def test_inputs_that_share_a_bin_get_their_own_results(small_model, sequences):
+    results = by_sequence(small_model, sequences, Counting(Needs((1,), (1, 2))), devices=1)
+    for sequence, found in zip(sequences, results, strict=True):
+        assert found["words"].tolist() == [[len(sequence.words)] * 2]
+        assert found["index"].tolist() == [[sequence.index] * 2]
+        np.testing.assert_allclose(found["mean"], [[1, 1]], atol=1e-6)
 
 
 @pytest.mark.parametrize(
-    ("needs", "calls"),
+    ("needs", "whole"),
     [
-        (Needs((1,), (1,)), {"embed": 1, "attend": 1}),
-        (Needs((2,), (1,)), {"embed": 1, "attend": 2, "advance": 1}),
-        (Needs(hidden_layers=(0,)), {"embed": 1}),
-        (Needs((1,), (1,), (2,)), {"embed": 1, "attend": 2, "advance": 2}),
+        (Needs((1,), (1,)), [False]),
+        (Needs((2,), (1,)), [True, False]),
+        (Needs(hidden_layers=(0,)), []),
+        (Needs((1,), (1,), (2,)), [True, True]),
     ],
 )
-def test_nothing_is_computed_past_what_is_asked(small_model, sequences, monkeypatch, needs, calls):
-    engine, seen = Engine(small_model, ModelSettings()), Counter()
-    bind = engine._bind
-    monkeypatch.setattr(engine, "_bind", lambda f, m: seen.update([f.__name__]) or bind(f, m))
-    list(engine.run(sequences, [Counting(needs)]))
-    assert seen == calls
+def test_nothing_is_computed_past_what_is_asked(small_model, sequences, monkeypatch, needs, whole):
+    call, seen = Programs.call, []
+
+    def watched(programs, function, *arguments, **more):
+        if function is step.layer:
+            seen.append(bool(arguments[-1].all()))
+        return call(programs, function, *arguments, **more)
+
+    monkeypatch.setattr(Programs, "call", watched)
+    by_sequence(small_model, sequences, Extraction(needs, "token", "mean", "float32"))
+    assert seen == whole
 
 
 def test_another_checkpoint_compiles_nothing(small_model, sequences, caplog):
@@ -160,7 +171,7 @@ def test_a_small_memory_budget_makes_small_batches(small_model, sequences):
     engine = Engine(small_model, ModelSettings(memory_gb=0.001), jax.local_devices()[:1])
     batches = list(engine.run(sequences[:1] * 40, [Counting(Needs((1,), (1,)))]))
     assert len(batches) > 3
-    assert sum(batch.outputs[0]["one"] for batch in batches) == 40
+    assert sum(len(batch.outputs[0]["words"]) for batch in batches) == 40
 
 
 def test_diverged_weights_are_an_error_not_a_result(small_model, sequences):

@@ -12,7 +12,7 @@ import numpy as np
 
 from bert_attn_jax import analyze, attend, load_model
 from bert_attn_jax.corpora.corpus import open_corpus
-from bert_attn_jax.model import encoder
+from bert_attn_jax.model import block, encoder
 from bert_attn_jax.settings.common import DEFAULT_MODEL
 
 SHARES = ("previous", "self", "next", "cls", "sep", "punctuation")
@@ -30,7 +30,7 @@ def emulate_tensorfloat32():
             left, right = (jax.lax.reduce_precision(x, 8, 10) for x in (left, right))
         return product(formula, left, right, precision)
 
-    encoder.product = rounded
+    block.product = encoder.product = rounded
 
 
 def measure(treebank, sentences, model, precision):

@@ -1,0 +1,144 @@
+"""The contract of a transformer block, and the one definition of its forward pass.
+
+Whatever treats every piece alike takes any list of pieces: one input, or many laid end to end with
+no padding. Only the maps see which pieces belong together.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+Hidden = Float[Array, "piece dim"]
+ByHead = Float[Array, "piece head head_dim"]
+Found = TypeVar("Found")
+
+
+class Pairs(NamedTuple):
+    """What a block is told of the pieces whose maps it makes, which may be of several inputs."""
+
+    # The input that each piece belongs to; -1 for padding.
+    inputs: Int[Array, " piece"]
+    # Counted from the start of the piece's own input.
+    positions: Int[Array, " piece"]
+    # Which of the block's heads these are, from 0.
+    heads: Int[Array, " head"]
+
+
+class Block(Protocol):
+    """All that the engine knows of a block.
+
+    A layer is `finish(x, maps(queries, keys) · values)`, as `block_forward` spells out. Where the
+    norms stand, how positions enter and which pairs may attend is the block's own affair. Blocks of
+    one structure share their compiled code.
+    """
+
+    def queries_and_keys(
+        self, x: Hidden, positions: Int[Array, " piece"], precision: str
+    ) -> tuple[ByHead, ByHead]:
+        """Of the block's input, ready to be multiplied."""
+
+    def values(self, x: Hidden, precision: str) -> ByHead:
+        """What each head carries from each piece."""
+
+    def maps(
+        self,
+        queries: Float[Array, "head piece head_dim"],
+        keys: Float[Array, "head piece head_dim"],
+        pairs: Pairs,
+        precision: str,
+    ) -> Float[Array, "head piece piece"]:
+        """Exactly zero between two inputs, and in the rows and columns of padding."""
+
+    def finish(self, x: Hidden, context: ByHead, precision: str) -> Hidden:
+        """All that follows attention, given the block's input and each head's context."""
+
+    def value_norms(self, x: Hidden, precision: str) -> Float[Array, "piece head"]:
+        """The length of what each head adds to the output, for each piece that it attends to."""
+
+
+def block_forward(
+    block: Block,
+    x: Hidden,
+    positions: Int[Array, " piece"],
+    attend: Callable[[ByHead, ByHead, ByHead], tuple[ByHead, Found]],
+    precision: str,
+    *,
+    edit: Callable[[ByHead], ByHead] = lambda context: context,
+    whole: bool | Bool[Array, ""] = True,
+) -> tuple[Hidden, Found]:
+    """One layer: its output, and what `attend` found in its maps.
+
+    Args:
+        attend: from queries, keys and values to each head's context. It lays the pieces out as it
+            likes, and calls `block.maps` and `mix_values`.
+        edit: changes each head's context, before the heads are joined.
+        whole: if false, the work stops at the maps, and the output means nothing except that it
+            is not finite if they weren't. It may be traced, so that a model's last layer needs no
+            compiled code of its own.
+    """
+
+    def values() -> ByHead:
+        return as_factor(block.values(x, precision), precision)
+
+    def no_values() -> ByHead:
+        return jnp.zeros(keys.shape, keys.dtype)
+
+    queries, keys = (
+        as_factor(y, precision) for y in block.queries_and_keys(x, positions, precision)
+    )
+    context, found = attend(queries, keys, _either(whole, values, no_values))
+    context = as_factor(edit(context), precision)
+    output = _either(whole, lambda: block.finish(x, context, precision), lambda: x + context.sum())
+    return output, found
+
+
+def _either(
+    choice: bool | Bool[Array, ""], first: Callable[[], Array], second: Callable[[], Array]
+) -> Array:
+    return first() if choice is True else jax.lax.cond(choice, first, second)
+
+
+def as_factor(x: Array, precision: str) -> Array:
+    """Rounded as `product` would round it. Doing so early halves what has to be moved."""
+    return x.astype(jnp.bfloat16) if precision == "bfloat16" else x
+
+
+def product(formula: str, left: Array, right: Array, precision: str) -> Array:
+    """An einsum in the given arithmetic, whatever the device's default; sums are float32."""
+    mode = {"float32": "highest", "tensorfloat32": "tensorfloat32", "bfloat16": "bfloat16"}
+    return jnp.einsum(
+        formula,
+        as_factor(left, precision),
+        as_factor(right, precision),
+        precision=mode[precision],
+        preferred_element_type=jnp.float32,
+    )
+
+
+def softmax_maps(
+    queries: Float[Array, "head piece head_dim"],
+    keys: Float[Array, "head piece head_dim"],
+    pairs: Pairs,
+    precision: str,
+) -> Float[Array, "head piece piece"]:
+    """softmax(q·k / √head_dim) over the pieces of the same input."""
+    scores = product("hid,hjd->hij", queries, keys, precision) / math.sqrt(queries.shape[-1])
+    together = pairs.inputs[:, None] == pairs.inputs[None, :]
+    scores = jnp.where(together[None], scores, jnp.finfo(jnp.float32).min)
+    # Not jax.nn.softmax: one factor for each row both normalises and masks, and saves a pass.
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    is_real = pairs.inputs[None, :, None] >= 0
+    return weights * jnp.where(is_real, 1 / weights.sum(axis=-1, keepdims=True), 0)
+
+
+def mix_values(
+    maps: Float[Array, "head piece piece"],
+    values: Float[Array, "head piece head_dim"],
+    precision: str,
+) -> Float[Array, "head piece head_dim"]:
+    """Each head's context."""
+    return product("hij,hjd->hid", maps, values, precision)
