@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-extra lint
+.PHONY: demo test test-extra tpu-check lint
 
 demo: $(VENV)/.with-base
 	$(BIN)/bert-attn demo
@@ -14,6 +14,12 @@ test: $(VENV)/.with-test
 # Large models, many processes, PyTorch and the pages. Needs Chromium on the PATH.
 test-extra: $(addprefix $(VENV)/.with-,test browser peers test-s3 umap)
 	$(BIN)/pytest -q -m '(slow or torch or browser) and not reference'
+
+# The TPU's compiler has an environment of its own, where JAX can't mistake it for a device.
+# ISOLATED is a prefix that keeps it off the network, such as `unshare -n`.
+tpu-check:
+	$(MAKE) VENV=$(VENV)-tpu $(VENV)-tpu/.with-tpu
+	$(ISOLATED) $(VENV)-tpu/bin/python -m bert_attn_jax.benchmarks.tpu
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

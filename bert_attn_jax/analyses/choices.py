@@ -48,6 +48,6 @@ def most_attended(
     masked = jnp.where(allowed[None], maps, -1)
     places = jnp.arange(size, dtype=jnp.float32)
     places = places[None, None, :] if axis == -1 else places[None, :, None]
-    highest = masked.max(axis=axis, keepdims=True)
-    first = jnp.where(masked == highest, places, size).min(axis=axis)
-    return jnp.where((highest.squeeze(axis) >= 0) & (first < size), first, -1).astype(jnp.int32)
+    is_highest = (masked == masked.max(axis=axis, keepdims=True)) & allowed[None]
+    first = jnp.where(is_highest, places, size).min(axis=axis)
+    return jnp.where(first < size, first, -1).astype(jnp.int32)

@@ -179,3 +179,8 @@ def _lanes(heads: int, size: int) -> int:
 def _runs_at_once(heads: int) -> int:
     """Whole tiles of them, with some three million sums in all."""
     return 128 * min(max(1, 3_000_000 // pairs(heads) // 128), 16)
+
+
+def entries_at_once(heads: int) -> int:
+    """In one step of `packed_divergences`."""
+    return _RUN * _runs_at_once(heads)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from bert_attn_jax.analyses.analysis import Result, Totals
 from bert_attn_jax.analyses.divergence import x_log_x
@@ -27,6 +27,7 @@ STATISTICS = (
     "entropy",
     "cls_entropy",
 )
+_TARGETS = ("cls", "sep", "punctuation")
 # What the reducer gives for each head and input.
 _MEASURES = (*map(str, OFFSETS), *STATISTICS[3:])
 _NAMED_OFFSETS = {"previous": "-1", "self": "0", "next": "1"}
@@ -49,44 +50,49 @@ class SurfaceReducer(Reducer):
         attention, classes = maps.weighted, target_classes(bin_, self.punctuation_ids)
         is_sep, is_other = classes["sep"], bin_.mask & ~classes["sep"]
 
-        def column_sums(values: Array, *rows: Array) -> Array:
-            return sum_chosen("hij,ri->rhj", values, jnp.stack(rows))
-
-        from_sep, from_other = column_sums(attention, is_sep, is_other)
-        entropy, cls_entropy = -column_sums(x_log_x(attention), bin_.mask, classes["cls"])
-        # By measure: its sums for each attended piece, and the rows that it is a mean over.
-        measures = {
-            **{str(k): (x, bin_.mask) for k, x in zip(OFFSETS, _diagonals(attention), strict=True)},
-            **{
-                name: ((from_sep + from_other) * classes[name][None, :], bin_.mask)
-                for name in ("cls", "sep", "punctuation")
-            },
-            "sep_to_sep": (from_sep * is_sep[None, :], is_sep),
-            "other_to_sep": (from_other * is_sep[None, :], is_other),
-            "entropy": (entropy, bin_.mask),
-            "cls_entropy": (cls_entropy, classes["cls"]),
-        }
-        sums, rows = zip(*(measures[name] for name in _MEASURES), strict=True)
+        from_sep, from_other = (
+            _folded(attention, rows[:, None]).sum(axis=1) for rows in (is_sep, is_other)
+        )
+        entropy_rows = jnp.stack([bin_.mask, classes["cls"]])
+        entropy, cls_entropy = -sum_chosen("hij,ri->rhj", x_log_x(attention), entropy_rows)
+        by_class = (from_sep + from_other)[:, None, :] * jnp.stack([classes[n] for n in _TARGETS])[
+            None
+        ]
+        others = [from_sep * is_sep[None, :], from_other * is_sep[None, :], entropy, cls_entropy]
+        sums = jnp.concatenate([_diagonals(attention), by_class, jnp.stack(others, 1)], axis=1)
+        # The rows that each measure is a mean over.
+        rows = [bin_.mask] * (len(OFFSETS) + len(_TARGETS))
+        rows += [is_sep, is_other, bin_.mask, classes["cls"]]
         counts = bin_.sum_by_slot(jnp.stack(rows).astype(jnp.float32))
-        return {"means": bin_.sum_by_slot(jnp.stack(sums, 1)) / jnp.maximum(counts, 1)[None]}
+        return {"means": bin_.sum_by_slot(sums) / jnp.maximum(counts, 1)[None]}
 
     def bin_bytes(self, length: int, slots: int, dim: int) -> int:
         # A TPU rounds the last axis up to a whole tile.
         return 4 * self.needs.maps * len(_MEASURES) * max(slots, 128)
 
 
-def _diagonals(attention: Float[Array, "head piece piece"]) -> list[Float[Array, "head piece"]]:
+def _folded(
+    attention: Float[Array, "head piece piece"], kept: Bool[Array, "piece #piece"]
+) -> Float[Array, "head fold piece"]:
+    """Each column's sums of the kept entries, by their row modulo `_FOLD`.
+
+    A product with one matrix for all bins, which costs a TPU a tenth of what a reduction does.
+    """
+    residues = jnp.arange(attention.shape[-1])[None, :] % _FOLD == jnp.arange(_FOLD)[:, None]
+    return sum_chosen("hij,ri->hrj", jnp.where(kept[None], attention, 0), residues)
+
+
+def _diagonals(attention: Float[Array, "head piece piece"]) -> Float[Array, "head offset piece"]:
     """For each offset k and each column j, a[j − k, j], or 0 where there is no such row.
 
     A column's entries near the diagonal differ in their row modulo `_FOLD`. So those rows can be
     added up first, and each offset is then picked from a small array, with no gather.
     """
-    heads, size, _ = attention.shape
+    size = attention.shape[-1]
     rows, columns = jnp.arange(size)[:, None], jnp.arange(size)[None, :]
-    near = jnp.where((jnp.abs(columns - rows) <= max(OFFSETS))[None], attention, 0)
-    folded = near.reshape(heads, -1, _FOLD, size).sum(axis=1)
+    folded = _folded(attention, jnp.abs(columns - rows) <= max(OFFSETS))
     ahead = (columns - rows[:_FOLD]) % _FOLD
-    return [jnp.where((ahead == k % _FOLD)[None], folded, 0).sum(axis=1) for k in OFFSETS]
+    return jnp.stack([jnp.where((ahead == k % _FOLD)[None], folded, 0).sum(1) for k in OFFSETS], 1)
 
 
 @dataclass(frozen=True)

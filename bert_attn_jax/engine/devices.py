@@ -11,6 +11,7 @@ import jax
 
 from bert_attn_jax.files import user_cache
 from bert_attn_jax.model.config import EncoderConfig
+from bert_attn_jax.processor import this_processor, usable_cores
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ def default_batch_tokens(device: Device, config: EncoderConfig) -> int:
     """Enough rows for full-speed matrix products; on a CPU, few enough to stay in cache."""
     if device.platform != "cpu":
         return 16384
-    return 1024 if config.dim >= 512 else 2048
+    return 2048 if config.dim < 512 else 512 if usable_cores() <= 2 else 1024
 
 
 def warn_of_small_chunks(devices: Sequence[Device], batch_tokens: int, chunk_size: int) -> None:
@@ -79,8 +80,18 @@ def warn_of_unused_gpu() -> None:
 def warn_of_slow_precision(platform: str, precision: str) -> None:
     if platform == "cpu" and precision == "tensorfloat32":
         logger.warning("A CPU has no tensorfloat32, so it computes in float32")
-    if platform == "cpu" and precision == "bfloat16":
-        logger.warning("On most CPUs, bfloat16 is slower than float32 as well as less exact")
+    processor = this_processor()
+    # Of a processor whose instructions we can't tell, nothing is said.
+    if (
+        platform == "cpu"
+        and precision == "bfloat16"
+        and processor.flags
+        and not processor.has_bfloat16
+    ):
+        logger.warning(
+            "This processor has no bfloat16 instructions, so bfloat16 is slower than float32 as"
+            " well as less exact"
+        )
 
 
 def use_compilation_cache() -> None:

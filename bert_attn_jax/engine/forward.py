@@ -29,19 +29,17 @@ class Programs:
 
     def __init__(self, devices: Sequence[Device], precision: str, platform: str) -> None:
         self._mesh = Mesh(np.array(devices), ("device",))
-        self._precision, self._platform = precision, platform
+        self._precision, self.platform = precision, platform
         self._placed: dict[int, tuple[Any, list[jax.Array]]] = {}
         self._placing = threading.Lock()
 
     def put(self, arrays: Any, *, replicated: bool = False) -> Any:
         return jax.device_put(arrays, self._sharding(replicated))
 
-    def call(
-        self, function: Callable[..., Any], module: Any, *arrays: Any, reducers: Reducers = ()
-    ) -> Any:
-        """`module` is the function's first argument, unless it is None."""
+    def call(self, function: Callable[..., Any], module: Any, *arrays: Any, **options: Any) -> Any:
+        """`module` is the function's first argument, unless it is None. `options` are `Work`'s."""
         structure, weights = self._weights(module, exact=function is step.embed)
-        work = step.Work(self._precision, self._platform, reducers)
+        work = step.Work(self._precision, self.platform, **options)
         return self._run(_compiled(self._mesh, function, structure, work), weights, arrays)
 
     def _run(self, program: Any, *arguments: Any) -> Any:
@@ -144,6 +142,8 @@ def forward(
             step.layer,
             *(encoder.blocks[number - 1], arrays, x, yes if is_whole else no),
             reducers=of_layer(number, gradients=False),
+            # A branch spares a CPU a second compilation, but it slows an accelerator down.
+            whole=None if programs.platform == "cpu" else is_whole,
         )
         pending.add_layer(number, found.results)
         if found.kept is not None:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float
 
 from bert_attn_jax.engine.batching import BatchArrays, Buffer, Packing
 from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, Reducer
-from bert_attn_jax.model.block import Block, ByHead, Hidden, Pairs, block_forward, mix_values
+from bert_attn_jax.model.block import Block, Hidden, Pairs, block_forward, mix_values
 
 # Entries of maps that a CPU works on at once, so that they stay in a core's cache.
 _ENTRIES_IN_CACHE = 2**19
@@ -30,6 +30,8 @@ class Work:
     platform: str
     # A batch's reducers, with None for those that this step doesn't serve.
     reducers: tuple[Reducer | None, ...] = ()
+    # Whether a layer goes on past its maps, if that is compiled in rather than an argument.
+    whole: bool | None = None
 
     @property
     def served(self) -> list[tuple[int, Reducer]]:
@@ -51,23 +53,24 @@ def embed(embeddings: Callable[..., Hidden], buffer: Buffer, *, work: Work) -> H
 def layer(
     block: Block, arrays: BatchArrays, x: Hidden, whole: Bool[Array, ""], *, work: Work
 ) -> tuple[Hidden, Found, Bool[Array, ""]]:
-    """A block with its reducers inside, and whether its output and its maps are finite."""
-    buffer, packing = arrays
+    """A block with its reducers inside, and whether its maps are finite."""
+    packing = arrays.packing
     norms = _value_norms(block, packing, x, work)
 
-    def attend(*by_piece: ByHead) -> tuple[ByHead, Found]:
-        def of_heads(heads: tuple[Any, ...]) -> tuple[Array, Found]:
-            numbers, queries, keys, values, its_norms = heads
-            maps = _maps(block, packing, numbers, queries, keys, work)
-            return _mix(maps, values, work), _reduce(packing, Maps(maps, its_norms), work)
+    def of_heads(numbers: Array, by_head: tuple[Any, ...]) -> tuple[Array, Found]:
+        queries, keys, values, its_norms = by_head
+        # Without the barrier, XLA computes the softmax anew for each of its readers.
+        maps = jax.lax.optimization_barrier(_maps(block, packing, numbers, queries, keys, work))
+        return _mix(maps, values, work), _reduce(packing, Maps(maps, its_norms), work)
 
-        numbers = jnp.arange(by_piece[0].shape[1])
-        heads = (numbers, *(_by_head(packing, array) for array in by_piece), norms)
-        context, found = _in_groups(of_heads, heads, _heads_at_once(packing, len(numbers), work))
-        return _by_piece(packing, context), found
+    def attend(*by_head: Array) -> tuple[Array, tuple[Found, Array]]:
+        context, found = _in_groups(of_heads, (*by_head, norms), work)
+        # A NaN anywhere in a map shows in each dimension of the context.
+        return context, (found, _is_finite(context[..., 0]))
 
-    x, found = block_forward(block, x, buffer.positions, attend, work.precision, whole=whole)
-    return x, _chosen_heads(found, work), _is_finite(x)
+    stop = whole if work.whole is None else work.whole
+    x, (found, is_finite) = _forward(block, arrays, x, attend, work, stop)
+    return x, _chosen_heads(found, work), is_finite
 
 
 def hidden(packing: Packing, x: Hidden, *, work: Work) -> tuple[dict[int, Arrays], Bool[Array, ""]]:
@@ -103,62 +106,103 @@ def layer_backward(
     block: Block, arrays: BatchArrays, x: Hidden, output_gradient: Hidden, *, work: Work
 ) -> tuple[Hidden, Found, Bool[Array, ""]]:
     """The gradient at a block's input, with the reducers of the gradient at its maps inside."""
-    buffer, packing = arrays
+    packing = arrays.packing
 
     def forward(x: Hidden, offsets: Array) -> tuple[Hidden, Array]:
-        def attend(*by_piece: ByHead) -> tuple[ByHead, Array]:
-            queries, keys, values = (_by_head(packing, array) for array in by_piece)
-            maps = _maps(block, packing, jnp.arange(len(queries)), queries, keys, work)
-            return _by_piece(packing, _mix(maps + offsets, values, work)), maps
+        def attend(queries: Array, keys: Array, values: Array) -> tuple[Array, Array]:
+            maps = _maps(block, packing, jnp.arange(heads), queries, keys, work)
+            return _heads_first(_mix(maps + offsets, values, work)), maps
 
-        return block_forward(block, x, buffer.positions, attend, work.precision)
+        return _forward(block, arrays, x, attend, work, True)
 
     heads = jax.eval_shape(lambda: block.values(x, work.precision)).shape[1]
     slots = packing.bins.slot_of_piece
-    offsets = jnp.zeros((heads, *slots.shape, slots.shape[1]))
+    offsets = jnp.zeros((len(slots), heads, slots.shape[1], slots.shape[1]))
     _, back, maps = jax.vjp(forward, x, offsets, has_aux=True)
     gradient, at_maps = back(output_gradient)
     real = (slots[:, :, None] == slots[:, None, :]) & packing.bins.mask[:, :, None]
-    seen = Maps(maps, _value_norms(block, packing, x, work), jnp.where(real[None], at_maps, 0))
-    return gradient, _chosen_heads(_reduce(packing, seen, work), work), _is_finite(gradient)
+    seen = Maps(maps, _value_norms(block, packing, x, work), jnp.where(real[:, None], at_maps, 0))
+    return (
+        gradient,
+        _chosen_heads(_heads_first(_reduce(packing, seen, work)), work),
+        _is_finite(gradient),
+    )
+
+
+def _forward(
+    block: Block, arrays: BatchArrays, x: Hidden, attend: Callable[..., Any], work: Work, whole: Any
+) -> tuple[Hidden, Any]:
+    """`block_forward`, for an `attend` that takes [bin, head, ...] and gives [head, bin, ...]."""
+    buffer, packing = arrays
+
+    def attend_in_bins(*by_piece: Array) -> tuple[Array, Any]:
+        in_bins = by_piece if packing.places is None else (_in_bins(packing, y) for y in by_piece)
+        context, found = attend(*(array.swapaxes(1, 2) for array in in_bins))
+        context = jnp.moveaxis(context, 0, 2)
+        if packing.places is not None:
+            context = _gather(jax.lax.collapse(context, 0, 2), packing.places)
+        return context, found
+
+    if packing.places is not None:
+        return block_forward(
+            block, x, buffer.positions, attend_in_bins, work.precision, whole=whole
+        )
+    by_bin: Any = _ByBin(block)
+    output, found = block_forward(
+        by_bin,
+        _in_bins(packing, x),
+        packing.bins.positions,
+        attend_in_bins,
+        work.precision,
+        whole=whole,
+    )
+    return output.reshape(x.shape), found
+
+
+class _ByBin(NamedTuple):
+    """A block vmapped over the bins. From a flat buffer, a TPU would copy every projection."""
+
+    block: Block
+
+    def queries_and_keys(self, x: Array, positions: Array, precision: str) -> tuple[Array, Array]:
+        return jax.vmap(lambda x, at: self.block.queries_and_keys(x, at, precision))(x, positions)
+
+    def values(self, x: Array, precision: str) -> Array:
+        return jax.vmap(lambda x: self.block.values(x, precision))(x)
+
+    def finish(self, x: Array, context: Array, precision: str) -> Array:
+        return jax.vmap(lambda x, context: self.block.finish(x, context, precision))(x, context)
 
 
 def _in_bins(packing: Packing, flat: Float[Array, "buffer *any"]) -> Array:
     if packing.spread is None:
         return flat.reshape(*packing.bins.ids.shape, *flat.shape[1:])
-    return flat.at[packing.spread].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return _gather(flat, packing.spread)
 
 
-def _by_head(packing: Packing, flat: Float[Array, "buffer head *any"]) -> Array:
-    return jnp.moveaxis(_in_bins(packing, flat), 2, 0)
-
-
-def _by_piece(packing: Packing, context: Float[Array, "head bin length head_dim"]) -> ByHead:
-    flat = context.reshape(len(context), -1, context.shape[-1]).swapaxes(0, 1)
-    if packing.places is None:
-        return flat
-    return flat.at[packing.places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def _gather(array: Array, places: Array) -> Array:
+    return array.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _value_norms(block: Block, packing: Packing, x: Hidden, work: Work) -> Array | None:
     if not any(reducer.needs.value_norms for _, reducer in work.served):
         return None
-    norms = _by_head(packing, block.value_norms(x, work.precision))
-    return jnp.where(packing.bins.mask[None], norms, 0)
+    norms = _in_bins(packing, block.value_norms(x, work.precision)).mT
+    return jnp.where(packing.bins.mask[:, None], norms, 0)
 
 
 def _maps(
     block: Block, packing: Packing, heads: Array, queries: Array, keys: Array, work: Work
-) -> Float[Array, "head bin length length"]:
+) -> Float[Array, "bin head length length"]:
     def of_bin(bin_: Bin, queries: Array, keys: Array) -> Array:
         pairs = Pairs(bin_.slot_of_piece, bin_.positions, heads)
         return block.maps(queries, keys, pairs, work.precision)
 
-    return jax.vmap(of_bin, (0, 1, 1), 1)(packing.bins, queries, keys)
+    return jax.vmap(of_bin)(packing.bins, queries, keys)
 
 
-def _mix(maps: Array, values: Array, work: Work) -> Float[Array, "head bin length head_dim"]:
-    return jax.vmap(functools.partial(mix_values, precision=work.precision), 1, 1)(maps, values)
+def _mix(maps: Array, values: Array, work: Work) -> Float[Array, "bin head length head_dim"]:
+    return jax.vmap(functools.partial(mix_values, precision=work.precision))(maps, values)
 
 
 def _reduce(packing: Packing, maps: Maps, work: Work) -> Found:
@@ -168,25 +212,29 @@ def _reduce(packing: Packing, maps: Maps, work: Work) -> Found:
             if isinstance(reducer, AllLayersReducer):
                 kept = maps
             else:
-                reduce = jax.vmap(reducer.reduce, (0, 1, 0), 1)
+                reduce = jax.vmap(reducer.reduce)
                 results[at] = reduce(packing.bins, maps.only(reducer.needs), packing.labels[at])
     return Found(results, kept)
 
 
-def _heads_at_once(packing: Packing, heads: int, work: Work) -> int:
-    if work.platform != "cpu":
-        return heads
-    bins, length = packing.bins.ids.shape
+def _in_groups(function: Callable[[Array, Any], Any], by_head: tuple[Any, ...], work: Work) -> Any:
+    """`function` of some heads' numbers and arrays. Its results come back as [head, bin, ...]."""
+    bins, heads, length, _ = by_head[0].shape
     most = max(1, _ENTRIES_IN_CACHE // (bins * length**2))
-    return max(size for size in range(1, most + 1) if heads % size == 0) if most < heads else heads
+    if work.platform != "cpu" or heads <= most:
+        return _heads_first(function(jnp.arange(heads), by_head))
+    size = max(size for size in range(1, most + 1) if heads % size == 0)
+
+    def grouped(array: Array) -> Array:
+        return array.reshape(bins, -1, size, *array.shape[2:]).swapaxes(0, 1)
+
+    groups = jnp.arange(heads).reshape(-1, size), jax.tree.map(grouped, by_head)
+    results = jax.lax.map(lambda group: _heads_first(function(*group)), groups)
+    return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), results)
 
 
-def _in_groups(function: Callable[[Any], Any], heads: tuple[Any, ...], size: int) -> Any:
-    """`function` of `size` heads at a time, which are along every array's first axis."""
-    if size == len(heads[0]):
-        return function(heads)
-    groups = jax.tree.map(lambda array: array.reshape(-1, size, *array.shape[1:]), heads)
-    return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), jax.lax.map(function, groups))
+def _heads_first(arrays: Any) -> Any:
+    return jax.tree.map(lambda array: array.swapaxes(0, 1), arrays)
 
 
 def _chosen_heads(found: Found, work: Work) -> Found:

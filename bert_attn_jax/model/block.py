@@ -76,30 +76,22 @@ def block_forward(
         attend: from queries, keys and values to each head's context. It lays the pieces out as it
             likes, and calls `block.maps` and `mix_values`.
         edit: changes each head's context, before the heads are joined.
-        whole: if false, the work stops at the maps, and the output means nothing except that it
-            is not finite if they weren't. It may be traced, so that a model's last layer needs no
-            compiled code of its own.
+        whole: if false, the work stops at the maps: `attend` gets stand-ins for the values, and the
+            output is the input. It may be traced, so that a model's last layer needs no compiled
+            code of its own.
     """
-
-    def values() -> ByHead:
-        return as_factor(block.values(x, precision), precision)
-
-    def no_values() -> ByHead:
-        return jnp.zeros(keys.shape, keys.dtype)
-
-    queries, keys = (
-        as_factor(y, precision) for y in block.queries_and_keys(x, positions, precision)
-    )
-    context, found = attend(queries, keys, _either(whole, values, no_values))
+    queries, keys = block.queries_and_keys(x, positions, precision)
+    queries, keys = as_factor(queries, precision), as_factor(keys, precision)
+    values = _either(whole, lambda: as_factor(block.values(x, precision), precision), keys)
+    context, found = attend(queries, keys, values)
     context = as_factor(edit(context), precision)
-    output = _either(whole, lambda: block.finish(x, context, precision), lambda: x + context.sum())
-    return output, found
+    return _either(whole, lambda: block.finish(x, context, precision), x), found
 
 
-def _either(
-    choice: bool | Bool[Array, ""], first: Callable[[], Array], second: Callable[[], Array]
-) -> Array:
-    return first() if choice is True else jax.lax.cond(choice, first, second)
+def _either(choice: bool | Bool[Array, ""], compute: Callable[[], Array], other: Array) -> Array:
+    if isinstance(choice, bool):
+        return compute() if choice else other
+    return jax.lax.cond(choice, compute, lambda: other)
 
 
 def as_factor(x: Array, precision: str) -> Array:
@@ -129,10 +121,7 @@ def softmax_maps(
     scores = product("hid,hjd->hij", queries, keys, precision) / math.sqrt(queries.shape[-1])
     together = pairs.inputs[:, None] == pairs.inputs[None, :]
     scores = jnp.where(together[None], scores, jnp.finfo(jnp.float32).min)
-    # Not jax.nn.softmax: one factor for each row both normalises and masks, and saves a pass.
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    is_real = pairs.inputs[None, :, None] >= 0
-    return weights * jnp.where(is_real, 1 / weights.sum(axis=-1, keepdims=True), 0)
+    return jax.nn.softmax(scores) * (pairs.inputs >= 0)[None, :, None]
 
 
 def mix_values(

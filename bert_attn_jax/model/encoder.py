@@ -48,10 +48,15 @@ class LayerNorm(nnx.Module):
         self.bias = nnx.Param(source(f"{name}.bias", (config.dim,)))
         self.epsilon = config.layer_norm_epsilon
 
-    def __call__(self, x: Float[Array, "piece dim"]) -> Float[Array, "piece dim"]:
-        # Two passes: E[x²] − E[x]² loses digits on BERT's few very large dimensions.
-        centred = x - x.mean(axis=-1, keepdims=True)
-        scale = jax.lax.rsqrt(jnp.square(centred).mean(axis=-1, keepdims=True) + self.epsilon)
+    def __call__(self, x: Hidden, precision: str = "float32") -> Hidden:
+        mean = x.mean(axis=-1, keepdims=True)
+        centred = x - mean
+        if precision == "bfloat16":
+            # One pass fewer. With a large mean it loses digits, but fewer than the products do.
+            variance = jnp.maximum(jnp.square(x).mean(axis=-1, keepdims=True) - jnp.square(mean), 0)
+        else:
+            variance = jnp.square(centred).mean(axis=-1, keepdims=True)
+        scale = jax.lax.rsqrt(variance + self.epsilon)
         return centred * scale * self.weight[...][None, :] + self.bias[...][None, :]
 
 
@@ -106,9 +111,9 @@ class BertBlock(nnx.Module):
     maps = staticmethod(softmax_maps)
 
     def finish(self, x: Hidden, context: ByHead, precision: str) -> Hidden:
-        x = self.attention_norm(x + self.output(context.reshape(x.shape), precision))
+        x = self.attention_norm(x + self.output(context.reshape(x.shape), precision), precision)
         wide = _ACTIVATIONS[self.activation](self.expand(x, precision))
-        return self.output_norm(x + self.contract(wide, precision))
+        return self.output_norm(x + self.contract(wide, precision), precision)
 
     def value_norms(self, x: Hidden, precision: str) -> Float[Array, "piece head"]:
         """‖W_O^h v‖, as √(vᵀ G v) with G = W_O^hᵀ W_O^h, which never forms the long vectors."""

@@ -82,7 +82,7 @@ class Devices:
         self, loss: Loss, state: State, rate: Array, example: Example, weight: Array
     ) -> tuple[State, Array]:
         """One Adam step, which uses up `state`, and the batch's mean loss before it."""
-        return self._in_turn(_compiled_step(loss, self._all)(state, rate, example, weight))
+        return self._in_turn(compiled_step(loss, self._all)(state, rate, example, weight))
 
     def _in_turn(self, result: Any) -> Any:
         """CPU devices share their threads, so many queued collectives can deadlock XLA."""
@@ -91,7 +91,7 @@ class Devices:
         return result
 
     def mean_loss(self, loss: Loss, state: State, example: Example, weight: Array) -> Array:
-        return self._in_turn(_compiled_loss(loss, self._all)(state.parameters, example, weight))
+        return self._in_turn(compiled_loss(loss, self._all)(state.parameters, example, weight))
 
 
 def _weighted(loss: Loss, parameters: Parameters, example: Example, weight: Array) -> Array:
@@ -100,7 +100,7 @@ def _weighted(loss: Loss, parameters: Parameters, example: Example, weight: Arra
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_step(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., tuple[State, Array]]:
+def compiled_step(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., tuple[State, Array]]:
     def step(state: State, rate: Array, example: Example, weight: Array) -> tuple[State, Array]:
         share = jax.value_and_grad(_weighted, argnums=1)(loss, state.parameters, example, weight)
         value, gradient = jax.lax.psum(share, _AXIS) if len(devices) > 1 else share
@@ -112,7 +112,7 @@ def _compiled_step(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., tuple[
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_loss(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., Array]:
+def compiled_loss(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., Array]:
     def mean_loss(parameters: Parameters, example: Example, weight: Array) -> Array:
         return jax.lax.psum(_weighted(loss, parameters, example, weight), _AXIS)
 

@@ -1,7 +1,9 @@
 """Whole runs, on padded batches over four devices, beside plain loops over single inputs."""
 
+import functools
 import json
 from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import numpy as np
@@ -13,13 +15,23 @@ from bert_attn_jax.analyses.importance import Masking
 from bert_attn_jax.analyses.syntax import DIRECTIONS
 from bert_attn_jax.analyses.windows import packs, windows
 from bert_attn_jax.corpora.corpus import open_corpus
+from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.numbering import head_name, parse_head
+from bert_attn_jax.pipelines import run
 from bert_attn_jax.settings.common import TokenSettings
 from tests.analyses import plain
 
 
-@pytest.fixture(scope="module", params=["defaults", "every other setting"])
+def laid_out_for(platform):
+    """The CPU runs an accelerator's batches and programs as well as its own."""
+    return mock.patch.object(run, "Engine", functools.partial(Engine, platform=platform))
+
+
+@pytest.fixture(
+    scope="module",
+    params=["defaults", "every other setting", pytest.param("tpu", marks=pytest.mark.slow)],
+)
 def case(request, analyzed, treebank, small_model, miniature):
     if request.param == "defaults":
         model, settings = small_model, {}
@@ -28,6 +40,10 @@ def case(request, analyzed, treebank, small_model, miniature):
         settings = {"model": model, "weighting": "norm", "pooling": "first", "clitics": True}
         settings |= {"pack": True, "pack_length": 48, "window_length": 48, "examples": 0}
         settings["analyses"] = ("surface", "distances", "syntax", "coreference")
+    if request.param == "tpu":
+        settings["batch_tokens"] = 256
+    with laid_out_for("tpu" if request.param == "tpu" else "cpu"):
+        results, _ = analyzed(**settings)
     aligner, single = Aligner(model, TokenSettings()), plain.PlainModel(model)
     corpus = list(open_corpus(treebank))
 
@@ -37,7 +53,7 @@ def case(request, analyzed, treebank, small_model, miniature):
 
     sentences, count = with_maps(corpus), aligner.count_pieces
     return SimpleNamespace(
-        results=analyzed(**settings)[0],
+        results=results,
         model=model,
         settings=settings,
         pooling=settings.get("pooling", "mean"),
@@ -199,12 +215,14 @@ def test_masking_is_berts(treebank, small_model):
     assert mask(sequence).ids == masked.ids != masking(small_model, seed=1)(sequence).ids
 
 
-def test_importance_agrees_with_finite_differences(miniature, tmp_path):
+@pytest.mark.parametrize("platform", ["cpu", pytest.param("tpu", marks=pytest.mark.slow)])
+def test_importance_agrees_with_finite_differences(miniature, tmp_path, platform):
     model, path = miniature("bert"), tmp_path / "text.txt"
     path.write_text("a, a\na\n")
-    result = analyze(
-        path, tmp_path / "out", model=model, analyses="importance", report=False, progress=False
-    )["importance"]
+    with laid_out_for(platform):
+        result = analyze(
+            path, tmp_path / "out", model=model, analyses="importance", report=False, progress=False
+        )["importance"]
 
     single, step = plain.PlainModel(model), 2e-2
     head = jax.jit(model.encoder.head.__call__)

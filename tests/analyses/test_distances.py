@@ -5,7 +5,13 @@ from scipy.spatial.distance import jensenshannon, pdist, squareform
 from scipy.special import xlogy
 
 from bert_attn_jax.analyses.clustering import behaviours, head_map
-from bert_attn_jax.analyses.divergence import summed_divergences, unfold, x_log_x
+from bert_attn_jax.analyses.divergence import (
+    entries_at_once,
+    packed_divergences,
+    summed_divergences,
+    unfold,
+    x_log_x,
+)
 
 kernel = jax.jit(summed_divergences)
 
@@ -29,6 +35,26 @@ def test_tiled_divergences_equal_scipys(heads):
         rows = jensenshannon(maps[:, None], maps[None, :], axis=-1)
         np.testing.assert_allclose(found, np.square(rows).sum(axis=-1), atol=1e-5)
         assert found[0, -1] == 0
+
+
+def test_both_forms_find_each_input_of_a_packed_batch():
+    """Empty slots, an empty bin, and more runs than one step takes, with an input across steps."""
+    heads, size, random = 100, 96, np.random.default_rng(0)
+    lengths = np.array([[90, 3, 0], [0, 0, 0], [96, 0, 0], [70, 1, 25], [96, 0, 0], [50, 45, 0]])
+    maps, expected = np.full((heads, len(lengths), size, size), 7, np.float32), {}
+    some, starts = np.array([0, 7, 8, 55, 99]), lengths.cumsum(axis=1) - lengths
+    for place in zip(*np.nonzero(lengths), strict=True):
+        length, span = lengths[place], slice(starts[place], starts[place] + lengths[place])
+        own = random.dirichlet(np.full(length, 0.3), (heads, length))
+        maps[:, place[0], span, span] = own
+        rows = jensenshannon(own[some, None], own[None, some], axis=-1)
+        expected[place] = np.square(rows).mean(axis=-1)
+    assert np.square(lengths).sum() > entries_at_once(heads)
+    packed = np.asarray(jax.jit(packed_divergences)(maps, lengths))
+    for place, means in expected.items():
+        for sums in (packed[place], kernel(maps[:, place[0]], lengths[place], starts[place])):
+            found = unfold(np.asarray(sums), heads)[np.ix_(some, some)] / lengths[place]
+            np.testing.assert_allclose(found, means, rtol=0, atol=2e-6)
 
 
 def test_no_digits_are_lost_on_a_long_input_with_many_heads():

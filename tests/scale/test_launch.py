@@ -95,7 +95,7 @@ def test_profile_writes_a_trace_of_the_compiled_steps(cli, corpus, uninterrupted
     uninterrupted("extract")
     assert cli(*arguments("extract", corpus, tmp_path, "--profile"))[0] == 0
     (trace,) = tmp_path.glob("extract.profile/plugins/profile/*/*.xplane.pb")
-    assert b"attend" in trace.read_bytes()
+    assert b"jit_layer" in trace.read_bytes()
 
 
 def test_a_log_gets_plain_lines_with_the_rate_and_the_time_left(capsys, monkeypatch):

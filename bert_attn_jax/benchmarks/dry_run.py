@@ -1,0 +1,86 @@
+"""The engine's own pass over a batch, with each step compiled instead of run."""
+
+import functools
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bert_attn_jax.analyses import divergence
+from bert_attn_jax.benchmarks.estimates import Estimate
+from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.engine.batching import Planner
+from bert_attn_jax.engine.devices import Device
+from bert_attn_jax.engine.engine import batch_budget
+from bert_attn_jax.engine.forward import Programs, forward
+from bert_attn_jax.engine.reducer import Reducer
+from bert_attn_jax.model.config import EncoderConfig
+from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.encoder import Encoder
+
+
+class Job(NamedTuple):
+    reducers: tuple[Reducer, ...]
+    precision: str = "bfloat16"
+    # Of each input. A treebank's sentences have about 25 entries of a map for each piece.
+    length: int = 32
+    tokens: int = 4096
+
+
+class Cost(NamedTuple):
+    pieces: int
+    # Only a TPU's compiler estimates them.
+    cycles: int
+    # Beside the weights: all results, two hidden states, and the most that one step works in.
+    peak_bytes: int
+
+
+def cost_of(job: Job, config: EncoderConfig, device: Device, memory_bytes: int) -> Cost:
+    """Of one batch, which has fewer pieces than the job's if the memory allows no more."""
+    limits = {"devices": 1, "tokens": job.tokens, "memory_bytes": memory_bytes}
+    planner = Planner(job.reducers, batch_budget(config, job.reducers, device.platform, **limits))
+    sentence, length, words = Sentence(fields={"mentions": ()}), job.length, job.length - 2
+    one = Encoded(sentence, [0] * length, [1] * length, ("",) * words, words, 0, length)
+    batch = next(planner.batches([one] * (job.tokens // length)))
+
+    entries = len(batch.sequences) * length**2
+    trips = math.ceil(entries / divergence.entries_at_once(config.layers * config.heads))
+    programs = _Compiling(device, job.precision, trips)
+    zeros: Any = lambda _, shape: np.zeros(shape, np.float32)  # noqa: E731
+    forward(programs, Encoder(zeros, config, with_head=True), batch.arrays, job.reducers)
+
+    calls, hidden = programs.calls.items(), 4 * batch.positions * config.dim
+    results = sum(max(one.output_bytes - hidden, 0) * times for one, times in calls)
+    return Cost(
+        pieces=len(batch.sequences) * length,
+        cycles=sum(one.cycles * times for one, times in calls),
+        peak_bytes=results + 2 * hidden + max(one.temporary_bytes for one in programs.calls),
+    )
+
+
+class _Compiling(Programs):
+    """Takes and gives shapes, and counts how often each program would run."""
+
+    def __init__(self, device: Device, precision: str, unknown_trips: int) -> None:
+        super().__init__([device], precision, device.platform)
+        self.calls: Counter[Estimate] = Counter()
+        self._unknown_trips = unknown_trips
+
+    def put(self, arrays: Any, *, replicated: bool = False) -> Any:
+        sharding = self._sharding(replicated)
+        return jax.tree.map(
+            lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding), arrays
+        )
+
+    def _run(self, program: Any, *arguments: Any) -> Any:
+        leaves, tree = jax.tree.flatten(arguments)
+        compiled = _compile(program, tree, *leaves)
+        self.calls[Estimate.of(compiled, self._unknown_trips)] += 1
+        return self.put(compiled.out_info)
+
+
+@functools.cache
+def _compile(program: Any, tree: Any, *leaves: Any) -> Any:
+    return program.lower(*jax.tree.unflatten(tree, leaves)).compile()

@@ -1,0 +1,45 @@
+"""Prints each program's estimated cycles and memory. A program that a TPU would refuse fails."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from jax.experimental import topologies
+
+from bert_attn_jax.benchmarks.dry_run import cost_of
+from bert_attn_jax.benchmarks.tpu import encoder, probes
+from bert_attn_jax.files import readable_size
+from bert_attn_jax.processor import usable_cores
+
+
+def _print(name: str, *cells: str) -> None:
+    sys.stdout.write(f"{name:<34}" + "".join(f"{cell:>13}" for cell in cells) + "\n")
+    sys.stdout.flush()
+
+
+def main() -> None:
+    chips = topologies.get_topology_desc("v5e:2x2", "tpu").devices
+    _print("The TPU v5e compiler's estimates for BERT-base. Nothing is run.\n")
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        jobs, trained = encoder.jobs(), probes.probes()
+        costs = pool.map(
+            lambda job: cost_of(job, encoder.CONFIG, chips[0], encoder.MEMORY_BYTES), jobs.values()
+        )
+        steps = pool.map(lambda probe: probes.estimates(probe, chips), trained.values())
+
+        _print("one batch", "precision", "pieces", "M cycles", "products", "ratio", "memory")
+        for (name, job), cost in zip(jobs.items(), costs, strict=True):
+            dense = encoder.dense_cycles(job, chips[0], cost.pieces)
+            figures = (f"{x:.2f}" for x in (cost.cycles / 1e6, dense / 1e6, cost.cycles / dense))
+            _print(
+                name, job.precision, f"{cost.pieces:,}", *figures, readable_size(cost.peak_bytes)
+            )
+            if cost.peak_bytes > encoder.MEMORY_BYTES:
+                sys.exit(f"{name} takes more memory than the engine allows a batch")
+
+        _print(f"\n{f'a probe on {len(chips)} chips':<34}", "step cycles", "dev cycles", "memory")
+        for name, (step, dev) in zip(trained, steps, strict=True):
+            memory = readable_size(step.temporary_bytes + step.output_bytes)
+            _print(name, f"{step.cycles:,}", f"{dev.cycles:,}", memory)
+
+
+main()
