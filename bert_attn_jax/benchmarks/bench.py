@@ -32,7 +32,7 @@ _MODULES = {"pytorch": ("torch",), "onnxruntime": ("torch", "onnx", "onnxruntime
 _ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _DETAILS = (
     *("setup_seconds", "warm_up_seconds", "compile_seconds", "peak_bytes", "peak_device_bytes"),
-    *("real_share", "batch_tokens"),
+    *("real_share", "batch_tokens", "lanes"),
 )
 
 
@@ -98,14 +98,16 @@ def _absent_peers(settings: BenchSettings, work: Workload) -> Iterator[tuple[str
             yield peer, f"{missing[0]} is not installed; the peers extra has it"
         elif peer == "onnxruntime" and settings.precision == "bfloat16":
             yield peer, "it is not run in bfloat16"
-        elif work.platform != "cpu" and not _reaches_device(peer, work.platform):
-            yield peer, f"this build of it can't use the {work.platform.upper()}"
+        elif work.platform != "cpu" and not _reaches_devices(peer, work):
+            yield peer, f"this build of it can't use every {work.platform.upper()} that JAX does"
 
 
-def _reaches_device(peer: str, platform: str) -> bool:
+def _reaches_devices(peer: str, work: Workload) -> bool:
     with Worker({}) as worker, contextlib.suppress(BertAttnError):
-        worker.make(peer, "peers.encoders:GpuCheck", {"onnx": peer == "onnxruntime"})
-        return platform == "gpu"
+        worker.make(
+            peer, "peers.gpus:GpuCheck", {"onnx": peer == "onnxruntime", "devices": work.devices}
+        )
+        return work.platform == "gpu"
     return False
 
 

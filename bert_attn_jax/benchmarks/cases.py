@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bert_attn_jax.benchmarks.contender import Case, Entry, Ratio
-from bert_attn_jax.benchmarks.workload import SEGMENT_LENGTH, Inputs, Workload
+from bert_attn_jax.benchmarks.workload import BFLOAT16_UNITS, SEGMENT_LENGTH, Inputs, Workload
 from bert_attn_jax.settings.base import declared
 from bert_attn_jax.settings.bench import BenchSettings
 from bert_attn_jax.settings.common import EngineSettings
@@ -36,6 +36,7 @@ class Cases:
             "model": work.model,
             "revision": work.revision,
             "platform": work.platform,
+            "devices": work.devices,
             "precision": settings.precision,
         }
         self._maps = {"attention": 1e-3 * self._looser}
@@ -47,7 +48,7 @@ class Cases:
             _MATMUL,
             "ours:Matmul",
             {"size": size, "products": products, "precision": self._engine["precision"]},
-            2e-9 * size**3 * products * work.provenance["device"]["count"],
+            2e-9 * size**3 * products * work.devices,
             "GFLOP",
         )
         ratios = (
@@ -56,13 +57,14 @@ class Cases:
             Ratio("of the matmul rate", OURS, (_MATMUL,), 0.8, 1e-9 * work.flops_per_token),
         )
         title = f"Word-level maps of {corpus.count:,} sentences, writing included"
-        return Case(title, (*self._extractors(corpus, "word"), matmul), ratios, self._maps)
+        entries = (*self._extractors("sentences", corpus, "word"), matmul)
+        return Case(title, entries, ratios, self._maps)
 
     def segments(self) -> Case:
-        inputs = self._work.segments
-        title = f"Maps of {inputs.count:,} inputs of {inputs.tokens // inputs.count} tokens"
-        ratio = Ratio("times the fastest peer", OURS, tuple(PEER_NAMES.values()), 1.1)
-        return Case(title, self._extractors(inputs, "token"), (ratio,), self._maps)
+        return self._of_one_length("segments", self._work.segments)
+
+    def long_segments(self) -> Case:
+        return self._of_one_length("long-segments", self._work.long_segments)
 
     def process(self) -> Case:
         inputs = self._work.first_sentences
@@ -70,9 +72,10 @@ class Cases:
         entries = [self._command("extract", flags, inputs.tokens, "tokens", "ExtractProcess")]
         if "pytorch" in self._peers:
             output = self._scratch / "script"
-            job = {"path": str(inputs.path), "output": str(output), "level": "word"} | self._theirs
-            arguments = [f"{__package__}.peers.extraction", json.dumps(job)]
-            script = {"arguments": arguments, "output": output}
+            theirs = self._tuned("pytorch", "sentences")
+            job = {"path": inputs.path, "output": output, "level": "word"} | theirs
+            arguments = [f"{__package__}.peers.extraction", json.dumps(job, default=str)]
+            script = {"arguments": arguments, "output": output, "tuned": theirs["tuned"]}
             entries.append(
                 Entry(_PYTORCH, "processes:PeerProcess", script, inputs.tokens, worker="launcher")
             )
@@ -80,19 +83,34 @@ class Cases:
         ratio = Ratio("times a PyTorch script", OURS, (_PYTORCH,), 1.15)
         return Case(title, tuple(entries), (ratio,), self._maps)
 
+    def cold_start(self) -> Case:
+        inputs, entries, ratios = self._work.first_sentences, [], []
+        for command, flag in (("extract", "--level=word"), ("analyze", "--noreport")):
+            warm, cold = f"{command}, warm cache", f"{command}, empty cache"
+            for name, is_cold in ((warm, False), (cold, True)):
+                job = self._job(command, (f"--input={inputs.path}", flag), name) | {"cold": is_cold}
+                entries.append(
+                    Entry(name, "processes:CachedProcess", job, inputs.tokens, worker="launcher")
+                )
+            name, note = f"times as long with an empty cache, for {command}", "for a 2-layer BERT"
+            ratios.append(Ratio(name, warm, (cold,), 2, at_most=True, note=note))
+        title = f"Whole processes on {inputs.count:,} sentences, with and without compiled code"
+        return Case(title, tuple(entries), tuple(ratios))
+
     def analyses(self) -> Case | str:
         inputs = self._work.part
         if not self._work.part_has_trees:
             return "--input has no trees"
         two, bare = "surface + syntax only", "bare forward pass"
+        theirs = self._tuned("pytorch", "analyses")
         entries = (
             self._on(inputs, OURS, "Analyses", names=("surface", "distances", "syntax")),
             self._on(inputs, two, "Analyses", names=("surface", "syntax")),
             self._on(inputs, bare, "Forward"),
-            *self._pytorch("analyses:Analyses", inputs.tokens, path=inputs.path, **self._theirs),
+            *self._pytorch("analyses:Analyses", inputs.tokens, path=inputs.path, **theirs),
         )
         ratios = (
-            Ratio("times PyTorch", OURS, (_PYTORCH,), 1.3),
+            Ratio("times PyTorch", OURS, (_PYTORCH,), 1.35),
             Ratio("of the bare pass's speed, for surface + syntax", two, (bare,), 1 / 1.1),
         )
         # Where two weights are all but equal, rounding decides which word a head chooses.
@@ -156,10 +174,27 @@ class Cases:
         return Case("By batch budget", tuple(entries), tolerances=self._maps)
 
     def precisions(self) -> Case:
-        return Case("By precision", tuple(self._swept(name, precision=name) for name in _LOOSER))
+        entries = [self._swept(name, precision=name) for name in _LOOSER]
+        inputs, peer = self._work.half_part, f"{_PYTORCH} bfloat16"
+        if "pytorch" in self._peers:
+            job = self._tuned("pytorch", "bfloat16") | {
+                "path": inputs.path,
+                "precision": "bfloat16",
+            }
+            entries.append(
+                Entry(peer, "peers.extraction:Maps", job, inputs.tokens, worker="pytorch")
+            )
+        note = f"only on a CPU with {' or '.join(BFLOAT16_UNITS)}"
+        if not set(BFLOAT16_UNITS) & set(self._work.provenance["host"]["vector_units"]):
+            note += ", and this one has neither"
+        ratios = (
+            Ratio("times our float32, for bfloat16", "bfloat16", ("float32",), 1.7, note=note),
+            Ratio("times PyTorch, both in bfloat16", "bfloat16", (peer,), 1.0),
+        )
+        return Case("By precision", tuple(entries), ratios)
 
     def devices(self) -> Case:
-        most, environment, kind = self._work.provenance["device"]["count"], {}, "device"
+        most, environment, kind = self._work.devices, {}, "device"
         if self._work.platform == "cpu":
             most, kind = min(self._work.provenance["host"]["cores"], 4), "simulated device"
             environment = {"JAX_NUM_CPU_DEVICES": str(most)}
@@ -167,13 +202,23 @@ class Cases:
         entries = (self._swept(f"{n} {kind}{'s' * (n > 1)}", devices=n) for n in counts)
         return Case("By number of devices", tuple(entries), (), self._maps, environment)
 
-    def _extractors(self, inputs: Inputs, level: str) -> tuple[Entry, ...]:
+    def _of_one_length(self, kind: str, inputs: Inputs) -> Case:
+        title = f"Maps of {inputs.count:,} inputs of {inputs.tokens // inputs.count} tokens"
+        ratio = Ratio("times the fastest peer", OURS, tuple(PEER_NAMES.values()), 1.15)
+        return Case(title, self._extractors(kind, inputs, "token"), (ratio,), self._maps)
+
+    def _tuned(self, peer: str, kind: str) -> dict[str, Any]:
+        """A peer's model. Cases with one kind of work share a tuning."""
+        return self._theirs | {"tuned": self._scratch / f"tuned-{peer}-{kind}.json"}
+
+    def _extractors(self, kind: str, inputs: Inputs, level: str) -> tuple[Entry, ...]:
         entries = [self._on(inputs, OURS, "Extract", output=self._scratch / "ours", level=level)]
         for peer in self._peers:
             job = {"path": inputs.path, "output": self._scratch / peer, "level": level}
             job |= {"exported": self._scratch / "model.onnx"} if peer == "onnxruntime" else {}
+            job |= self._tuned(peer, kind)
             maker, name = "peers.extraction:Extract", PEER_NAMES[peer]
-            entries.append(Entry(name, maker, job | self._theirs, inputs.tokens, worker=peer))
+            entries.append(Entry(name, maker, job, inputs.tokens, worker=peer))
         return tuple(entries)
 
     def _on(self, inputs: Inputs, name: str, maker: str, **more: Any) -> Entry:
@@ -196,9 +241,12 @@ class Cases:
         unit: str = "runs",
         maker: str = "Process",
     ) -> Entry:
-        output = self._scratch / command
+        job = self._job(command, given, command)
+        return Entry(OURS, f"processes:{maker}", job, work, unit, "launcher")
+
+    def _job(self, command: str, given: Collection[str], folder: str) -> dict[str, Any]:
+        output = self._scratch / folder
         flags = self._ours | {"output_dir": output}
         arguments = ["bert_attn_jax", command, *given]
         arguments += [f"--{name}={value}" for name, value in flags.items() if value is not None]
-        job = {"arguments": arguments, "output": output}
-        return Entry(OURS, f"processes:{maker}", job, work, unit, "launcher")
+        return {"arguments": arguments, "output": output}

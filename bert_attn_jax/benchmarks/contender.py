@@ -55,6 +55,10 @@ class Ratio:
     aim: float | None = None
     # For entries whose work is in different units: what one unit of `of` is worth.
     scale: float = 1
+    # Whether the aim is to stay under that figure, not to reach it.
+    at_most: bool = False
+    # Where the aim holds, if not everywhere.
+    note: str = ""
 
 
 @dataclass(frozen=True)

@@ -93,4 +93,34 @@ def compare(ratio: Ratio, found: Mapping[str, Mapping[str, Any]]) -> dict[str, A
         ratio.scale * (ours["work"] / our_seconds) / (theirs["work"] / their_seconds)
         for our_seconds, their_seconds in zip(ours["runs"], theirs["runs"], strict=True)
     ]
-    return {"name": ratio.name, "of": ratio.of, "to": rival, **spread(each), "aim": ratio.aim}
+    return {
+        "name": ratio.name,
+        "of": ratio.of,
+        "to": rival,
+        **spread(each),
+        "mean": statistics.geometric_mean(each),
+        "interval": interval(each),
+        "aim": ratio.aim,
+        "at_most": ratio.at_most,
+        "note": ratio.note,
+    }
+
+
+def interval(ratios: Sequence[float]) -> list[float] | None:
+    """The 95% confidence interval of their geometric mean, by Student's t on their logarithms."""
+    from scipy import stats
+
+    if len(ratios) < 2:
+        return None
+    logs = np.log(ratios)
+    margin = stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs)
+    return np.exp([logs.mean() - margin, logs.mean() + margin]).tolist()
+
+
+def describe_ratio(ratio: Mapping[str, Any]) -> str:
+    parts = [f"range {ratio['low']:.2f}–{ratio['high']:.2f}"]
+    if ratio["interval"]:
+        low, high = ratio["interval"]
+        parts.append(f"mean {ratio['mean']:.2f}, 95% interval {low:.2f}–{high:.2f}")
+    parts.append(f"aim {'under ' * ratio['at_most']}{ratio['aim']:.3g} {ratio['note']}".strip())
+    return f"{ratio['median']:.2f} {ratio['name']} ({'; '.join(parts)})"

@@ -1,7 +1,6 @@
 """Makes the workload. It runs in a worker, so that the main process never takes the device."""
 
 import itertools
-import os
 import platform
 from collections import Counter
 from collections.abc import Iterable
@@ -64,6 +63,7 @@ class Preparation:
             part=self._write("part", part),
             half_part=self._write("half", workload.even_part(records, tokens // 2)),
             segments=segments(min(workload.SEGMENT_LENGTH, config.max_length), tokens),
+            long_segments=segments(min(workload.LONG_SEGMENT_LENGTH, config.max_length), tokens),
             by_length={
                 length: segments(length, tokens // 2)
                 for length in workload.SWEPT_LENGTHS
@@ -140,10 +140,10 @@ def _describe_host() -> dict[str, Any]:
         lines = (line.partition(":") for line in info.read_text().splitlines())
         fields = {key.strip(): value.strip() for key, _, value in lines}
         processor, flags = fields.get("model name", processor), fields.get("flags", "").split()
-    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    units = ("avx2", "avx512f", "amx_tile", *workload.BFLOAT16_UNITS)
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "processor": processor,
-        "vector_units": [unit for unit in ("avx2", "avx512f", "amx_tile") if unit in flags],
-        "cores": len(usable) or os.cpu_count(),
+        "vector_units": [unit for unit in units if unit in flags],
+        "cores": workload.usable_cores(),
     }

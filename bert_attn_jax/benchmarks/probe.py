@@ -21,7 +21,10 @@ _NEVER = 10**6
 
 
 class Epoch(JaxContender):
-    """On the embedding output, which is quick to extract and as slow to train on as any layer."""
+    """On the embedding output, which is quick to extract and as slow to train on as any layer.
+
+    Like its peer, it takes one device.
+    """
 
     def __init__(self, model: str, path: Path, features: Path, rank: int, batch_size: int) -> None:
         store = extract(
@@ -39,7 +42,7 @@ class Epoch(JaxContender):
         self._start = random_projection(rank, store[0].hidden.shape[-1])
         schedule = Schedule(patience=_NEVER, epochs=_NEVER)
         self._trainee = Member("distance", 0, rank, 0).trainee(self._start.shape[1], schedule)
-        loop = Loop(batch_size=batch_size, compile_cost=COMPILE_COST, progress=False)
+        loop = Loop(batch_size=batch_size, compile_cost=COMPILE_COST, devices=1, progress=False)
         self._training = Training([self._trainee], self._examples, None, loop)
 
     def run(self) -> None:

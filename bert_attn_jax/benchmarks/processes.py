@@ -1,5 +1,6 @@
 """Contenders that are whole processes, timed from their start to their exit."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -22,12 +23,17 @@ class Process(Contender):
     def __init__(self, arguments: Sequence[str], output: Path) -> None:
         self._command, self.output = [sys.executable, "-m", *arguments], output
         self._peak_bytes: int | None = None
+        self._environment = dict(os.environ)
 
     def run(self) -> None:
         with (
             tempfile.TemporaryFile() as log,
             subprocess.Popen(
-                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self._command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self._environment,
             ) as job,
         ):
             while job.returncode is None:
@@ -53,6 +59,29 @@ class ExtractProcess(Process):
         return stored_answer(self.output)
 
 
+class CachedProcess(Process):
+    """With a cache of its own, in which a `cold` one finds only the tokenizer."""
+
+    def __init__(self, arguments: Sequence[str], output: Path, cold: bool) -> None:
+        super().__init__(arguments, output)
+        self._cache, self._cold = output.with_name(f"{output.name}-cache"), cold
+        self._environment["BERT_ATTN_CACHE"] = str(self._cache)
+        self._environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+
+    def tidy(self) -> None:
+        super().tidy()
+        for folder in self._cache.glob("*/"):
+            if self._cold and folder.name != "tokenizers":
+                shutil.rmtree(folder)
+
+
 class PeerProcess(Process):
+    """It reads its tuning from `tuned`. If no case has left one, an untimed run makes it."""
+
+    def __init__(self, arguments: Sequence[str], output: Path, tuned: Path) -> None:
+        super().__init__(arguments, output)
+        if not tuned.exists():
+            self.run()
+
     def answer(self) -> Answer:
         return peer_answer(self.output)

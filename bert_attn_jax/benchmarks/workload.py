@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,8 +12,10 @@ from typing import Any
 Record = dict[str, Any]
 
 SEGMENT_LENGTH = 128
+LONG_SEGMENT_LENGTH = 512
 SWEPT_LENGTHS = (16, 64, 128, 512)
 PROCESS_SENTENCES = 1000
+BFLOAT16_UNITS = ("avx512_bf16", "amx_bf16")
 _CHECKED_INPUTS = 16
 
 
@@ -40,6 +43,7 @@ class Workload:
     part: Inputs
     half_part: Inputs
     segments: Inputs
+    long_segments: Inputs
     by_length: Mapping[int, Inputs]
     trees: Inputs | None
     part_has_trees: bool
@@ -59,8 +63,16 @@ class Workload:
         return self.provenance["device"]["platform"]
 
     @property
+    def devices(self) -> int:
+        return self.provenance["device"]["count"]
+
+    @property
     def pinned_model(self) -> str:
         return f"{self.model}@{self.revision}" if self.revision else self.model
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def read_records(path: Path) -> list[Record]:

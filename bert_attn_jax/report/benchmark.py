@@ -38,7 +38,7 @@ def _panel(axes: Axes, case: Mapping[str, Any]) -> None:
     unit = next(iter(case["contenders"].values()))["unit"]
     rates = {name: one["rate"] for name, one in case["contenders"].items() if one["unit"] == unit}
     for place, (name, rate) in enumerate(rates.items()):
-        is_peer = name in ("PyTorch", "ONNX Runtime")
+        is_peer = name.startswith(("PyTorch", "ONNX Runtime"))
         axes.barh(place, rate["median"], 0.65, color=palette.GREY if is_peer else palette.BLUE)
         axes.hlines(place, rate["low"], rate["high"], color=palette.INK, linewidth=1)
         label = f"{rate['median']:,.{0 if rate['median'] >= 10 else 2}f}"

@@ -17,7 +17,9 @@ from bert_attn_jax.settings.reading import ReadSettings
 CaseName = Literal[
     "extraction",
     "segments",
+    "long_segments",
     "process",
+    "cold_start",
     "analyses",
     "distances",
     "probe",
@@ -48,7 +50,7 @@ class BenchSettings(EngineSettings, ReadSettings, OutputSettings):
     peers: Annotated[
         Sequence[Peer] | Peer, Help("Whom to time it against, as far as they are installed.")
     ] = _PEERS
-    repeats: Annotated[int, Help("Timed runs of each contender.", minimum=1)] = 3
+    repeats: Annotated[int, Help("Timed runs of each contender.", minimum=1)] = 10
     tokens: Annotated[
         int | None,
         Help(

@@ -4,6 +4,7 @@ import pytest
 from bert_attn_jax import BertAttnError, bench
 from bert_attn_jax.benchmarks.contender import Case, Entry, Ratio
 from bert_attn_jax.benchmarks.measuring import compare, differences, spread
+from bert_attn_jax.benchmarks.processes import CachedProcess
 from bert_attn_jax.benchmarks.worker import Worker
 from bert_attn_jax.benchmarks.workload import segments_of
 
@@ -23,6 +24,27 @@ def test_a_ratio_is_to_the_fastest_peer_and_round_by_round():
     ratio = compare(Ratio("", "ours", ("slow", "fast", "absent")), found)
     assert (ratio["to"], ratio["low"], ratio["median"]) == ("fast", 1.25, 2)
     assert ratio["high"] == pytest.approx(3)
+
+
+def test_the_interval_of_a_ratio():
+    # Ratios of 1, 2 and 4. In powers of two their mean is 1, its error 1/√3, and t is 4.303.
+    found = {"ours": timed(1, [1, 1, 1]), "peer": timed(1, [1, 2, 4])}
+    ratio = compare(Ratio("", "ours", ("peer",)), found)
+    margin = 2 ** (4.303 / 3**0.5)
+    assert [ratio["mean"], *ratio["interval"]] == pytest.approx([2, 2 / margin, 2 * margin], 1e-3)
+
+
+@pytest.mark.parametrize(("cold", "left"), [(True, ["tokenizers"]), (False, ["tokenizers", "xla"])])
+def test_a_cold_start_keeps_only_the_tokenizer(cold, left, tmp_path, monkeypatch):
+    (tmp_path / "fill.py").write_text(
+        "from bert_attn_jax.files import user_cache\n"
+        "for kind in ('tokenizers', 'xla'): user_cache(kind).mkdir(exist_ok=True)"
+    )
+    monkeypatch.chdir(tmp_path)
+    process = CachedProcess(["fill"], tmp_path / "out", cold)
+    process.run()
+    process.tidy()
+    assert sorted(folder.name for folder in (tmp_path / "out-cache").iterdir()) == left
 
 
 def test_a_ratio_across_units():

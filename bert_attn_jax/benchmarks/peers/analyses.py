@@ -1,6 +1,5 @@
 """Surface statistics, head distances and every head as a parser, in batched PyTorch."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,19 +10,21 @@ from torch import Tensor
 
 from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS, random_maps
 from bert_attn_jax.benchmarks.contender import Answer, Contender
-from bert_attn_jax.benchmarks.peers.encoders import Batch, PyTorchEncoder
-from bert_attn_jax.benchmarks.workload import Record, read_records
+from bert_attn_jax.benchmarks.peers.encoders import Batch, PyTorchEncoder, Tokenized
+from bert_attn_jax.benchmarks.workload import read_records
 
 _TINY = torch.finfo(torch.float32).tiny
-# On a CPU, few enough entries for all heads' values to stay in the cache.
-_ENTRIES = {"cpu": 4096, "cuda": 1 << 20}
+# Few enough entries for all heads' values to stay in the cache.
+_ENTRIES_FOR_A_THREAD = 4096
+_ENTRIES_ON_A_GPU = 1 << 20
 
 
 def summed_divergences(entries: Float[Tensor, "head entry"]) -> Float[Tensor, "head head"]:
     """Jensen-Shannon divergence from entropies, over the upper triangle: each pair once."""
     heads = len(entries)
     sums = entries.new_zeros((heads, heads), dtype=torch.float64)
-    for block in entries.split(_ENTRIES[entries.device.type], dim=1):
+    size = _ENTRIES_ON_A_GPU if entries.is_cuda else _ENTRIES_FOR_A_THREAD * torch.get_num_threads()
+    for block in entries.split(size, dim=1):
         block = (block + _TINY).contiguous()
         for head in range(heads):
             mixed = block[head] + block[head:]
@@ -49,38 +50,40 @@ class Distances(Contender):
 class Analyses(Contender):
     def __init__(self, path: Path, **model: Any) -> None:
         self._encoder, self._records = PyTorchEncoder(**model), read_records(path)
+        self._inputs = self._encoder.tokenize(self._records)
+        self._relations = sorted({name for record in self._records for name in record["relns"]})
         vocabulary = self._encoder.tokenizer.get_vocab()
         marks = [space + mark for mark in ".," for space in ("", "Ġ", "▁")]
         ids = [vocabulary[mark] for mark in marks if mark in vocabulary]
-        self._punctuation = torch.tensor(ids, device=self._encoder.device)
+        self._punctuation = {one: torch.tensor(ids, device=one) for one in self._encoder.devices}
 
     def warm_up(self) -> None:
         self._encoder.tune(self._records, self._analyze)
         self.run()
 
     def run(self) -> None:
-        self._analyze(self._records)
+        self._analyze(self._inputs)
 
-    @torch.inference_mode()
-    def _analyze(self, records: Sequence[Record]) -> None:
-        totals: dict[str, Any] = defaultdict(int)
-        relations = sorted({name for record in records for name in record["relns"]})
-        for batch in self._encoder.batches(records):
-            maps, real = self._encoder.maps(batch), batch.rows >= 0
-            maps = maps * real[:, None, :, None]
-            for name, values in self._surface(batch, maps).items():
-                totals[name] += values.sum(0, dtype=torch.float64)
-            entries = maps.transpose(0, 1)[:, real[:, :, None] & real[:, None, :]]
-            totals["distances"] += summed_divergences(entries)
-            totals["hits"] += _hits(batch, maps, records, relations)
-        self._totals = {name: total.cpu() for name, total in totals.items()}
+    def _analyze(self, inputs: Sequence[Tokenized]) -> None:
+        each = self._encoder.each_batch(lambda batch: self._sums(batch, inputs), inputs)
+        self._totals = {name: torch.stack([one[name] for one in each]).sum(0) for name in each[0]}
+
+    def _sums(self, batch: Batch, inputs: Sequence[Tokenized]) -> dict[str, Any]:
+        real = batch.rows >= 0
+        maps = self._encoder.maps(batch, torch.float32).mul_(real[:, None, :, None])
+        names, values = zip(*self._surface(batch, maps).items(), strict=True)
+        surface = torch.stack(values).sum(1, dtype=torch.float64)
+        distances = summed_divergences(maps.transpose(0, 1)[:, real[:, :, None] & real[:, None, :]])
+        hits = _hits(batch, maps, inputs, self._relations)
+        sums = dict(zip(names, surface.cpu(), strict=True))
+        return sums | {"distances": distances.cpu(), "hits": hits.cpu()}
 
     def _surface(
         self, batch: Batch, maps: Float[Tensor, "input head i j"]
     ) -> dict[str, Float[Tensor, "input head"]]:
         lengths = (batch.rows >= 0).sum(1, keepdim=True)
         is_sep = batch.rows == batch.rows.amax(1, keepdim=True)
-        classes = [batch.rows == 0, is_sep, torch.isin(batch.ids, self._punctuation)]
+        classes = [batch.rows == 0, is_sep, torch.isin(batch.ids, self._punctuation[maps.device])]
         flow = maps @ torch.stack(classes, dim=-1).float()[:, None]
         sep_to_sep = (flow[..., 1] * is_sep[:, None]).sum(-1)
         entropy = -(maps + _TINY).log_().mul_(maps).sum(-1)
@@ -96,7 +99,7 @@ class Analyses(Contender):
 
     def answer(self) -> Answer:
         totals, records = self._totals, self._records
-        shape = (self._encoder.network.config.num_hidden_layers, -1)
+        shape = (self._encoder.config.num_hidden_layers, -1)
         surface = torch.stack([totals[name] for name in SURFACE_STATISTICS]) / len(records)
         hits = totals["hits"].sum(0) / sum(len(record["words"]) for record in records)
         return {
@@ -112,7 +115,7 @@ class Analyses(Contender):
 def _hits(
     batch: Batch,
     maps: Float[Tensor, "input head i j"],
-    records: Sequence[Record],
+    inputs: Sequence[Tokenized],
     relations: list[str],
 ) -> Int[Tensor, "relation system"]:
     """How often each head, in each direction, attends most to a word's parent."""
@@ -122,7 +125,7 @@ def _hits(
     allowed = is_word[:, :, None] & is_word[:, None, :] & (numbers[:, None] != numbers)
     by_word.masked_fill_(~allowed[:, None], -1)
     chosen = torch.cat([by_word.max(-1).indices, by_word.max(-2).indices], dim=1).mT[is_word]
-    its = [records[position] for position in batch.positions]
+    its = [inputs[position].record for position in batch.positions]
     gold = torch.tensor([head for one in its for head in one["heads"]], device=maps.device)
     kinds = [relations.index(name) for one in its for name in one["relns"]]
     right = ((chosen == gold[:, None]) & (gold[:, None] > 0)).long()

@@ -1,8 +1,10 @@
-"""A Hugging Face model in PyTorch or ONNX Runtime, fed with batches that are sorted by length."""
+"""A Hugging Face model in PyTorch, fed with sorted batches in tuned lanes."""
 
+import copy
+import json
+import math
 import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,16 +14,26 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
-from bert_attn_jax.benchmarks.workload import Record
+from bert_attn_jax.benchmarks.peers import tuning
+from bert_attn_jax.benchmarks.peers.batching import Positions, cut_batches, real_share
+from bert_attn_jax.benchmarks.peers.lanes import Lanes, Result, torch_devices
+from bert_attn_jax.benchmarks.peers.tuning import Tuning
+from bert_attn_jax.benchmarks.workload import Record, usable_cores
 
-# The first of each is for a script, which has no time to try the others.
-BATCH_TOKENS = {"cpu": (512, 256, 1024, 2048), "gpu": (16384, 8192, 32768, 65536)}
+_QUERIES_AND_KEYS = ("query", "key", "q_lin", "k_lin")
+
+
+class Tokenized(NamedTuple):
+    record: Record
+    ids: list[int]
+    # Each piece's row: one for each word and special token.
+    rows: list[int]
 
 
 class Batch(NamedTuple):
     positions: list[int]
     ids: Int[Tensor, "input piece"]
-    # Each piece's row: one for each word and special token. Padding has -1.
+    # Padding has -1.
     rows: Int[Tensor, "input piece"]
 
     def by_word(self, maps: Float[Tensor, "input head i j"]) -> Float[Tensor, "input head r c"]:
@@ -34,115 +46,114 @@ class Batch(NamedTuple):
 
 
 class PyTorchEncoder:
-    def __init__(self, model: str, revision: str | None, platform: str, precision: str) -> None:
-        self.platform, self.device = platform, torch.device("cuda" if platform == "gpu" else "cpu")
-        self.batch_tokens = BATCH_TOKENS[platform][0]
+    """`tuned` is a file that keeps the tuning, for later cases with like inputs."""
+
+    def __init__(
+        self,
+        model: str,
+        revision: str | None,
+        platform: str,
+        devices: int,
+        precision: str,
+        tuned: Path | str,
+    ) -> None:
+        self.platform, self.devices = platform, torch_devices(platform, devices)
+        self.cores, self._tuned = torch.get_num_threads(), Path(tuned)
         torch.set_float32_matmul_precision("high" if precision == "tensorfloat32" else "highest")
         self.tokenizer = AutoTokenizer.from_pretrained(
             model, revision=revision, add_prefix_space=True, split_special_tokens=True
         )
-        self.network = AutoModel.from_pretrained(
+        network = AutoModel.from_pretrained(
             model,
             revision=revision,
             attn_implementation="eager",
             dtype=torch.bfloat16 if precision == "bfloat16" else torch.float32,
             use_safetensors=True,
-        ).to(self.device)
+        )
+        _stop_after_last_maps(network)
+        self.config = network.config
+        self._lanes: Lanes | None = None
+        self._load(network)
 
-    @torch.inference_mode()
-    def maps(self, batch: Batch) -> Float[Tensor, "input head i j"]:
-        """All layers' heads along one axis."""
-        output = self.network(batch.ids, (batch.rows >= 0).long(), output_attentions=True)
-        return torch.cat(output.attentions, dim=1).float()
+    def _load(self, network: torch.nn.Module) -> None:
+        first, *others = self.devices
+        self._networks = {device: copy.deepcopy(network).to(device) for device in others}
+        self._networks[first] = network.to(first)
 
-    def batches(self, records: Sequence[Record]) -> Iterator[Batch]:
+    def _layers(self, batch: Batch) -> Sequence[Float[Tensor, "input head i j"]]:
+        network = self._networks[batch.ids.device]
+        return network(batch.ids, (batch.rows >= 0).long(), output_attentions=True).attentions
+
+    def maps(self, batch: Batch, dtype: torch.dtype) -> Float[Tensor, "input head i j"]:
+        """All layers' heads along one axis, joined and converted in one pass."""
+        joined = torch.empty(0, dtype=dtype, device=batch.ids.device)
+        return torch.cat(self._layers(batch), dim=1, out=joined)
+
+    def tokenize(self, records: Sequence[Record]) -> list[Tokenized]:
         encoded = self.tokenizer([one["words"] for one in records], is_split_into_words=True)
-        ids = encoded["input_ids"]
-        waiting = sorted(range(len(ids)), key=lambda position: -len(ids[position]))
-        self._real, self._positions = sum(map(len, ids)), 0
-        while waiting:
-            length = len(ids[waiting[0]])
-            count = max(1, self.batch_tokens // length)
-            positions, waiting = waiting[:count], waiting[count:]
-            padded = np.full((len(positions), length), self.tokenizer.pad_token_id)
-            rows = np.full_like(padded, -1)
-            self._positions += padded.size
+        inputs = []
+        for position, (record, ids) in enumerate(zip(records, encoded["input_ids"], strict=True)):
+            words = encoded.word_ids(position)[1:-1]
+            inputs.append(Tokenized(record, ids, [0, *(word + 1 for word in words), words[-1] + 2]))
+        return inputs
+
+    def each_batch(
+        self, work: Callable[[Batch], Result], inputs: Sequence[Tokenized]
+    ) -> list[Result]:
+        def in_lane(positions: Positions, device: torch.device) -> Result:
+            ids = np.full((len(positions), lengths[positions[0]]), self.tokenizer.pad_token_id)
+            rows = np.full_like(ids, -1)
             for slot, position in enumerate(positions):
-                words = encoded.word_ids(position)[1:-1]
-                padded[slot, : len(words) + 2] = ids[position]
-                rows[slot, : len(words) + 2] = [0, *(word + 1 for word in words), words[-1] + 2]
-            yield Batch(positions, *(torch.from_numpy(x).to(self.device) for x in (padded, rows)))
+                one = inputs[position]
+                ids[slot, : len(one.ids)], rows[slot, : len(one.ids)] = one.ids, one.rows
+            on_device = (torch.from_numpy(array).to(device) for array in (ids, rows))
+            return work(Batch(positions.tolist(), *on_device))
+
+        assert self._lanes is not None
+        lengths = [len(one.ids) for one in inputs]
+        batches = cut_batches(lengths, self.tuning.batch_tokens)
+        self._real_share = real_share(lengths, batches)
+        return self._lanes.map(in_lane, batches)
 
     def details(self) -> dict[str, Any]:
-        """Of the last inputs that were batched."""
-        return {"batch_tokens": self.batch_tokens, "real_share": self._real / self._positions}
+        """The share is of the last inputs that were batched."""
+        more = {"devices": list(map(str, self.devices)), "real_share": self._real_share}
+        return self.tuning._asdict() | more
 
-    def tune(self, records: Sequence[Record], work: Callable[[Sequence[Record]], Any]) -> None:
-        """Keeps the batch size that is fastest on inputs of the corpus's middle length."""
-        options = BATCH_TOKENS[self.platform]
-        by_length = sorted(records, key=lambda record: record["pieces"])
-        ends = np.cumsum([record["pieces"] for record in by_length])
-        first, last = np.searchsorted(ends, (ends[-1] + np.array([-1, 1]) * max(options)) / 2)
-        trial = by_length[first : max(last, first + 1)]
-        work(trial[:1])
-        seconds = {}
-        for self.batch_tokens in options:
+    def tune(self, records: Sequence[Record], work: Callable[[list[Tokenized]], Any]) -> None:
+        """Comes before any batch."""
+        if not self._tuned.exists():
+            self._tuned.write_text(json.dumps(self._fastest(records, work)))
+        self.use(Tuning(*json.loads(self._tuned.read_text())))
+
+    def use(self, chosen: Tuning) -> None:
+        if self._lanes is not None:
+            self._lanes.close()
+        self.tuning, self._lanes = chosen, Lanes(self.devices, chosen)
+
+    def _fastest(self, records: Sequence[Record], work: Callable[[list[Tokenized]], Any]) -> Tuning:
+        lengths = [record["pieces"] for record in records]
+        chosen = tuning.trial_inputs(lengths, self.platform, len(self.devices))
+        trial = self.tokenize([records[position] for position in chosen])
+
+        def seconds(option: Tuning) -> float:
+            self.use(option)
             start = time.perf_counter()
-            work(trial)
-            seconds[self.batch_tokens] = time.perf_counter() - start
-        self.batch_tokens = min(seconds, key=seconds.__getitem__)
+            try:
+                work(trial)
+            except torch.OutOfMemoryError:
+                return math.inf
+            return time.perf_counter() - start
+
+        options = tuning.options(self.platform, len(trial[0].ids), self.cores, usable_cores())
+        # The first run of all also reads the weights and loads kernels.
+        seconds(options[0])
+        return tuning.fastest(options, seconds)
 
 
-class _MapsOnly(torch.nn.Module):
-    """The export keeps only what the maps need, so it too stops after the last layer's scores."""
-
-    def __init__(self, network: torch.nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        additive = (1 - mask[:, None, None, :].float()) * torch.finfo(torch.float32).min
-        return torch.cat(self.network(ids, additive, output_attentions=True).attentions, dim=1)
-
-
-class OnnxEncoder(PyTorchEncoder):
-    def __init__(self, exported: Path, **arguments: Any) -> None:
-        import onnxruntime
-
-        super().__init__(**arguments)
-        if not exported.exists():
-            self._export(exported)
-        del self.network
-        tf32 = {"use_tf32": int(arguments["precision"] == "tensorfloat32")}
-        provider = ("CUDAExecutionProvider", tf32) if self.platform == "gpu" else None
-        self._session = onnxruntime.InferenceSession(
-            exported, providers=[provider or "CPUExecutionProvider"]
-        )
-
-    def maps(self, batch: Batch) -> Float[Tensor, "input head i j"]:
-        inputs = {"ids": batch.ids.cpu().numpy(), "mask": (batch.rows >= 0).long().cpu().numpy()}
-        return torch.from_numpy(self._session.run(None, inputs)[0]).to(self.device)
-
-    def _export(self, path: Path) -> None:
-        ids = torch.ones((2, 8), dtype=torch.long, device=self.device)
-        with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(
-                _MapsOnly(self.network).eval(),
-                (ids, torch.ones_like(ids)),
-                str(path),
-                input_names=["ids", "mask"],
-                dynamic_axes={name: {0: "inputs", 1: "pieces"} for name in ("ids", "mask")},
-                opset_version=17,
-                dynamo=False,
-            )
-
-
-class GpuCheck:
-    """Can be made only where the peer can use a GPU."""
-
-    def __init__(self, onnx: bool) -> None:
-        torch.zeros(1, device="cuda")
-        if onnx:
-            import onnxruntime
-
-            onnxruntime.get_available_providers().index("CUDAExecutionProvider")
+def _stop_after_last_maps(network: torch.nn.Module) -> None:
+    """No map depends on the last layer's other dense layers, so they pass their input on."""
+    layers = next(one for one in network.modules() if isinstance(one, torch.nn.ModuleList))
+    for name, module in list(layers[-1].named_modules()):
+        if isinstance(module, torch.nn.Linear) and not name.endswith(_QUERIES_AND_KEYS):
+            layers[-1].set_submodule(name, torch.nn.Identity())

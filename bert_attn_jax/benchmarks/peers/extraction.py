@@ -1,53 +1,62 @@
-"""Attention maps from a corpus's file to a float16 file. It also runs as a script."""
+"""Attention maps in float16, to the host's memory or to a file. It also runs as a script."""
 
 import json
 import shutil
 import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from jaxtyping import Float
 
 from bert_attn_jax.benchmarks.answers import PEER_INDEX, PEER_VALUES, peer_answer
 from bert_attn_jax.benchmarks.contender import Answer, Contender
-from bert_attn_jax.benchmarks.peers.encoders import OnnxEncoder, PyTorchEncoder
-from bert_attn_jax.benchmarks.workload import Record, checked_positions, read_records
+from bert_attn_jax.benchmarks.peers.encoders import Batch, PyTorchEncoder, Tokenized
+from bert_attn_jax.benchmarks.workload import checked_positions, read_records
 
 
 class Extract(Contender):
-    """With `exported`, the path for a model in ONNX, it runs in ONNX Runtime."""
+    """From the corpus's file. With `exported`, the path for a model in ONNX, in ONNX Runtime."""
 
     def __init__(
         self, path: Path, output: Path, level: str, exported: Path | None = None, **model: Any
     ) -> None:
         self._path, self._output, self._level = Path(path), Path(output), level
-        self._encoder = OnnxEncoder(exported, **model) if exported else PyTorchEncoder(**model)
+        if exported:
+            from bert_attn_jax.benchmarks.peers.onnx_runtime import OnnxEncoder
+
+            self._encoder: PyTorchEncoder = OnnxEncoder(exported, **model)
+        else:
+            self._encoder = PyTorchEncoder(**model)
+
+    def tune(self) -> None:
+        self._encoder.tune(read_records(self._path), self._write)
 
     def warm_up(self) -> None:
+        self.tune()
         records = read_records(self._path)
-        self._encoder.tune(records, self._write)
-        self._write([records[position] for position in checked_positions(len(records))])
+        self._write(self._encoder.tokenize([records[at] for at in checked_positions(len(records))]))
 
     def run(self) -> None:
-        self._write(read_records(self._path))
+        self._write(self._encoder.tokenize(read_records(self._path)))
 
-    def _write(self, records: Sequence[Record]) -> None:
-        self._output.mkdir(exist_ok=True)
-        index, written = np.zeros((len(records), 2), np.int64), 0
-        with (self._output / PEER_VALUES).open("wb") as file:
-            for batch in self._encoder.batches(records):
-                maps, lengths = self._encoder.maps(batch), (batch.rows >= 0).sum(1)
-                if self._level == "word":
-                    maps, lengths = batch.by_word(maps), batch.rows.amax(1) + 1
-                on_host = maps.half().cpu().numpy()
-                for position, size, one in zip(
-                    batch.positions, lengths.tolist(), on_host, strict=True
-                ):
-                    values = np.ascontiguousarray(one[:, :size, :size])
+    def _write(self, inputs: Sequence[Tokenized]) -> None:
+        def write_batch(batch: Batch) -> None:
+            each = _on_host(self._encoder, batch, self._level)
+            for position, maps in zip(batch.positions, each, strict=True):
+                values = np.ascontiguousarray(maps)
+                with lock:
+                    index[position] = written[0], written[0] + values.size
+                    written[0] += values.size
                     file.write(values.data)
-                    index[position] = written, written + values.size
-                    written += values.size
+
+        self._output.mkdir(exist_ok=True)
+        index, written, lock = np.zeros((len(inputs), 2), np.int64), [0], threading.Lock()
+        with (self._output / PEER_VALUES).open("wb") as file:
+            self._encoder.each_batch(write_batch, inputs)
         np.save(self._output / PEER_INDEX, index)
 
     def answer(self) -> Answer:
@@ -60,5 +69,47 @@ class Extract(Contender):
         return self._encoder.details()
 
 
+class Maps(Contender):
+    """From pieces in memory to maps in memory. The first input's are the answer."""
+
+    def __init__(self, path: Path, **model: Any) -> None:
+        self._encoder, self._records = PyTorchEncoder(**model), read_records(path)
+        self._inputs = self._encoder.tokenize(self._records)
+
+    def warm_up(self) -> None:
+        self._encoder.tune(self._records, lambda trial: self._encoder.each_batch(self._keep, trial))
+        self.run()
+
+    def run(self) -> None:
+        self._encoder.each_batch(self._keep, self._inputs)
+
+    def _keep(self, batch: Batch) -> None:
+        each = _on_host(self._encoder, batch, "token")
+        if 0 in batch.positions:
+            self._first = each[batch.positions.index(0)].copy()
+
+    def answer(self) -> Answer:
+        layers = self._encoder.config.num_hidden_layers
+        return {"attention": self._first.reshape(layers, -1, *self._first.shape[1:])}
+
+    def details(self) -> dict[str, Any]:
+        return self._encoder.details()
+
+
+def _on_host(
+    encoder: PyTorchEncoder, batch: Batch, level: str
+) -> list[Float[np.ndarray, "head _row _row"]]:
+    if level == "word":
+        maps = batch.by_word(encoder.maps(batch, torch.float32)).half()
+        sizes = batch.rows.amax(1) + 1
+    else:
+        maps, sizes = encoder.maps(batch, torch.float16), (batch.rows >= 0).sum(1)
+    # From a GPU this goes to pinned memory. Reading the sizes, on the same stream, waits for it.
+    copied = maps.to("cpu", non_blocking=True)
+    return [one[:, :size, :size] for size, one in zip(sizes.tolist(), copied.numpy(), strict=True)]
+
+
 if __name__ == "__main__":
-    Extract(**json.loads(sys.argv[1])).run()
+    script = Extract(**json.loads(sys.argv[1]))
+    script.tune()
+    script.run()

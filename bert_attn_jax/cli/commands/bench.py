@@ -10,15 +10,15 @@ _HEADER = ("", "per second", "seconds", "range", "set-up", "warm-up", "compile",
 
 def _run(arguments: dict[str, Any]) -> None:
     from bert_attn_jax.benchmarks.bench import bench
+    from bert_attn_jax.benchmarks.measuring import describe_ratio
 
     result = bench(**arguments)
     for case in result["cases"].values():
         print(f"\n{case['title']}")
         print_table(_HEADER, (_row(name, one) for name, one in case["contenders"].items()))
         for ratio in case["ratios"]:
-            spread = f"{ratio['low']:.2f}–{ratio['high']:.2f}"
-            print(f"  → {ratio['median']:.2f} {ratio['name']} ({spread}; aim {ratio['aim']:.3g})")
-    print("\nThe aims are for BERT-base in float32 on a CPU.")
+            print(f"  → {describe_ratio(ratio)}")
+    print("\nThe aims are for BERT-base on a CPU, unless they say otherwise.")
     for name, why in result["not_measured"].items():
         print(f"Not measured: {name} ({why}).")
     print(f"JSON, CSV and a plot: {printable(result['settings']['output_dir'])}")
