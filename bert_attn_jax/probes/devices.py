@@ -81,7 +81,7 @@ class Devices:
     def step(
         self, loss: Loss, state: State, rate: Array, example: Example, weight: Array
     ) -> tuple[State, Array]:
-        """One Adam step, which uses up `state`, and the batch's mean loss before it."""
+        """One Adam step, which may use up `state`, and the batch's mean loss before it."""
         return self._in_turn(compiled_step(loss, self._all)(state, rate, example, weight))
 
     def _in_turn(self, result: Any) -> Any:
@@ -108,7 +108,9 @@ def compiled_step(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., tuple[S
         update = jax.tree.map(lambda x: -rate * x, direction)
         return State(optax.apply_updates(state.parameters, update), optimiser), value  # type: ignore[arg-type]
 
-    return jax.pmap(step, _AXIS, devices=devices, donate_argnums=0)
+    # To update in place, XLA on a CPU first copies the parameters and both moments.
+    donated = () if devices[0].platform == "cpu" else 0
+    return jax.pmap(step, _AXIS, devices=devices, donate_argnums=donated)
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,6 +6,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -34,11 +35,23 @@ def gold_fields(trees: Sequence[Tree]) -> dict[str, Field]:
     }
 
 
+@jax.custom_vjp
 def squared_distances(points: Float[Array, "word rank"]) -> Float[Array, "word word"]:
     """‖p_i − p_j‖² = G_ii + G_jj − 2 G_ij with G = P Pᵀ, which forms no vector for a pair."""
     gram = points @ points.T
     norms = jnp.where(jnp.eye(len(gram), dtype=bool), gram, 0).sum(axis=1)
     return norms[:, None] + norms[None, :] - 2 * gram
+
+
+def _distances_gradient(
+    points: Float[Array, "word rank"], cotangent: Float[Array, "word word"]
+) -> tuple[Float[Array, "word rank"]]:
+    """2 Σ_j (c_ij + c_ji)(p_i − p_j): one product, where automatic differentiation takes two."""
+    both = cotangent + cotangent.T
+    return (2 * (both.sum(axis=1, keepdims=True) * points - both @ points),)
+
+
+squared_distances.defvjp(lambda points: (squared_distances(points), points), _distances_gradient)
 
 
 def decayed(
@@ -77,8 +90,8 @@ class StructuralLoss:
     probe: Structural
 
     def __call__(self, parameters: Parameters, example: Example) -> Float[Array, ""]:
-        mask = example["mask"]
+        mask, count = example["mask"], example["mask"].sum()
         if self.probe.task == "distance":
-            mask = mask[:, None] & mask[None, :]
+            mask, count = mask[:, None] & mask[None, :], count**2
         error = jnp.abs(self.probe(parameters, example) - example["gold"].astype(jnp.float32))
-        return jnp.where(mask, error, 0).sum() / mask.sum()
+        return jnp.where(mask, error, 0).sum() / count

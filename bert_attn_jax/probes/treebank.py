@@ -7,12 +7,15 @@ from collections.abc import Callable
 import numpy as np
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.files import Folder
 from bert_attn_jax.probes.examples import Field
 from bert_attn_jax.probes.trees import Tree
 from bert_attn_jax.store.store import Store
 
 NO_TREE = "no tree"
 SEVERAL_ROOTS = "several roots, where one tree is needed"
+# Up to this many numbers, views of a mapped store are kept from one epoch to the next.
+_MOST_KEPT_NUMBERS = 2**28
 
 
 def why_unusable(sentence: Sentence, *, one_root: bool) -> str | None:
@@ -53,9 +56,11 @@ class Treebank:
     def hidden(self, store: Store | None = None) -> dict[int, Field]:
         """Each hidden layer's [word, dim]. `store` is another model's, of the same corpus."""
         store, positions = self.store if store is None else store, self._positions
+        numbers = self.sizes.sum() * len(store.hidden_layers) * store.manifest["layout"]["dim"]
+        keeps_all = numbers <= _MOST_KEPT_NUMBERS and not Folder(store.path).is_remote
 
         # A batch's layers are read one after another, and should find each sentence just once.
-        @functools.lru_cache(maxsize=64)
+        @functools.lru_cache(maxsize=None if keeps_all else 64)
         def layers(index: int) -> np.ndarray:
             return store[positions[index]].hidden
 

@@ -14,6 +14,7 @@ from bert_attn_jax.probes.structural import (
     StructuralLoss,
     gold_fields,
     initial_parameters,
+    squared_distances,
 )
 from bert_attn_jax.probes.structural_scores import Gold, Tally, score_chain, score_probes
 from bert_attn_jax.probes.training import Loop, Trainee, train
@@ -47,6 +48,14 @@ def test_distances_and_depths_equal_scipys_shortest_paths():
     paths = shortest_path(graph, directed=False)
     np.testing.assert_array_equal(one.distances, paths[1:, 1:])
     np.testing.assert_array_equal(one.depths, paths[0, 1:] - 1)
+
+
+def test_the_gradient_of_distances_equals_that_of_a_vector_for_each_pair():
+    random = np.random.default_rng(0)
+    points, weights = (random.standard_normal((6, n), np.float32) for n in (4, 6))
+    found = jax.grad(lambda p: (weights * squared_distances(p)).sum())(points)
+    expected = jax.grad(lambda p: (weights * ((p[:, None] - p[None]) ** 2).sum(-1)).sum())(points)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
