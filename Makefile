@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-extra tpu-check lint
+.PHONY: demo test test-extra tpu-check gpu-check lint
 
 demo: $(VENV)/.with-base
 	$(BIN)/bert-attn demo
@@ -20,6 +20,10 @@ test-extra: $(addprefix $(VENV)/.with-,test browser peers test-s3 umap)
 tpu-check:
 	$(MAKE) VENV=$(VENV)-tpu $(VENV)-tpu/.with-tpu
 	$(ISOLATED) $(VENV)-tpu/bin/python -m bert_attn_jax.benchmarks.tpu
+
+# Installs nothing, as a borrowed machine may have no network. Without .venv it takes PYTHON.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m bert_attn_jax.benchmarks.gpu_check $(FLAGS)
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

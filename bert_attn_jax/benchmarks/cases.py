@@ -114,7 +114,8 @@ class Cases:
             Ratio("of the bare pass's speed, for surface + syntax", two, (bare,), 1 / 1.1),
         )
         # Where two weights are all but equal, rounding decides which word a head chooses.
-        allowed = {"surface": 1e-4, "distances": 1e-4, "syntax": 2.5 / self._work.part_words}
+        ties = max(2.5 / self._work.part_words, 1e-4)
+        allowed = {"surface": 1e-4, "distances": 1e-4, "syntax": ties}
         tolerances = {part: value * self._looser for part, value in allowed.items()}
         title = f"Surface, syntax and distances of {inputs.count:,} sentences"
         return Case(title, entries, ratios, tolerances)

@@ -69,16 +69,21 @@ def differences(name: str, expected: Answer, answer: Answer, case: Case) -> dict
     """The largest difference in each part of an answer. One past its tolerance is an error."""
     largest = {}
     for part, values in answer.items():
-        same_shape = values.shape == expected[part].shape
-        gap = np.abs(values.astype(float) - expected[part]).max() if same_shape else np.inf
+        gap = largest_difference(expected[part], values)
         if not gap <= case.tolerances.get(part, np.inf):
             raise BertAttnError(
                 f"{case.title}: {name} differs from {case.entries[0].name} by {gap:.3g} in {part},"
                 f" where {case.tolerances.get(part, np.inf):.3g} is allowed. Timing them would"
                 " mean nothing"
             )
-        largest[part] = float(gap)
+        largest[part] = gap
     return largest
+
+
+def largest_difference(expected: np.ndarray, found: np.ndarray) -> float:
+    if found.shape != expected.shape:
+        return np.inf
+    return float(np.abs(found.astype(float) - expected).max())
 
 
 def spread(values: Sequence[float]) -> dict[str, float]:

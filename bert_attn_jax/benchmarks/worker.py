@@ -4,9 +4,11 @@ import contextlib
 import importlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Mapping
@@ -19,9 +21,12 @@ _LOG_LINES = 8
 
 
 class Worker:
-    """Makes objects in a new process, and calls their methods there."""
+    """Makes objects in a new process, and calls their methods there.
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    After `seconds`, if given, the process is ended together with all that it has started.
+    """
+
+    def __init__(self, environment: Mapping[str, str], seconds: float | None = None) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-m", __name__],
@@ -29,7 +34,16 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=os.environ | dict(environment),
+            start_new_session=seconds is not None,
         )
+        self._is_late = False
+        self._timer = None if seconds is None else threading.Timer(seconds, self._time_out)
+        if self._timer:
+            self._timer.start()
+
+    def run(self, function: str, **arguments: Any) -> Any:
+        """Calls "module:function" within this package."""
+        return self._ask(function, "call", (function, arguments))[0]
 
     def make(self, name: str, maker: str, arguments: Mapping[str, Any]) -> float:
         """Returns the seconds that it took, imports included."""
@@ -50,18 +64,29 @@ class Worker:
             pickle.dump((name, method, arguments), self._process.stdin)
             self._process.stdin.flush()
             failure, value, seconds = pickle.load(self._process.stdout)
-        except (EOFError, BrokenPipeError):
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             self._log.seek(0)
             last = self._log.read().decode(errors="replace").splitlines()[-_LOG_LINES:]
             failure = "\n".join([f"{name} ended with status {self._process.wait()}", *last])
         if failure:
-            raise BertAttnError(failure)
+            raise BertAttnError("it ran out of time" if self._is_late else failure)
         return value, seconds
+
+    def _time_out(self) -> None:
+        self._is_late = True
+        self._kill_group()
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._kill_group()
         self._process.kill()
         with contextlib.suppress(BrokenPipeError):
             self._process.communicate()
@@ -80,6 +105,11 @@ def peak_bytes(process: int | str = "self") -> int | None:
     return None
 
 
+def _call(function: str, arguments: Mapping[str, Any]) -> Any:
+    module, _, name = function.partition(":")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), name)(**arguments)
+
+
 def _serve() -> None:
     # Libraries print, and that must not get among the replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
@@ -90,9 +120,9 @@ def _serve() -> None:
         failure, value, start = "", None, time.perf_counter()
         try:
             if method == "make":
-                module, _, maker = arguments[0].partition(":")
-                found = getattr(importlib.import_module(f"{__package__}.{module}"), maker)
-                made[name] = found(**arguments[1])
+                made[name] = _call(*arguments)
+            elif method == "call":
+                value = _call(*arguments)
             else:
                 value = getattr(made[name], method)() if name else peak_bytes()
         except BertAttnError as error:

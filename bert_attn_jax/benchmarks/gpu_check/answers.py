@@ -1,0 +1,99 @@
+"""What the public functions give on this process's device, as arrays to compare with another's."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+import bert_attn_jax
+from bert_attn_jax.analyses.syntax import DIRECTIONS
+from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS
+from bert_attn_jax.benchmarks.contender import Answer
+from bert_attn_jax.benchmarks.gpu_check.materials import CHECKED_SENTENCES, Materials
+from bert_attn_jax.settings.common import Level
+
+_loaded = functools.cache(bert_attn_jax.load_model)
+
+
+def reach(seen: Any) -> Float[Array, "layer head"]:
+    """A user's own analysis: what share of the input away each head looks."""
+    places = jnp.arange(len(seen.ids))
+    gaps = jnp.abs(places[:, None] - places[None, :])
+    return (seen.attention * gaps).sum(axis=(2, 3)) / seen.length**2
+
+
+def token_maps(materials: Materials, output: Path) -> Answer:
+    return _extracted(materials, materials.long_input, output, "token")
+
+
+def word_maps(materials: Materials, output: Path) -> Answer:
+    return _extracted(materials, materials.treebank, output, "word")
+
+
+def analyses(materials: Materials, output: Path) -> Answer:
+    names = ("surface", "distances", "syntax", "coreference")
+    found = _analyzed(materials, output, analyses=names, custom=reach)
+    syntax, coreference = found["syntax"], found["coreference"]
+    # As counts, since a tie may go either way for one word, however many there are.
+    return {
+        "surface": np.array([found["surface"][name] for name in SURFACE_STATISTICS]),
+        "distances": np.array(found["distances"]["divergence"]),
+        "syntax_hits": syntax["relations"]["all"]["count"]
+        * np.array([syntax["table"]["all"][name]["accuracy"] for name in DIRECTIONS]),
+        "coreference_hits": coreference["count"]["all"]
+        * np.array([one["all"]["accuracy"] for one in coreference["table"].values()]),
+        "custom": np.array(found["custom_reach"]["means"]["value"]),
+    }
+
+
+def importance(materials: Materials, output: Path) -> Answer:
+    by_head = _analyzed(materials, output, analyses="importance")["importance"]["by_head"]
+    return {"log_importance": np.log([grid for grid in by_head.values() if grid is not None])}
+
+
+def norm_weighting(materials: Materials, output: Path) -> Answer:
+    surface = _analyzed(materials, output, analyses="surface", weighting="norm")["surface"]
+    return {"surface": np.array([surface[name] for name in SURFACE_STATISTICS])}
+
+
+def probe_step(materials: Materials, output: Path) -> Answer:
+    """One batch holds every sentence, so these are the losses before and after one step."""
+    result = bert_attn_jax.probe_structure(
+        train=materials.treebank,
+        dev=materials.treebank,
+        output_dir=output,
+        model=_loaded(materials.model),
+        layers=1,
+        baselines="none",
+        epochs=1,
+        batch_size=CHECKED_SENTENCES,
+        report=False,
+        progress=False,
+    )
+    histories = [probe["training"] for probe in result["probes"]]
+    return {"log_loss": np.log([[one["train_loss"], one["dev_loss"]] for one in histories])}
+
+
+def _extracted(materials: Materials, corpus: Path, output: Path, level: Level) -> Answer:
+    store = bert_attn_jax.extract(
+        corpus,
+        output,
+        model=_loaded(materials.model),
+        level=level,
+        hidden_layers="all",
+        dtype="float32",
+        progress=False,
+    )
+    return {
+        part: np.concatenate([getattr(item, part).ravel() for item in store])
+        for part in ("attention", "hidden")
+    }
+
+
+def _analyzed(materials: Materials, output: Path, **settings: Any) -> dict[str, Any]:
+    settings |= {"examples": 0, "report": False, "progress": False}
+    model = _loaded(materials.model)
+    return bert_attn_jax.analyze(materials.treebank, output, model=model, **settings)
