@@ -19,7 +19,7 @@ test-extra: $(addprefix $(VENV)/.with-,test browser peers test-s3 umap)
 # ISOLATED is a prefix that keeps it off the network, such as `unshare -n`.
 tpu-check:
 	$(MAKE) VENV=$(VENV)-tpu $(VENV)-tpu/.with-tpu
-	$(ISOLATED) $(VENV)-tpu/bin/python -m bert_attn_jax.benchmarks.tpu
+	$(ISOLATED) $(VENV)-tpu/bin/python -m bert_attn_jax.benchmarks.tpu $(FLAGS)
 
 # Installs nothing, as a borrowed machine may have no network. Without .venv it takes PYTHON.
 gpu-check:

@@ -6,12 +6,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from bert_attn_jax.engine.reducer import Outputs, Reducer
+from bert_attn_jax.engine.totals import SomeRows
 from bert_attn_jax.model.encoded import Encoded
 
 FORMAT_VERSION = 1
 
 # int64 or float64 arrays that add up across batches, chunks and hosts. An absent key is zero.
 Totals = Mapping[str, np.ndarray]
+# What one batch adds to the totals.
+Increments = Mapping[str, np.ndarray | SomeRows]
 Result = dict[str, Any]
 # Followed by a sampled input's position: its predictions, which only one batch ever adds to.
 EXAMPLE = "example:"
@@ -21,7 +24,7 @@ class Analysis(Protocol):
     @property
     def reducer(self) -> Reducer: ...
 
-    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
+    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
         """One batch's totals. They may depend on each sequence, never on its neighbours."""
 
     def finalize(self, totals: Totals) -> Result: ...

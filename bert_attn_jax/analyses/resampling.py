@@ -6,11 +6,13 @@ kept. Groups are as exchangeable as what was dealt, so resampling them estimates
 
 import functools
 import hashlib
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
+from scipy.sparse import csc_array
 
 GROUPS = 100
 FOLDS = 5
@@ -44,12 +46,10 @@ def sum_by(
 ) -> Shaped[np.ndarray, "size *shape"]:
     """The sum of the values under each key, as float64 or int64."""
     kind = np.float64 if values.dtype.kind == "f" else np.int64
-    sums = np.zeros((size, *values.shape[1:]), kind)
-    if len(keys):
-        order = np.argsort(keys, kind="stable")
-        present, starts = np.unique(keys[order], return_index=True)
-        sums[present] = np.add.reduceat(values[order], starts, axis=0, dtype=kind)
-    return sums
+    # A sparse product is several times as fast as np.add.reduceat.
+    members = (np.ones(len(keys), kind), keys, np.arange(len(keys) + 1))
+    flat = values.reshape(len(keys), math.prod(values.shape[1:]))
+    return (csc_array(members, (size, len(keys))) @ flat).reshape(size, *values.shape[1:])
 
 
 def bootstrap(

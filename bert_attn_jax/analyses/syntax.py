@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from bert_attn_jax.analyses import resampling
-from bert_attn_jax.analyses.analysis import EXAMPLE, Result, Totals
+from bert_attn_jax.analyses.analysis import EXAMPLE, Increments, Result, Totals
 from bert_attn_jax.analyses.choices import ChoiceReducer
 from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
 from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
+from bert_attn_jax.engine.totals import SomeRows
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.numbering import head_name
 
@@ -53,43 +55,57 @@ class Syntax:
     sampled: frozenset[int] = frozenset()
 
     def predictions(
-        self, sequence: Encoded, rows: Int[np.ndarray, "row head_system"]
+        self, sequences: Sequence[Encoded], rows: Sequence[Int[np.ndarray, "_row head_system"]]
     ) -> Int[np.ndarray, "word system"]:
         """Parents as in CoNLL, by the heads and then by the offsets; -1 where there is none."""
-        size = len(sequence.words)
+        sizes = np.array([len(sequence.words) for sequence in sequences])
+        firsts = np.cumsum(sizes) - sizes
         # The opening token is row 0, so a word's row is its CoNLL number.
-        by_offset = (np.arange(1, size + 1)[:, None] + np.array(OFFSETS)[None, :]).clip(0, size)
-        parents = np.concatenate([rows[1 : size + 1], by_offset.astype(rows.dtype)], axis=1)
-        if self.clitics:
+        by_head = np.concatenate([its[1 : 1 + n] for its, n in zip(rows, sizes, strict=True)])
+        numbers = np.arange(1, sizes.sum() + 1) - np.repeat(firsts, sizes)
+        by_offset = (numbers[:, None] + np.array(OFFSETS)).clip(0, np.repeat(sizes, sizes)[:, None])
+        parents = np.concatenate([by_head, by_offset.astype(by_head.dtype)], axis=1)
+        for sequence, first in zip(sequences, firsts, strict=True) if self.clitics else ():
             for word, relation in enumerate((sequence.sentence.relations or ())[:-1]):
                 if relation in POSSESSORS and sequence.words[word + 1].lower() in CLITICS:
-                    parents[word] = parents[word + 1]
+                    parents[first + word] = parents[first + word + 1]
         return parents
 
-    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
+    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
         """Under each relation, [group, hits of each system and then the number of words]."""
-        scored = [place for place, sequence in enumerate(sequences) if has_tree(sequence)]
-        totals = {
-            "sentences": np.asarray(len(scored), np.int64),
-            "without_tree": np.asarray(len(sequences) - len(scored), np.int64),
+        places = [place for place, sequence in enumerate(sequences) if has_tree(sequence)]
+        totals: dict[str, Any] = {
+            "sentences": np.asarray(len(places), np.int64),
+            "without_tree": np.asarray(len(sequences) - len(places), np.int64),
         }
-        if not scored:
+        if not places:
             return totals
-        numbers: dict[str, int] = {}
-        hits, keys = [], []
-        groups = resampling.groups_of((sequences[place].index for place in scored), self.seed)
-        for place, group in zip(scored, groups.tolist(), strict=True):
-            sequence = sequences[place]
-            parents = self.predictions(sequence, outputs["rows"][place])
+        scored = [sequences[place] for place in places]
+        parents = self.predictions(scored, [outputs["rows"][place] for place in places])
+        gold: list[int] = []
+        relations: list[str] = []
+        for sequence in scored:
+            size = len(sequence.words)
             if sequence.index in self.sampled:
-                totals[f"{EXAMPLE}{sequence.index}"] = parents[:, : -len(OFFSETS)].astype(np.int64)
-            hits.append(parents == np.array(sequence.sentence.heads, parents.dtype)[:, None])
-            for relation in sequence.sentence.relations or ("",) * len(parents):
-                keys.append(numbers.setdefault(relation, len(numbers)) * GROUPS + group)
-        counted = np.pad(np.concatenate(hits), ((0, 0), (0, 1)), constant_values=True)
-        sums = resampling.sum_by(np.array(keys), counted, len(numbers) * GROUPS)
-        by_relation = sums.reshape(len(numbers), GROUPS, -1)
-        return totals | {_RELATION + name: by_relation[number] for name, number in numbers.items()}
+                shown = parents[len(gold) : len(gold) + size, : -len(OFFSETS)]
+                totals[f"{EXAMPLE}{sequence.index}"] = shown.astype(np.int64)
+            gold += sequence.sentence.heads or ()
+            relations += sequence.sentence.relations or ("",) * size
+        counted = np.ones((len(parents), parents.shape[1] + 1), bool)
+        np.equal(parents, np.array(gold, parents.dtype)[:, None], out=counted[:, :-1])
+
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(relations))}
+        groups = resampling.groups_of((sequence.index for sequence in scored), self.seed)
+        keys = np.repeat(groups, [len(sequence.words) for sequence in scored])
+        keys += GROUPS * np.fromiter(map(numbers.__getitem__, relations), np.int64)
+        # A batch meets few of the pairs of a relation and a group.
+        met, among_met = np.unique(keys, return_inverse=True)
+        sums = resampling.sum_by(among_met, counted, len(met))
+        ends = np.searchsorted(met, GROUPS * np.arange(len(numbers) + 1))
+        for name, number in numbers.items():
+            own = slice(ends[number], ends[number + 1])
+            totals[_RELATION + name] = SomeRows(met[own] % GROUPS, sums[own], GROUPS)
+        return totals
 
     def finalize(self, totals: Totals) -> Result:
         found = {

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from bert_attn_jax.benchmarks.contender import Case, Entry, Ratio
-from bert_attn_jax.benchmarks.workload import BFLOAT16_UNITS, SEGMENT_LENGTH, Inputs, Workload
+from bert_attn_jax.benchmarks.workload import SEGMENT_LENGTH, Inputs, Workload
+from bert_attn_jax.processor import BFLOAT16_UNITS
 from bert_attn_jax.settings.base import declared
 from bert_attn_jax.settings.bench import BenchSettings
 from bert_attn_jax.settings.common import EngineSettings

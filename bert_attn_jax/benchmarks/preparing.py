@@ -19,6 +19,7 @@ from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.pipelines.provenance import library_versions
+from bert_attn_jax.processor import BFLOAT16_UNITS, this_processor, usable_cores
 from bert_attn_jax.sample import SAMPLE_PATH
 from bert_attn_jax.settings.bench import BenchSettings
 from bert_attn_jax.settings.common import TokenSettings
@@ -135,15 +136,11 @@ def _sized_words(sequences: Iterable[Encoded]) -> Iterable[tuple[str, int]]:
 
 
 def _describe_host() -> dict[str, Any]:
-    processor, flags = platform.processor(), []
-    if (info := Path("/proc/cpuinfo")).exists():
-        lines = (line.partition(":") for line in info.read_text().splitlines())
-        fields = {key.strip(): value.strip() for key, _, value in lines}
-        processor, flags = fields.get("model name", processor), fields.get("flags", "").split()
-    units = ("avx2", "avx512f", "amx_tile", *workload.BFLOAT16_UNITS)
+    processor, flags = this_processor()
+    units = ("avx2", "avx512f", "amx_tile", *BFLOAT16_UNITS)
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "processor": processor,
         "vector_units": [unit for unit in units if unit in flags],
-        "cores": workload.usable_cores(),
+        "cores": usable_cores(),
     }

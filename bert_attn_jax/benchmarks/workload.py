@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,6 @@ SEGMENT_LENGTH = 128
 LONG_SEGMENT_LENGTH = 512
 SWEPT_LENGTHS = (16, 64, 128, 512)
 PROCESS_SENTENCES = 1000
-BFLOAT16_UNITS = ("avx512_bf16", "amx_bf16")
 _CHECKED_INPUTS = 16
 
 
@@ -69,10 +67,6 @@ class Workload:
     @property
     def pinned_model(self) -> str:
         return f"{self.model}@{self.revision}" if self.revision else self.model
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def read_records(path: Path) -> list[Record]:

@@ -18,7 +18,8 @@ from bert_attn_jax.benchmarks.peers import tuning
 from bert_attn_jax.benchmarks.peers.batching import Positions, cut_batches, real_share
 from bert_attn_jax.benchmarks.peers.lanes import Lanes, Result, torch_devices
 from bert_attn_jax.benchmarks.peers.tuning import Tuning
-from bert_attn_jax.benchmarks.workload import Record, usable_cores
+from bert_attn_jax.benchmarks.workload import Record
+from bert_attn_jax.processor import usable_cores
 
 _QUERIES_AND_KEYS = ("query", "key", "q_lin", "k_lin")
 

@@ -16,19 +16,22 @@ def _print(name: str, *cells: str) -> None:
     sys.stdout.flush()
 
 
-def main() -> None:
+def main(*, tiny: bool) -> None:
+    """A tiny model has the same programs, and compiles in a fraction of the time."""
+    config = encoder.bert(2, 2, 1024) if tiny else encoder.bert(12, 12, 30522)
     chips = topologies.get_topology_desc("v5e:2x2", "tpu").devices
-    _print("The TPU v5e compiler's estimates for BERT-base. Nothing is run.\n")
+    name = "a tiny BERT" if tiny else "BERT-base"
+    _print(f"The TPU v5e compiler's estimates for {name}. Nothing is run.\n")
     with ThreadPoolExecutor(usable_cores()) as pool:
-        jobs, trained = encoder.jobs(), probes.probes()
+        jobs, trained = encoder.jobs(config, 512 if tiny else 4096), probes.probes()
         costs = pool.map(
-            lambda job: cost_of(job, encoder.CONFIG, chips[0], encoder.MEMORY_BYTES), jobs.values()
+            lambda job: cost_of(job, config, chips[0], encoder.MEMORY_BYTES), jobs.values()
         )
         steps = pool.map(lambda probe: probes.estimates(probe, chips), trained.values())
 
         _print("one batch", "precision", "pieces", "M cycles", "products", "ratio", "memory")
         for (name, job), cost in zip(jobs.items(), costs, strict=True):
-            dense = encoder.dense_cycles(job, chips[0], cost.pieces)
+            dense = encoder.dense_cycles(job, config, chips[0], cost.pieces)
             figures = (f"{x:.2f}" for x in (cost.cycles / 1e6, dense / 1e6, cost.cycles / dense))
             _print(
                 name, job.precision, f"{cost.pieces:,}", *figures, readable_size(cost.peak_bytes)
@@ -42,4 +45,6 @@ def main() -> None:
             _print(name, f"{step.cycles:,}", f"{dev.cycles:,}", memory)
 
 
-main()
+if sys.argv[1:] not in ([], ["--tiny"]):
+    sys.exit(f"expected --tiny or no argument, but got {' '.join(sys.argv[1:])}")
+main(tiny=bool(sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""What is compiled of the engine, on BERT-base, and the dense products to set it beside."""
+"""What is compiled of the engine, and the dense products to set it beside."""
 
 import functools
 
@@ -20,57 +20,55 @@ from bert_attn_jax.engine.engine import LANES
 from bert_attn_jax.engine.extraction import Extraction
 from bert_attn_jax.engine.reducer import Needs
 from bert_attn_jax.model.block import product
-from bert_attn_jax.model.config import parse_config
+from bert_attn_jax.model.config import EncoderConfig, parse_config
 
-PIECES = 4096
+_PIECES = 4096
 # What the engine takes by default: a quarter of a v5e's memory, shared by the batches in flight.
 MEMORY_BYTES = 16 * 10**9 // 4 // LANES
-CONFIG = parse_config(
-    {
-        "model_type": "bert",
-        "num_hidden_layers": 12,
-        "num_attention_heads": 12,
-        "hidden_size": 768,
-        "intermediate_size": 3072,
-        "vocab_size": 30522,
-    },
-    "BERT-base",
-)
+
+
+def bert(layers: int, heads: int, vocabulary: int) -> EncoderConfig:
+    sizes = {"num_hidden_layers": layers, "num_attention_heads": heads, "vocab_size": vocabulary}
+    widths = {"hidden_size": 64 * heads, "intermediate_size": 256 * heads}
+    return parse_config({"model_type": "bert", **sizes, **widths}, "BERT")
 
 
 def _own_analysis(seen: Activations) -> jax.Array:
     return jnp.trace(seen.word_attention(), axis1=2, axis2=3)
 
 
-def jobs() -> dict[str, Job]:
-    every, by_norm = Needs.all_heads(CONFIG), Needs.all_heads(CONFIG, value_norms=True)
+def jobs(config: EncoderConfig, tokens: int) -> dict[str, Job]:
+    every, by_norm = Needs.all_heads(config), Needs.all_heads(config, value_norms=True)
     marks = (1010, 1012)
     both = (SurfaceReducer(every, marks), SyntaxReducer(every, "mean"))
-    words = Extraction(Needs(every.layers, every.heads, (0, 12)), "word", "mean", "float16")
-    gradients = Needs.all_heads(CONFIG, gradients=True)
-    return {
+    words = Extraction(
+        Needs(every.layers, every.heads, (0, config.layers)), "word", "mean", "float16"
+    )
+    gradients = Needs.all_heads(config, gradients=True)
+    each = {
         "surface + syntax": Job(both),
         "surface + syntax, float32": Job(both, "float32"),
-        "surface + syntax + distances": Job((*both, DistanceReducer(every)), tokens=16384),
+        "surface + syntax + distances": Job((*both, DistanceReducer(every))),
         "coreference by norm, 128 pieces": Job((CoreferenceReducer(by_norm, "first"),), length=128),
         "importance": Job((ImportanceReducer(gradients, marks),)),
         "a user's analysis": Job((CustomReducer(every, _own_analysis),)),
-        "word-level maps and vectors": Job((words,), "tensorfloat32"),
+        "word-level maps and vectors": Job((words,)),
         "maps of 512 pieces": Job((Extraction(every, "token", "mean", "float16"),), length=512),
     }
+    return {name: job._replace(tokens=tokens) for name, job in each.items()}
 
 
-def dense_cycles(job: Job, device: Device, pieces: int) -> float:
+def dense_cycles(job: Job, config: EncoderConfig, device: Device, pieces: int) -> float:
     """Of the forward products that the job needs, which may stop at the last layer's keys."""
-    needs, layers = Needs.of_all(job.reducers), float(CONFIG.layers)
-    if not needs.gradients and CONFIG.layers not in needs.hidden_layers:
-        layers -= 1 - CONFIG.dim / (2 * CONFIG.dim + CONFIG.feed_forward_dim)
-    return layers * _layer_cycles(device, job.precision) * pieces / PIECES
+    needs, layers = Needs.of_all(job.reducers), float(config.layers)
+    if not needs.gradients and config.layers not in needs.hidden_layers:
+        layers -= 1 - config.dim / (2 * config.dim + config.feed_forward_dim)
+    return layers * _layer_cycles(config, device, job.precision) * pieces / _PIECES
 
 
 @functools.cache
-def _layer_cycles(device: Device, precision: str) -> int:
-    """Of one layer's six matrix products alone, on `PIECES` pieces."""
+def _layer_cycles(config: EncoderConfig, device: Device, precision: str) -> int:
+    """Of one layer's six matrix products alone, on `_PIECES` pieces."""
 
     def products(x: jax.Array, weights: list[jax.Array]) -> list[jax.Array]:
         def times(x: jax.Array, weight: jax.Array) -> jax.Array:
@@ -79,10 +77,10 @@ def _layer_cycles(device: Device, precision: str) -> int:
         queries, keys, values = (times(x, weight) for weight in weights[:3])
         return [queries, keys, functools.reduce(times, weights[3:], values)]
 
-    dim, wide = CONFIG.dim, CONFIG.feed_forward_dim
+    dim, wide = config.dim, config.feed_forward_dim
     dtype = jnp.bfloat16 if precision == "bfloat16" else jnp.float32
     x, *weights = (
         jax.ShapeDtypeStruct(shape, dtype, sharding=SingleDeviceSharding(device))
-        for shape in [(PIECES, dim), *[(dim, dim)] * 4, (wide, dim), (dim, wide)]
+        for shape in [(_PIECES, dim), *[(dim, dim)] * 4, (wide, dim), (dim, wide)]
     )
     return Estimate.of(jax.jit(products).lower(x, weights).compile()).cycles
