@@ -16,11 +16,13 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, cast
 
+from bert_attn_jax.corpora.hashing import HashingReader
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 
 STANDARD_INPUT = "<stdin>"
 
+_GLANCE_BYTES = 1 << 16
 _COMPRESSIONS: tuple[tuple[re.Pattern[bytes], Any], ...] = (
     (re.compile(rb"\x1f\x8b"), gzip),
     (re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)"), bz2),
@@ -42,6 +44,7 @@ class Source:
     def __init__(self, name: str, path: str | None = None) -> None:
         self.name = name
         self.path = path or name
+        self._fingerprint: dict[str, Any] = {}
 
     @property
     def suffix(self) -> str:
@@ -53,7 +56,7 @@ class Source:
     def stored(self) -> Iterator[IO[bytes]]:
         try:
             with _open_remote(self.path) if "://" in self.path else open(self.path, "rb") as file:
-                yield file
+                yield cast(IO[bytes], HashingReader(file, self._note_fingerprint))
         except OSError as error:
             raise BertAttnError(f"can't read {self.name}: {error.strerror or error}") from None
 
@@ -76,14 +79,24 @@ class Source:
                     " fetch or compress it again"
                 ) from None
 
-    @functools.cached_property
+    @property
     def fingerprint(self) -> dict[str, Any]:
-        digest, size = hashlib.sha256(), 0
+        """Reads the file only if nothing has yet read it from start to end."""
+        if not self._fingerprint:
+            with self.stored() as file:
+                while file.read(1 << 20):
+                    pass
+        return self._fingerprint
+
+    @functools.cached_property
+    def glance(self) -> tuple[int, str]:
+        """The size, and a hash of the start: enough to tell a wrong file without reading it."""
         with self.stored() as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-                size += len(block)
-        return {"path": self.name, "bytes": size, "sha256": digest.hexdigest()}
+            start = file.read(_GLANCE_BYTES)
+            return file.seek(0, os.SEEK_END), hashlib.sha256(start).hexdigest()
+
+    def _note_fingerprint(self, size: int, sha256: str) -> None:
+        self._fingerprint = {"path": self.name, "bytes": size, "sha256": sha256}
 
 
 def remote_path(url: str) -> tuple[Any, str]:
