@@ -26,7 +26,7 @@ NO_PIECES = "a word gave no piece, so the unknown token stands in"
 
 
 class Aligner:
-    """Not for use by two threads at once."""
+    """Not for use by two threads at once. It keeps no hold on the model, so it can be pickled."""
 
     def __init__(self, model: Model, settings: TokenSettings) -> None:
         config, tokenizer = model.config, model.tokenizer
@@ -40,13 +40,26 @@ class Aligner:
             raise BertAttnError(f"--segment_ids=ones: {model.name} has no second segment")
         if settings.keep_mask and tokenizer.mask_id is None:
             raise BertAttnError(f"--keep_mask: {model.name} has no mask token")
-        self._settings, self._tokenizer = settings, tokenizer
-        backend = tokenizer.backend_with_mask if settings.keep_mask else tokenizer.backend
+        self._tokenizer, self._keeps_mask = tokenizer, settings.keep_mask
+        self._long_inputs, self._all_ones = settings.long_inputs, settings.segment_ids == "ones"
+        self._skips_malformed = getattr(settings, "malformed", "error") == "skip"
         self._marks_pairs = (
             settings.segment_ids == "pairs"
             and tokenizer.marks_second_segment
             and config.segments > 1
         )
+        self._forget_words()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: one for name, one in vars(self).items() if not isinstance(one, WordPieces)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_words()
+
+    def _forget_words(self) -> None:
+        tokenizer = self._tokenizer
+        backend = tokenizer.backend_with_mask if self._keeps_mask else tokenizer.backend
         marks = (backend, tokenizer.space_mark, tokenizer.unknown_id)
         self._spaced = WordPieces(*marks, after_space=False)
         self._after_space = WordPieces(*marks, after_space=True)
@@ -95,7 +108,6 @@ class Aligner:
         """
         first, later = self._spaced.known.__getitem__, self._after_space.known.__getitem__
         opening, closing = (self._tokenizer.cls_id,), (self._tokenizer.sep_id,)
-        all_ones = self._settings.segment_ids == "ones"
         finished: list[Encoded | None] = [None] * len(items)
         for place, words in enumerate(simple):
             if words is None:
@@ -111,7 +123,7 @@ class Aligner:
                     words=tuple(words),
                     first_segment_words=len(words),
                     separators=0,
-                    ones_from=0 if all_ones else len(ids),
+                    ones_from=0 if self._all_ones else len(ids),
                     index=first_index + place,
                 )
         return finished
@@ -136,7 +148,7 @@ class Aligner:
             piece_id = tokenizer.backend.token_to_id(token)
             if piece_id is None or piece_id == tokenizer.pad_id:
                 problem = "is not in the model's vocabulary" if piece_id is None else "is padding"
-                if getattr(self._settings, "malformed", "error") == "skip":
+                if self._skips_malformed:
                     return sentence.skipped(f"a token {problem}", token)
                 raise BertAttnError(
                     f"{sentence.where}: the token {token!r} {problem}. `tokens` are this model's"
@@ -175,9 +187,9 @@ class Aligner:
         size = sum(map(len, segments.pieces))
         if size <= room:
             return [segments]
-        if self._settings.long_inputs == "truncate" and room >= 1 + bool(segments.separators):
+        if self._long_inputs == "truncate" and room >= 1 + bool(segments.separators):
             return [truncate(segments, room)]
-        if self._settings.long_inputs == "split" and not segments.separators:
+        if self._long_inputs == "split" and not segments.separators:
             return split(segments, room)
         reason = f"longer than {self.max_length} pieces (see --long_inputs)"
         return [segments.sentence.skipped(reason, f"{size + self.max_length - room} pieces")]
@@ -192,7 +204,7 @@ class Aligner:
             (self._tokenizer.sep_id,),
         ]
         ids, sizes = list(chain.from_iterable(rows)), list(map(len, rows))
-        if self._settings.segment_ids == "ones":
+        if self._all_ones:
             ones_from = 0
         elif self._marks_pairs and segments.separators:
             ones_from = sum(sizes[: 1 + first + len(segments.separators)])

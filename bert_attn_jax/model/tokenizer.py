@@ -61,6 +61,10 @@ class Tokenizer:
         self.marks_second_segment = bool(pair.type_ids[-1])
         self._require_word_boundaries(model)
 
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        # A pickled backend would forget that special tokens are ordinary text.
+        return Tokenizer, (self._definition, self._special, "the model")
+
     @functools.cached_property
     def vocabulary(self) -> list[str]:
         """Pieces by id."""
