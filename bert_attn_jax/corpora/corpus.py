@@ -21,6 +21,7 @@ from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.corpora.source import NotACorpus, Source
 from bert_attn_jax.corpora.stream import MALFORMED, Documents, Stream
 from bert_attn_jax.corpora.tables import read_table
+from bert_attn_jax.corpora.watch import InputWatch
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.base import Paths
 from bert_attn_jax.settings.reading import ReadSettings
@@ -59,6 +60,7 @@ class Corpus:
         self.files = tuple(source.name for source, _ in files)
         self.formats = tuple(format_ for _, format_ in files)
         self.passed_over = passed_over
+        self.watch = InputWatch(self.files)
 
     def __iter__(self) -> Stream:
         documents = Documents()
@@ -87,6 +89,10 @@ class Corpus:
     def fingerprint(self) -> list[dict[str, Any]]:
         """The path, size and SHA-256 of each file as it is stored."""
         return [dict(source.fingerprint) for source, _ in self._files]
+
+    def glance(self) -> list[tuple[int, str]]:
+        """The size of each file, and a hash of its start."""
+        return [source.glance for source, _ in self._files]
 
 
 def open_corpus(paths: Paths, settings: ReadSettings | None = None) -> Corpus:

@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
         return [self.first_index, len(self.items), self.characters]
 
 
-def size_of(item: Sentence | Skipped) -> int:
+def _size_of(item: Sentence | Skipped) -> int:
     return max(item.characters if isinstance(item, Sentence) else 0, _LEAST_CHARACTERS)
 
 
@@ -42,7 +42,7 @@ def cut_chunks(items: Iterable[Sentence | Skipped], chunk_size: int) -> Iterator
     held: list[Sentence | Skipped] = []
     for item in items:
         held.append(item)
-        characters += size_of(item)
+        characters += _size_of(item)
         if characters >= chunk_size:
             yield Chunk(number, first_index, held, characters)
             number, first_index, held, characters = number + 1, first_index + len(held), [], 0

@@ -1,5 +1,6 @@
 """Totals: named int64 and float64 arrays that add up across batches, chunks and hosts."""
 
+import functools
 import io
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -9,8 +10,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from bert_attn_jax.engine.batching import BatchResult
+from bert_attn_jax.engine.chunk_work import Record, Sink
 from bert_attn_jax.engine.chunks import Ledger
-from bert_attn_jax.engine.passes import Sink
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 
@@ -28,16 +29,19 @@ def add_to(totals: Totals, more: Mapping[str, Any]) -> None:
 
 
 def totals_sink(collect: Collect) -> Sink:
-    def write(folder: Folder, stem: str, batches: Iterator[BatchResult]) -> dict[str, Any]:
-        totals: Totals = {}
-        for batch in batches:
-            collect(totals, batch)
-        # Names may hold a corpus's own labels, so they stay out of the archive's file names.
-        with folder.create(f"{stem}.npz") as file:
-            np.savez_compressed(file, *totals.values())
-        return {"totals": list(totals), "bytes": folder.size(f"{stem}.npz")}
+    return functools.partial(_write_totals, collect)
 
-    return write
+
+def _write_totals(
+    collect: Collect, folder: Folder, stem: str, batches: Iterator[BatchResult]
+) -> Record:
+    totals: Totals = {}
+    for batch in batches:
+        collect(totals, batch)
+    # Names may hold a corpus's own labels, so they stay out of the archive's file names.
+    with folder.create(f"{stem}.npz") as file:
+        np.savez_compressed(file, *totals.values())
+    return {"totals": list(totals), "bytes": folder.size(f"{stem}.npz")}
 
 
 def merge_totals(ledger: Ledger, chunk_count: int) -> Totals:

@@ -2,15 +2,16 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bert_attn_jax.analyses import sampling, windows
 from bert_attn_jax.analyses.analysis import Analysis
 from bert_attn_jax.analyses.coreference import Coreference, CoreferenceReducer
-from bert_attn_jax.analyses.custom import Custom, checked_reducer
+from bert_attn_jax.analyses.custom import Custom, Statistic, checked_reducer
 from bert_attn_jax.analyses.distances import DistanceReducer, Distances
 from bert_attn_jax.analyses.importance import Importance, ImportanceReducer, Masking
 from bert_attn_jax.analyses.resampling import seeded_hash
@@ -19,14 +20,15 @@ from bert_attn_jax.analyses.syntax import Syntax, SyntaxReducer
 from bert_attn_jax.analyses.targets import PUNCTUATION_PIECES
 from bert_attn_jax.analyses.windows import Item
 from bert_attn_jax.corpora.corpus import Corpus
-from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.reducer import Needs
+from bert_attn_jax.engine.totals import Collect, Totals, add_to
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.pipelines.own_analyses import load_functions
-from bert_attn_jax.pipelines.survey import Survey
+from bert_attn_jax.pipelines.scan import Summary, first_inputs
 from bert_attn_jax.settings.analyze import AnalyzeSettings
 
 Items = Callable[[], Iterable[Item]]
@@ -41,7 +43,7 @@ _WINDOWS_PER_SENTENCE_DRAWN = 0.2
 _SHORT_EXAMPLES = 3
 
 
-def chosen_analyses(settings: AnalyzeSettings, corpus: Corpus, found: Survey) -> tuple[str, ...]:
+def chosen_analyses(settings: AnalyzeSettings, corpus: Corpus, found: Summary) -> tuple[str, ...]:
     """Those asked for, if the corpus allows them; by default, those that it allows."""
     has_labels = {"syntax": found.with_trees, "coreference": found.with_mentions}
     if settings.analyses is None:
@@ -55,15 +57,6 @@ def chosen_analyses(settings: AnalyzeSettings, corpus: Corpus, found: Survey) ->
     return tuple(settings.analyses)
 
 
-def first_inputs(items: Iterable[Item], most: int | None) -> Iterator[Item]:
-    taken = 0
-    for item in items:
-        yield item
-        taken += isinstance(item, Sentence)
-        if taken == most:
-            return
-
-
 @dataclass
 class Stream:
     """One pass of the model, with the analyses that share it."""
@@ -72,20 +65,53 @@ class Stream:
     analyses: dict[str, Analysis] = field(default_factory=dict)
     prepare: Callable[[Encoded], Encoded] | None = None
 
+    @property
+    def collect(self) -> Collect:
+        """Tallies a batch, under keys of the form ANALYSIS/TOTAL."""
+        return functools.partial(_collect, self.analyses)
+
+
+def _collect(analyses: Mapping[str, Analysis], totals: Totals, batch: BatchResult) -> None:
+    for (name, analysis), outputs in zip(analyses.items(), batch.outputs, strict=True):
+        tallied = analysis.tally(batch.sequences, outputs)
+        add_to(totals, {f"{name}/{key}": value for key, value in tallied.items()})
+
+
+class Samples(NamedTuple):
+    """The inputs that a report shows."""
+
+    # Plain sentences even with --pack, since a pack is too long for a figure.
+    short: list[sampling.Drawn]
+    trees: sampling.TreeSample
+    windows: list[sampling.Drawn]
+
+
+@dataclass(frozen=True)
+class _Unpickled:
+    """A user's function, which a worker process never calls and might be unable to load."""
+
+    function: Statistic
+
+    def __call__(self, activations: Any) -> Any:
+        return self.function(activations)
+
+    def __reduce__(self) -> tuple[type, tuple[None]]:
+        return _Unpickled, (None,)
+
 
 class Plan:
     def __init__(
         self,
         settings: AnalyzeSettings,
         names: tuple[str, ...],
-        corpus: Corpus,
+        corpus: Iterable[Item],
         model: Model,
     ) -> None:
         self._settings, self._corpus, self._model = settings, corpus, model
         self._aligner = aligner = Aligner(model, settings)
         self.needs = Needs.all_heads(model.config, value_norms=settings.weighting == "norm")
         self._window_room = min(settings.window_length, aligner.max_length) - 2
-        self._inputs = self._packs if settings.pack else self._sentences
+        self._inputs = self._packs if settings.pack else self.sentences
         self.streams: dict[str, Stream] = {}
 
         seed, inputs = settings.seed, "packs" if settings.pack else "sentences"
@@ -99,7 +125,7 @@ class Plan:
             on_inputs["distances"] = Distances(DistanceReducer(self.needs))
         digests = ""
         for name, function in load_functions(settings.custom or ()):  # type: ignore[arg-type]
-            reducer = checked_reducer(self.needs, function, name)
+            reducer = checked_reducer(self.needs, _Unpickled(function), name)
             on_inputs[f"custom_{name}"] = Custom(reducer, name, seed)
             digests += reducer.digest
         if digests:
@@ -109,18 +135,14 @@ class Plan:
             self.streams[inputs] = Stream(self._inputs, on_inputs)
         if "syntax" in names:
             shared = "sentences" if settings.pack else inputs
-            self.streams.setdefault(shared, Stream(self._sentences)).analyses["syntax"] = Syntax(
+            self.streams.setdefault(shared, Stream(self.sentences)).analyses["syntax"] = Syntax(
                 SyntaxReducer(self.needs, settings.pooling),
                 seed,
                 settings.min_count,
                 settings.clitics,
-                self.tree_sample.positions,
             )
         if "coreference" in names:
-            sampled = frozenset(drawn.position for drawn in self.window_sample)
-            coreference = Coreference(
-                CoreferenceReducer(self.needs, settings.pooling), seed, sampled
-            )
+            coreference = Coreference(CoreferenceReducer(self.needs, settings.pooling), seed)
             self.streams["windows"] = Stream(self._windows, {"coreference": coreference})
         if "importance" in names:
             needs = Needs.all_heads(model.config, gradients=True)
@@ -129,31 +151,32 @@ class Plan:
                 self._inputs, {"importance": importance}, self._masking()
             )
 
-    @functools.cached_property
-    def tree_sample(self) -> sampling.TreeSample:
-        return sampling.sample_trees(
-            self._sentences(), self._settings.examples, self._settings.seed
+    def draw_samples(self) -> Samples:
+        """Reads the start of the corpus, for those of the analyses that have examples."""
+        seed, count = self._settings.seed, self._aligner.count_pieces
+        names = {name for stream in self.streams.values() for name in stream.analyses}
+        short, trees, in_windows = (
+            self._settings.examples * (name in names)
+            for name in ("surface", "syntax", "coreference")
+        )
+        drawn_windows = math.ceil(in_windows * _WINDOWS_PER_SENTENCE_DRAWN)
+        return Samples(
+            sampling.sample_short(self.sentences(), count, min(short, _SHORT_EXAMPLES), seed),
+            sampling.sample_trees(self.sentences(), trees, seed),
+            sampling.sample_windows(self._windows(), count, self._window_room, drawn_windows, seed),
         )
 
-    @functools.cached_property
-    def window_sample(self) -> list[sampling.Drawn]:
-        size = math.ceil(self._settings.examples * _WINDOWS_PER_SENTENCE_DRAWN)
-        return sampling.sample_windows(
-            self._windows(),
-            self._aligner.count_pieces,
-            self._window_room,
-            size,
-            self._settings.seed,
-        )
+    def keep_predictions_for(self, samples: Samples) -> None:
+        """Has the tallies keep what each head predicts for these inputs."""
+        for stream in self.streams.values():
+            for name, analysis in stream.analyses.items():
+                if isinstance(analysis, Syntax):
+                    stream.analyses[name] = replace(analysis, sampled=samples.trees.positions)
+                elif isinstance(analysis, Coreference):
+                    positions = frozenset(drawn.position for drawn in samples.windows)
+                    stream.analyses[name] = replace(analysis, sampled=positions)
 
-    @functools.cached_property
-    def short_sample(self) -> list[sampling.Drawn]:
-        """Plain sentences even with --pack, since a pack is too long for a figure."""
-        size = min(self._settings.examples, _SHORT_EXAMPLES)
-        count = self._aligner.count_pieces
-        return sampling.sample_short(self._sentences(), count, size, self._settings.seed)
-
-    def _sentences(self) -> Iterable[Item]:
+    def sentences(self) -> Iterable[Item]:
         return self._limited(self._corpus)
 
     def _packs(self) -> Iterable[Item]:

@@ -12,15 +12,14 @@ from bert_attn_jax.analyses.sampling import HORIZON
 from bert_attn_jax.analyses.tables import tables
 from bert_attn_jax.corpora.corpus import Corpus, open_corpus
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
-from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.extraction import Extraction
-from bert_attn_jax.engine.totals import add_to
+from bert_attn_jax.engine.spool import Spool
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import parse_head
-from bert_attn_jax.pipelines.analysis_plan import Plan, Stream, chosen_analyses, first_inputs
+from bert_attn_jax.pipelines.analysis_plan import Items, Plan, Samples, Stream, chosen_analyses
 from bert_attn_jax.pipelines.run import Run, start_run
-from bert_attn_jax.pipelines.survey import survey
+from bert_attn_jax.pipelines.scan import scan_corpus, scan_items
 from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
 from bert_attn_jax.settings.analyze import AnalyzeSettings
 from bert_attn_jax.settings.base import takes
@@ -40,18 +39,23 @@ def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
     model = load_model(settings.model)
     # Packs and windows take several sentences each, so the labels are sought further on.
     most = settings.max_inputs and max(settings.max_inputs, HORIZON)
-    found = survey(first_inputs(corpus, most), progress=settings.progress)
-    names = chosen_analyses(settings, corpus, found)
-    plan = Plan(settings, names, corpus, model)
+    scan = scan_corpus(corpus, settings, most)
+    names = chosen_analyses(settings, corpus, scan.summary)
+    is_spooled = scan.chunks.is_whole and not most
+    plan = Plan(settings, names, scan.chunks if is_spooled else corpus, model)
+    chunks_of: dict[Items, Spool] = {} if most else {plan.sentences: scan.chunks}
 
     with start_run("analyze", settings, model, {"input": corpus}) as run:
         totals: dict[str, Totals] = {}
         results: dict[str, Result] = {}
+        samples = run.from_first(plan.draw_samples)
+        plan.keep_predictions_for(samples)
 
         def run_step(step: str) -> dict[str, Totals]:
             stream = plan.streams[step]
-            size = survey(stream.items(), progress=False) if settings.max_inputs else found
-            return _run_stream(run, step, stream, size.characters)
+            if stream.items not in chunks_of:
+                chunks_of[stream.items] = scan_items(stream.items(), settings).chunks
+            return _run_stream(run, step, stream, chunks_of[stream.items])
 
         run.share_out(*(functools.partial(run_step, step) for step in plan.streams))
         for step, stream in plan.streams.items():
@@ -69,7 +73,7 @@ def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
         for name, result in results.items():
             _write(run, name, result)
         if settings.examples:
-            for name, shown in _examples(run, plan, results, totals).items():
+            for name, shown in _examples(run, plan, samples, results, totals).items():
                 header = _header(run, settings, corpus, name)
                 run.write_json(f"{name}_examples.json", header | shown)
     if settings.report:
@@ -77,18 +81,10 @@ def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
     return results
 
 
-def _run_stream(run: Run, step: str, stream: Stream, characters: int) -> dict[str, Totals]:
+def _run_stream(run: Run, step: str, stream: Stream, chunks: Spool) -> dict[str, Totals]:
     """Each analysis's totals, from one pass."""
-
-    def collect(totals: dict[str, np.ndarray], batch: BatchResult) -> None:
-        for (name, analysis), outputs in zip(stream.analyses.items(), batch.outputs, strict=True):
-            tallied = analysis.tally(batch.sequences, outputs)
-            add_to(totals, {f"{name}/{key}": value for key, value in tallied.items()})
-
     reducers = [analysis.reducer for analysis in stream.analyses.values()]
-    merged = run.totals(
-        step, stream.items, reducers, collect, characters=characters, prepare=stream.prepare
-    )
+    merged = run.totals(step, chunks, reducers, stream.collect, prepare=stream.prepare)
     by_name: dict[str, dict[str, np.ndarray]] = {name: {} for name in stream.analyses}
     for key, value in merged.items():
         name, _, rest = key.partition("/")
@@ -135,7 +131,11 @@ def _write(run: Run, name: str, result: Result) -> None:
 
 
 def _examples(
-    run: Run, plan: Plan, results: Mapping[str, Result], totals: Mapping[str, Totals]
+    run: Run,
+    plan: Plan,
+    samples: Samples,
+    results: Mapping[str, Result],
+    totals: Mapping[str, Totals],
 ) -> dict[str, Result]:
     pooling = run.settings.pooling
     reducers = [Extraction(plan.needs, level, pooling, "float32") for level in ("token", "word")]
@@ -159,13 +159,11 @@ def _examples(
 
     shown = {}
     if result := results.get("surface"):
-        shown["surface"] = examples.surface_examples(result, plan.short_sample, attend)
+        shown["surface"] = examples.surface_examples(result, samples.short, attend)
     if result := results.get("syntax"):
-        shown["syntax"] = examples.syntax_examples(
-            result, totals["syntax"], plan.tree_sample, attend
-        )
+        shown["syntax"] = examples.syntax_examples(result, totals["syntax"], samples.trees, attend)
     if result := results.get("coreference"):
         shown["coreference"] = examples.coreference_examples(
-            result, totals["coreference"], plan.window_sample, attend
+            result, totals["coreference"], samples.windows, attend
         )
     return shown

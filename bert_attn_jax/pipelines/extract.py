@@ -3,8 +3,8 @@
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.pipelines.run import start_run
+from bert_attn_jax.pipelines.scan import scan_corpus
 from bert_attn_jax.pipelines.stores import chosen_layout, fill_store
-from bert_attn_jax.pipelines.survey import survey
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.extract import ExtractSettings
 from bert_attn_jax.store.layout import MANIFEST, SHARDS
@@ -17,7 +17,7 @@ def extract(settings: ExtractSettings) -> Store:
     corpus = open_corpus(settings.input, settings)
     model = load_model(settings.model)
     layout = chosen_layout(settings, model.config, settings.dtype)
-    found = survey(corpus, progress=settings.progress)
+    scan = scan_corpus(corpus, settings)
     with start_run("extract", settings, model, {"input": corpus}, unused=(SHARDS, MANIFEST)) as run:
-        fill_store(run, "extract", run.folder, corpus, found, layout, run.engine)
+        fill_store(run, "extract", run.folder, scan, layout, run.engine)
     return Store(run.folder)

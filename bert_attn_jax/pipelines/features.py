@@ -10,8 +10,8 @@ from bert_attn_jax.files import Folder, readable_size
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.pipelines.provenance import key_of
 from bert_attn_jax.pipelines.run import Run
+from bert_attn_jax.pipelines.scan import Items, scan_items
 from bert_attn_jax.pipelines.stores import fill_store
-from bert_attn_jax.pipelines.survey import Items, survey
 from bert_attn_jax.store.layout import MANIFEST, SHARDS, Layout
 from bert_attn_jax.store.store import Store
 
@@ -30,7 +30,7 @@ def features(
     tagged_only: bool = False,
     model: Model | None = None,
 ) -> Store:
-    """A store of `items`, which must be iterable more than once.
+    """A store of `items`, which only the first process of a job reads.
 
     Its folder is named by a hash of all that decides its content, so it can't be stale. A store
     that holds more than is asked for is reused. `model` stands in for the run's own, and must
@@ -46,10 +46,10 @@ def features(
         dim=config.dim,
         tagged_only=tagged_only,
     )
-    found = survey(items, hashed=True, progress=run.settings.progress)
+    scan = scan_items(items, run.settings, hashed=True)
     deciding = {key: getattr(run.settings, key) for key in _DECIDING_SETTINGS}
     deciding |= {"max_length": run.aligner.max_length, "pooling": run.settings.pooling}
-    content = key_of([model.identity(), deciding, found.content_sha256, tagged_only])
+    content = key_of([model.identity(), deciding, scan.summary.content_sha256, tagged_only])
 
     cache = Folder(getattr(run.settings, "cache_dir", None) or run.folder / "features")
     # One host decides for all, since another run may finish a store between their looks.
@@ -63,7 +63,7 @@ def features(
     selection = key_of([attention, layout.hidden_layers, run.settings.chunk_size])
     folder = cache / f"{content}-{selection}"
     engine = run.engine if model is run.model else Engine(model, run.settings)
-    fill_store(run, name, folder, items, found, layout, engine, shared=True)
+    fill_store(run, name, folder, scan, layout, engine, shared=True)
     return _announced(name, "keeping", Store(folder))
 
 

@@ -4,14 +4,15 @@ import contextlib
 import hashlib
 import importlib.metadata
 import json
-import os
 import platform
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any, cast
 
 from bert_attn_jax.corpora.corpus import Corpus
+from bert_attn_jax.engine import hosts
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
+from bert_attn_jax.settings.common import RunSettings
 
 _LIBRARIES = (
     *("bert-attn-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers"),
@@ -32,32 +33,22 @@ def key_of(parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-class InputWatch:
-    """Notices a local file that changes after it was hashed, while the run still reads it."""
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        self._seen = {path: _state(path) for path in paths if os.path.isfile(path)}
-
-    def require_unchanged(self, paths: Collection[str]) -> None:
-        for path in paths:
-            if path in self._seen and _state(path) != self._seen[path]:
-                raise BertAttnError(
-                    f"{path} changed while it was being read. Put it back and run the command"
-                    " again, or start anew with --overwrite"
-                )
-
-
-def _state(path: str) -> tuple[int, int] | None:
-    with contextlib.suppress(FileNotFoundError):
-        status = os.stat(path)
-        return status.st_size, status.st_mtime_ns
-    return None
+def require_same_work(settings: RunSettings, corpora: Iterable[Corpus], *more: Any) -> None:
+    """Refuses a job whose processes were given different work. `more` are further JSON values."""
+    if hosts.count() == 1:
+        return
+    folder = Folder(settings.output_dir).path  # type: ignore[attr-defined]
+    glances = [corpus.glance() for corpus in corpora]
+    work = key_of([settings.as_json(deciding_only=True), folder, glances, *more])
+    if len(set(hosts.gather(work))) > 1:
+        raise BertAttnError(
+            "the processes of this job differ in their model, inputs, settings or --output_dir."
+            " Give all the same command, or pass --nodistributed if they are separate runs"
+        )
 
 
 def fingerprint(source: Any) -> list[dict[str, Any]]:
-    """Path, size and hash of each file of a corpus, of a file or folder, or of several of those."""
-    if isinstance(source, Corpus):
-        return source.fingerprint()
+    """Path, size and hash of a file, of each file in a folder, or of several of those."""
     if isinstance(source, list | tuple):
         return [entry for one in source for entry in fingerprint(one)]
     parent, slash, name = str(source).rstrip("/").rpartition("/")

@@ -1,7 +1,7 @@
 """What every command does around its own work: claim the folder, run passes, keep the record.
 
-With several hosts, all run the whole command. They share out each pass, and then all go on from
-the same chunks to the same results, which the first alone writes.
+With several hosts, all run the whole command. The first reads the corpus and deals out each pass's
+chunks. All then go on from the same ledger to the same results, which the first alone writes.
 """
 
 import contextlib
@@ -10,33 +10,43 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from bert_attn_jax.corpora.corpus import Corpus
-from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.engine import hosts
+from bert_attn_jax.engine.chunk_work import Prepare
 from bert_attn_jax.engine.chunks import Ledger
 from bert_attn_jax.engine.devices import describe, warn_of_small_chunks
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.locks import Busy, Lock
-from bert_attn_jax.engine.passes import Pass, Worker
+from bert_attn_jax.engine.parcels import Parcels
+from bert_attn_jax.engine.passes import Pass, PassRunner
 from bert_attn_jax.engine.profiling import traced
 from bert_attn_jax.engine.reducer import Reducer
 from bert_attn_jax.engine.shares import EVERYTHING
+from bert_attn_jax.engine.spool import Spool
 from bert_attn_jax.engine.totals import Collect, Totals, merge_totals, totals_sink
+from bert_attn_jax.engine.workers import Workers, default_workers
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, MirrorFolder
 from bert_attn_jax.model.alignment import Aligner
-from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.pipelines.output import RECORD_SUFFIX, RECORD_VERSION, claim_folder, write_csv
-from bert_attn_jax.pipelines.provenance import InputWatch, fingerprint, key_of, library_versions
+from bert_attn_jax.pipelines.provenance import (
+    fingerprint,
+    key_of,
+    library_versions,
+    require_same_work,
+)
 from bert_attn_jax.pipelines.shards import ShardDone, current_role, lacking
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.settings.common import RunSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
 
 logger = logging.getLogger(__name__)
+
+Value = TypeVar("Value")
 
 
 class Run:
@@ -49,14 +59,15 @@ class Run:
         folder_type = Folder if hosts.is_first() else MirrorFolder
         self.folder: Folder = folder_type(settings.output_dir)  # type: ignore[attr-defined]
         self._role = current_role()
-        self._share = (self._role.shard or EVERYTHING).divided(hosts.index(), hosts.count())
+        self._job_share = self._role.shard or EVERYTHING
+        self._share = self._job_share.divided(hosts.index(), hosts.count())
+        self._parcels = Parcels(Folder(self.folder), command, self._job_share)
         self.aligner = Aligner(model, settings)
         self.engine = Engine(model, settings)
         warn_of_small_chunks(self.engine.devices, self.engine.batch_tokens, settings.chunk_size)
         given = {flag: source for flag, source in inputs.items() if source is not None}
-        corpora = [source for source in given.values() if isinstance(source, Corpus)]
-        self._watch = InputWatch(path for corpus in corpora for path in corpus.files)
-        files = {flag: fingerprint(source) for flag, source in given.items()}
+        corpora = self._corpora = [one for one in given.values() if isinstance(one, Corpus)]
+        files = _agreed_fingerprints(command, settings, model, given)
         self.provenance: dict[str, Any] = {
             "settings": settings.as_json(),
             "model": model.provenance(),
@@ -118,6 +129,12 @@ class Run:
                     one()
             raise ShardDone
 
+    def from_first(self, make: Callable[[], Value]) -> Value:
+        """What `make` returns in the first process, which alone calls it. All must call this."""
+        made = [make()] if hosts.is_first() else []
+        self._parcels.hand_out(lambda _: made, made.append)
+        return made[0]
+
     def skip(self, name: str, skipped: Iterable[Skipped]) -> None:
         """Counts and lists inputs that the step called `name` left out."""
         listed = list(skipped)
@@ -131,24 +148,22 @@ class Run:
     def totals(
         self,
         name: str,
-        items: Callable[[], Iterable[Sentence | Skipped]],
+        chunks: Spool,
         reducers: Sequence[Reducer],
         collect: Collect,
         *,
-        characters: int | None,
-        prepare: Callable[[Encoded], Encoded | Skipped] | None = None,
+        prepare: Prepare | None = None,
     ) -> Totals:
         """One resumable pass in which the reducers share the encoder's work."""
         ledger = Ledger(self.work_folder(name))
-        work = Pass(items, reducers, totals_sink(collect), prepare)
-        return merge_totals(ledger, self.execute(name, work, ledger, characters))
+        work = Pass(chunks, reducers, totals_sink(collect), prepare)
+        return merge_totals(ledger, self.execute(name, work, ledger))
 
     def execute(
         self,
         name: str,
         work: Pass,
         ledger: Ledger,
-        characters: int | None,
         engine: Engine | None = None,
         *,
         shared: Folder | None = None,
@@ -159,22 +174,21 @@ class Run:
         """
         engine = engine or self.engine
         engine.check(work.reducers)
-        locks = [self._lock]
+        extents, locks = work.chunks.extents, [self._lock]
 
         def approve(sources: Collection[str]) -> None:
-            self._watch.require_unchanged(sources)
+            for corpus in self._corpora:
+                corpus.watch.require_unchanged(sources)
             for one in locks:
                 one.require_held()
 
-        share = None if self._role.is_merge else self._share
-        worker = Worker(engine, self.aligner, self.settings.chunk_size, share, approve)
-        ours = characters and characters / self._share.parts
+        self._deal(work.chunks, ledger)
         with contextlib.ExitStack() as held:
             if shared is not None:
                 turn = Lock(shared, "features", self._share, wait=True)
                 locks.append(held.enter_context(turn))
-            with self.progress(name, ours, "tokens") as progress:
-                extents = worker.run(work, ledger, progress)
+            if not self._role.is_merge:
+                self._do_our_chunks(name, work, ledger, engine, approve)
         hosts.gather()
         if self._role.shard is not None:
             raise ShardDone
@@ -185,6 +199,36 @@ class Run:
             raise lacking(name, missing, len(numbers), self._shard_count)
         self.account_for(name, ledger, len(extents), extents)
         return len(extents)
+
+    def _deal(self, chunks: Spool, ledger: Ledger) -> None:
+        """Gives each other process those of its chunks that are not done."""
+
+        def chunks_of(process: int) -> Iterator[tuple[int, bytes]]:
+            share = self._job_share.divided(process, hosts.count())
+            return ((n, chunks.packed(n)) for n in chunks.numbers if share.has(n) and n not in done)
+
+        if hosts.count() > 1:
+            done = ledger.committed()
+            self._parcels.hand_out(chunks_of, lambda chunk: chunks.put(*chunk))
+
+    def _do_our_chunks(
+        self,
+        name: str,
+        work: Pass,
+        ledger: Ledger,
+        engine: Engine,
+        approve: Callable[[Collection[str]], None],
+    ) -> None:
+        ledger.remove_partial(self._share)
+        chunks, done, devices = work.chunks, ledger.committed(), engine.devices
+        to_do = [n for n in chunks.numbers if self._share.has(n) and n not in done]
+        ours = sum(chunks.characters(n) for n in range(len(chunks.extents)) if self._share.has(n))
+        left = sum(map(chunks.characters, to_do))
+        if (count := self.settings.workers) is None:
+            count = default_workers(devices[0].platform, len(devices), len(to_do), left)
+        with self.progress(name, ours, "tokens") as progress, Workers(count) as workers:
+            progress.pass_over(ours - left)
+            PassRunner(work, engine, self.aligner, ledger, progress, approve).run(to_do, workers)
 
     def account_for(
         self, name: str, ledger: Ledger, chunk_count: int, extents: Sequence[list[int]] = ()
@@ -215,11 +259,6 @@ class Run:
             raise BertAttnError(
                 "with --overwrite, shards would delete each other's work. Use an empty --output_dir"
             )
-        if len(set(hosts.gather(key_of([self.command, self.identity, self.folder.path])))) > 1:
-            raise BertAttnError(
-                "the processes of this job differ in their model, inputs, settings or --output_dir."
-                " Give all the same command, or pass --nodistributed if they are separate runs"
-            )
         with contextlib.ExitStack() as held:
             try:
                 held.enter_context(self._lock)
@@ -240,6 +279,7 @@ class Run:
             hosts.gather()
 
     def _begin(self, unused: list[str]) -> None:
+        self._parcels.remove_stale()
         earlier = claim_folder(
             self.folder, self.command, self.identity, unused, overwrite=self.settings.overwrite
         )
@@ -287,6 +327,22 @@ class Run:
             "identity": self.identity,
         }
         self.folder.write_json(self.command + RECORD_SUFFIX, record, indent=1)
+
+
+def _agreed_fingerprints(
+    command: str, settings: RunSettings, model: Model, inputs: Mapping[str, Any]
+) -> dict[str, list[dict[str, Any]]]:
+    """Each input's files. Corpora are hashed by the first process, and all else by each."""
+    corpora = {flag: one for flag, one in inputs.items() if isinstance(one, Corpus)}
+    files = {flag: fingerprint(one) for flag, one in inputs.items() if flag not in corpora}
+    hashes = {flag: [file["sha256"] for file in files[flag]] for flag in files}
+    require_same_work(settings, corpora.values(), command, model.identity(), hashes)
+    hashed = {flag: one.fingerprint() for flag, one in corpora.items() if hosts.is_first()}
+    for corpus in corpora.values():
+        # Otherwise the hash might not be of what was scanned.
+        corpus.watch.require_unchanged(corpus.files)
+    files |= hosts.gather(hashed)[0]
+    return {flag: files[flag] for flag in inputs}
 
 
 @contextlib.contextmanager

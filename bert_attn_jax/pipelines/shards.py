@@ -20,6 +20,9 @@ class Role(NamedTuple):
     shard: Share | None = None
     is_merge: bool = False
 
+    def does(self, chunk_number: int) -> bool:
+        return not self.is_merge and (self.shard is None or self.shard.has(chunk_number))
+
 
 class ShardDone(Exception):
     """Ends a command where it would need the other shards' chunks."""

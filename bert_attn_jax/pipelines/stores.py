@@ -1,6 +1,7 @@
 """Fills a store from a corpus: the work that `extract` and the probes' features share."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -15,9 +16,10 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, readable_size
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenizer import Tokenizer
 from bert_attn_jax.numbering import choose, choose_heads
 from bert_attn_jax.pipelines.run import Run
-from bert_attn_jax.pipelines.survey import Items, Survey
+from bert_attn_jax.pipelines.scan import Scan
 from bert_attn_jax.settings.extract import ArraySettings
 from bert_attn_jax.store.layout import FORMAT_VERSION, MANIFEST, SHARDS, Layout
 from bert_attn_jax.store.shards import write_shard
@@ -37,8 +39,7 @@ def fill_store(
     run: Run,
     name: str,
     folder: Folder,
-    items: Items,
-    found: Survey,
+    scan: Scan,
     layout: Layout,
     engine: Engine,
     *,
@@ -47,23 +48,23 @@ def fill_store(
     """Does the chunks that are missing, and then writes the manifest that makes it a store."""
     ledger = Ledger(folder / SHARDS)
     if hosts.is_first():
-        _require_space(run, name, ledger, found, layout)
+        _require_space(run, name, ledger, scan, layout)
     hosts.gather()
-    tokenizer = engine.model.tokenizer
-
-    def sink(shards: Folder, stem: str, batches: Iterator[BatchResult]) -> dict[str, Any]:
-        return write_shard(shards, stem, layout, (rows_of(b, layout, tokenizer) for b in batches))
-
-    work = Pass(lambda: items, [Extraction.of(layout, run.settings.pooling)], sink)
-    chunk_count = run.execute(
-        name, work, ledger, found.characters, engine, shared=folder if shared else None
-    )
+    sink = functools.partial(_write_rows, layout, engine.model.tokenizer)
+    work = Pass(scan.chunks, [Extraction.of(layout, run.settings.pooling)], sink)
+    chunk_count = run.execute(name, work, ledger, engine, shared=folder if shared else None)
     # An empty store is removed next, so everyone must be done reading it.
     hosts.gather()
     if hosts.is_first():
         _write_manifest(run, name, folder, chunk_count, layout, engine)
     hosts.gather()
     hosts.wait_to_see(lambda: MANIFEST in folder.names(), folder)
+
+
+def _write_rows(
+    layout: Layout, tokenizer: Tokenizer, shards: Folder, stem: str, batches: Iterator[BatchResult]
+) -> dict[str, Any]:
+    return write_shard(shards, stem, layout, (rows_of(b, layout, tokenizer) for b in batches))
 
 
 def _write_manifest(
@@ -92,10 +93,11 @@ def _write_manifest(
     folder.write_json(MANIFEST, manifest, indent=1)
 
 
-def _require_space(run: Run, name: str, ledger: Ledger, found: Survey, layout: Layout) -> None:
-    sample = [one for one in run.aligner.encode(found.sample) if isinstance(one, Encoded)]
+def _require_space(run: Run, name: str, ledger: Ledger, scan: Scan, layout: Layout) -> None:
+    sentences = scan.summary.sentences
+    sample = [one for one in run.aligner.encode(scan.sample) if isinstance(one, Encoded)]
     in_sample = sum(stored_bytes(sequence, layout) for sequence in sample)
-    estimate = in_sample * found.sentences / max(len(found.sample), 1)
+    estimate = in_sample * sentences / max(len(scan.sample), 1)
     free = ledger.folder.free_bytes()
     if free is not None and estimate > free:
         written = sum(record["bytes"] for record in ledger.records(sorted(ledger.committed())))
@@ -105,4 +107,4 @@ def _require_space(run: Run, name: str, ledger: Ledger, found: Survey, layout: L
                 f"this needs about {needed} in {ledger.folder}, which has {room} free. Keep fewer"
                 " layers or heads, or write to a larger disk"
             )
-    logger.info("%s: %s inputs, about %s", name, f"{found.sentences:,}", readable_size(estimate))
+    logger.info("%s: %s inputs, about %s", name, f"{sentences:,}", readable_size(estimate))

@@ -105,6 +105,16 @@ class RunSettings(ModelSettings, ReadSettings, OutputSettings):
         int,
         Help("Characters of text in a chunk, the unit that is saved and resumed.", minimum=1),
     ] = 500_000
+    workers: Annotated[
+        int | None,
+        Help(
+            "Processes that tokenize, batch and tally, so that the devices need not wait; 0 does"
+            " that in this one. By default, 0 for a CPU or a small corpus, and otherwise 3 for each"
+            " device, as far as the cores go.",
+            minimum=0,
+            decides_result=False,
+        ),
+    ] = None
     distributed: Annotated[
         bool,
         Help(

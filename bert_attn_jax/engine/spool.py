@@ -1,0 +1,79 @@
+"""A corpus's chunks in a temporary file, so that any of them can be had without reading it again.
+
+The file has no name: nobody else can write to it, and it goes when the process does.
+"""
+
+import dataclasses
+import operator
+import pickle
+import tempfile
+import threading
+import weakref
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.engine.chunks import Chunk
+from bert_attn_jax.files import StorageError
+
+_values_of = operator.attrgetter(*(field.name for field in dataclasses.fields(Sentence)))
+
+
+def pack(chunk: Chunk) -> bytes:
+    # Tuples pickle several times faster than dataclasses.
+    rows: list[Any] = [
+        item if isinstance(item, Skipped) else _values_of(item) for item in chunk.items
+    ]
+    return zlib.compress(pickle.dumps(chunk._replace(items=rows), pickle.HIGHEST_PROTOCOL), 1)
+
+
+def unpack(packed: bytes) -> Chunk:
+    chunk = pickle.loads(zlib.decompress(packed))
+    items = [row if isinstance(row, Skipped) else Sentence(*row) for row in chunk.items]
+    return chunk._replace(items=items)
+
+
+class Spool:
+    """Knows the extent of every chunk, and holds some or all of them, packed, by number."""
+
+    def __init__(self) -> None:
+        self.extents: list[list[int]] = []
+        self._places: dict[int, tuple[int, int]] = {}
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._seeking = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    @property
+    def numbers(self) -> list[int]:
+        """Of the chunks that it holds."""
+        return sorted(self._places)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self._places) == len(self.extents)
+
+    def characters(self, number: int) -> int:
+        return self.extents[number][-1]
+
+    def put(self, number: int, packed: bytes) -> None:
+        try:
+            with self._seeking:
+                self._places[number] = self._file.seek(0, 2), len(packed)
+                while packed:
+                    packed = packed[self._file.write(packed) :]
+        except OSError as error:
+            raise StorageError(
+                f"can't keep the corpus's chunks in {tempfile.gettempdir()}: {error.strerror}."
+                " Set TMPDIR to a folder with room for a compressed copy of the corpus"
+            ) from error
+
+    def packed(self, number: int) -> bytes:
+        start, size = self._places[number]
+        with self._seeking:
+            self._file.seek(start)
+            return self._file.read(size)
+
+    def __iter__(self) -> Iterator[Sentence | Skipped]:
+        for number in self.numbers:
+            yield from unpack(self.packed(number)).items
