@@ -138,10 +138,23 @@ class Cases:
         return Case("The whole demo process", (self._command("demo", []),))
 
     def host(self) -> Case:
-        text = self._work.text
+        inputs = self._work.trees or self._work.text
+        names = ("surface", "syntax") if self._work.trees else ("surface",)
+        # Enough chunks that two workers end at about the same time.
+        times = max(1, round(2 * self._work.text.tokens / inputs.tokens))
+        tokens = times * inputs.tokens
+        given = {"path": inputs.path, "times": times, "output": self._scratch / "host"}
+
+        def with_workers(name: str, workers: int) -> Entry:
+            more = {"names": names, "workers": workers, "output": self._scratch / f"host-{workers}"}
+            return Entry(name, "host:Tallies", self._ours | given | more, tokens)
+
+        one, two = with_workers("one worker", 1), with_workers("two workers", 2)
         return Case(
-            "Reading, tokenizing, aligning and batching plain text, without the model",
-            (self._on(text, OURS, "Host"),),
+            f"Tokenizing, batching and tallying {' + '.join(names)}, without the model",
+            (with_workers("no workers", 0), one, two, Entry("scan", "host:Scan", given, tokens)),
+            (Ratio("times one worker", two.name, (one.name,), 1.6),),
+            {"counts": 0},
         )
 
     def lengths(self) -> Case:

@@ -17,10 +17,8 @@ from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS, random_maps, st
 from bert_attn_jax.benchmarks.contender import Answer, Contender
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.engine import reducer
-from bert_attn_jax.engine.chunks import cut_chunks
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
-from bert_attn_jax.engine.passes import fewer_collections, tokenized_ahead
 from bert_attn_jax.engine.reducer import Arrays, Bin, Needs, Reducer
 from bert_attn_jax.engine.totals import Totals, add_to
 from bert_attn_jax.model.alignment import Aligner
@@ -30,7 +28,6 @@ from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.pipelines.analysis_plan import Plan
 from bert_attn_jax.pipelines.extract import extract
 from bert_attn_jax.settings.analyze import AnalyzeSettings
-from bert_attn_jax.settings.extract import ExtractSettings
 from bert_attn_jax.store.store import open_store
 
 _loaded = functools.cache(load_model)
@@ -150,23 +147,6 @@ class Analyses(_OnEngine):
         if "distances" in results:
             answer["distances"] = np.array(results["distances"]["divergence"])
         return answer
-
-
-class Host(JaxContender):
-    """From a text file to batches that are ready for a device, with no word remembered at first."""
-
-    def __init__(self, model: str, path: Path, **settings: Any) -> None:
-        self._model, self._path = _loaded(model), path
-        self._settings = ExtractSettings(path, path.parent, **settings)
-
-    def run(self) -> None:
-        settings = self._settings
-        aligner, engine = Aligner(self._model, settings), Engine(self._model, settings)
-        chunks = cut_chunks(open_corpus(self._path, settings), settings.chunk_size)
-        with fewer_collections(), tokenized_ahead(chunks, aligner) as tokenized:
-            for _, sequences, _ in tokenized:
-                for _ in engine.planner([]).batches(sequences):
-                    pass
 
 
 class Distances(JaxContender):
