@@ -23,7 +23,8 @@ class SenseTag(NamedTuple):
     instance: str = ""  # its name in a key file
 
 
-@dataclass(frozen=True, slots=True)
+# Never changed, but not frozen: that made building one take longer than all the rest of reading it.
+@dataclass(slots=True)
 class Sentence:
     """One input to the model. Exactly one of `text`, `words` and `tokens` is set.
 
