@@ -5,7 +5,7 @@ import io
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
@@ -24,8 +24,10 @@ def add_to(totals: Totals, more: Mapping[str, Any]) -> None:
     """A name that `totals` lacks counts as zero."""
     for name, value in more.items():
         value = np.asarray(value)
-        wide = value.astype(np.int64 if value.dtype.kind in "biu" else np.float64)
-        totals[name] = totals[name] + wide if name in totals else wide
+        if name in totals:
+            totals[name] += value
+        else:
+            totals[name] = value.astype(np.int64 if value.dtype.kind in "biu" else np.float64)
 
 
 def totals_sink(collect: Collect) -> Sink:
@@ -38,9 +40,15 @@ def _write_totals(
     totals: Totals = {}
     for batch in batches:
         collect(totals, batch)
-    # Names may hold a corpus's own labels, so they stay out of the archive's file names.
-    with folder.create(f"{stem}.npz") as file:
-        np.savez_compressed(file, *totals.values())
+    # As np.savez_compressed writes it, whose harder compression took as long as the tallies.
+    with (
+        folder.create(f"{stem}.npz") as file,
+        ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        # Names may hold a corpus's own labels, so they stay out of the archive's file names.
+        for place, total in enumerate(totals.values()):
+            with archive.open(f"arr_{place}.npy", "w", force_zip64=True) as member:
+                np.save(member, total, allow_pickle=False)
     return {"totals": list(totals), "bytes": folder.size(f"{stem}.npz")}
 
 
