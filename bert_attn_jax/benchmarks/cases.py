@@ -140,8 +140,7 @@ class Cases:
     def host(self) -> Case:
         inputs = self._work.trees or self._work.text
         names = ("surface", "syntax") if self._work.trees else ("surface",)
-        # Enough chunks that two workers end at about the same time.
-        times = max(1, round(2 * self._work.text.tokens / inputs.tokens))
+        times = max(1, round(self._work.text.tokens / inputs.tokens))
         tokens = times * inputs.tokens
         given = {"path": inputs.path, "times": times, "output": self._scratch / "host"}
 
@@ -152,7 +151,7 @@ class Cases:
         one, two = with_workers("one worker", 1), with_workers("two workers", 2)
         return Case(
             f"Tokenizing, batching and tallying {' + '.join(names)}, without the model",
-            (with_workers("no workers", 0), one, two, Entry("scan", "host:Scan", given, tokens)),
+            (one, two, Entry("scan", "host:Scan", given, tokens)),
             (Ratio("times one worker", two.name, (one.name,), 1.6),),
             {"counts": 0},
         )

@@ -21,7 +21,8 @@ from bert_attn_jax.errors import BertAttnError
 # Starts the devices on a batch's arrays. Any thread may call it.
 Submit = Callable[[BatchArrays], Future[DeviceResults]]
 
-_FOR_EACH_DEVICE = 3
+# One tallies about a tenth of the tokens that a fast accelerator is expected to encode.
+_FOR_EACH_DEVICE = 8
 # A worker takes about as long to start as to do this much.
 _FEWEST_CHARACTERS = 4_000_000
 _SECONDS_BETWEEN_CHECKS = 0.25

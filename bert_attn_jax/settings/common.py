@@ -109,7 +109,7 @@ class RunSettings(ModelSettings, ReadSettings, OutputSettings):
         int | None,
         Help(
             "Processes that tokenize, batch and tally, so that the devices need not wait; 0 does"
-            " that in this one. By default, 0 for a CPU or a small corpus, and otherwise 3 for each"
+            " that in this one. By default, 0 for a CPU or a small corpus, and otherwise 8 for each"
             " device, as far as the cores go.",
             minimum=0,
             decides_result=False,

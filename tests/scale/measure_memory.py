@@ -1,6 +1,6 @@
 """Peak memory and processor time for 100,000 sentences and a million, for docs/scale.md.
 
-python -m tests.scale.measure_memory [COUNT ...]
+python -m tests.scale.measure_memory analyze|extract [COUNT ...]
 """
 
 import json
@@ -45,10 +45,12 @@ def measure(command, count):
         f" {used.ru_utime + used.ru_stime:.1f} s of processor time",
         flush=True,
     )
+    return used.ru_maxrss
 
 
 if __name__ == "__main__":
-    for command in COMMANDS:
-        # Compiling a new batch shape takes some 90 MB, so run this twice to see the corpus's part.
-        for count in map(int, sys.argv[1:] or (100_000, 1_000_000)):
-            measure(command, count)
+    command, *counts = sys.argv[1:]
+    print("To fill the compilation cache, since compiling would hide any growth:")
+    measure(command, 20_000)
+    peaks = [measure(command, int(count)) for count in counts or (100_000, 1_000_000)]
+    print(f"The last peak is {peaks[-1] / peaks[0]:.3f} times the first")

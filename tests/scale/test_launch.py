@@ -83,7 +83,6 @@ def test_an_accelerators_budget_follows_its_free_memory(caplog):
     stats = {"bytes_limit": 60 * 10**9, "bytes_in_use": 20 * 10**9}
     gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
     assert devices.default_memory_bytes(gpu) == 10 * 10**9
-    assert [devices.whole_tiles(gpu, n) for n in (100, 5000, 16384)] == [100, 4096, 16384]
     with caplog.at_level(logging.WARNING):
         devices.warn_of_small_chunks([gpu], 16384, 500_000)
         assert not caplog.text

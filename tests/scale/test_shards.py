@@ -22,7 +22,7 @@ def test_shards_merge_into_what_one_process_gives(
         assert committed(command, tmp_path) < committed(command, expected)
         status, said, _ = cli(*arguments(command, corpus, tmp_path, f"--shard={shard}"))
         assert (status, f"bert-attn merge {tmp_path}" in said) == (0, True)
-    monkeypatch.setattr(Engine, "dispatch", None)
+    monkeypatch.setattr(Engine, "submit", None)
     assert cli("merge", tmp_path)[0] == 0
     assert_same(command, tmp_path, expected)
     # A shard that the scheduler runs once more leaves the finished run as it is.
@@ -52,7 +52,7 @@ def test_the_shards_of_senses_encode_both_corpora(cli, small_model, tmp_path, mo
     flags = [f"--model={SMALL_MODEL}", *(f"--{key}={given[key]}" for key in keys)]
     for shard in ("0/2", "1/2"):
         assert cli("senses", *flags, f"--output_dir={tmp_path}/parts", f"--shard={shard}")[0] == 0
-    monkeypatch.setattr(Engine, "dispatch", None)
+    monkeypatch.setattr(Engine, "submit", None)
     assert cli("merge", tmp_path / "parts")[0] == 0
     result = json.loads((tmp_path / "parts/senses.json").read_text())
     assert result["f1_by_layer"] == expected["f1_by_layer"]
