@@ -50,8 +50,7 @@ class ChunkWork:
     aligner: Aligner
     prepare: Prepare | None
     sink: Sink
-    # Not a Folder, whose client of an object store belongs to one process.
-    folder: str
+    folder: Folder
 
     def tokenize(self, packed: bytes) -> Tokenized:
         chunk = unpack(packed)
@@ -84,7 +83,7 @@ class ChunkWork:
                 supervisor.advance(chunk.characters * its_pieces / pieces, its_pieces)
             supervisor.approve(chunk.sources)
 
-        written = self.sink(Folder(self.folder), Ledger.stem(chunk.number), results())
+        written = self.sink(self.folder, Ledger.stem(chunk.number), results())
         notes = Counter(note for sequence in chunk.sequences for note in sequence.sentence.notes)
         return {
             "sequences": len(chunk.sequences),

@@ -75,7 +75,7 @@ class PassRunner:
     def _attempt(self, numbers: Sequence[int], workers: Workers) -> None:
         if not numbers:
             return
-        work = ChunkWork(self.aligner, self.work.prepare, self.work.sink, self.ledger.folder.path)
+        work = ChunkWork(self.aligner, self.work.prepare, self.work.sink, self.ledger.folder)
         planner = self.engine.planner(self.work.reducers)
         submit = functools.partial(self.engine.submit, reducers=self.work.reducers)
         chunks = map(self.work.chunks.packed, numbers)

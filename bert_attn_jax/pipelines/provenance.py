@@ -5,13 +5,14 @@ import hashlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from bert_attn_jax.corpora.corpus import Corpus
 from bert_attn_jax.engine import hosts
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
+from bert_attn_jax.model.loading import Model
 from bert_attn_jax.settings.common import RunSettings
 
 _LIBRARIES = (
@@ -45,6 +46,22 @@ def require_same_work(settings: RunSettings, corpora: Iterable[Corpus], *more: A
             "the processes of this job differ in their model, inputs, settings or --output_dir."
             " Give all the same command, or pass --nodistributed if they are separate runs"
         )
+
+
+def agreed_fingerprints(
+    command: str, settings: RunSettings, model: Model, inputs: Mapping[str, Any]
+) -> dict[str, list[dict[str, Any]]]:
+    """Each input's files. Corpora are hashed by the first process, and all else by each."""
+    corpora = {flag: one for flag, one in inputs.items() if isinstance(one, Corpus)}
+    files = {flag: fingerprint(one) for flag, one in inputs.items() if flag not in corpora}
+    hashes = {flag: [file["sha256"] for file in files[flag]] for flag in files}
+    require_same_work(settings, corpora.values(), command, model.identity(), hashes)
+    hashed = {flag: one.fingerprint() for flag, one in corpora.items() if hosts.is_first()}
+    for corpus in corpora.values():
+        # Otherwise the hash might not be of what was scanned.
+        corpus.watch.require_unchanged(corpus.files)
+    files |= hosts.gather(hashed)[0]
+    return {flag: files[flag] for flag in inputs}
 
 
 def fingerprint(source: Any) -> list[dict[str, Any]]:

@@ -33,12 +33,7 @@ from bert_attn_jax.files import Folder, MirrorFolder
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.pipelines.output import RECORD_SUFFIX, RECORD_VERSION, claim_folder, write_csv
-from bert_attn_jax.pipelines.provenance import (
-    fingerprint,
-    key_of,
-    library_versions,
-    require_same_work,
-)
+from bert_attn_jax.pipelines.provenance import agreed_fingerprints, key_of, library_versions
 from bert_attn_jax.pipelines.shards import ShardDone, current_role, lacking
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.settings.common import RunSettings
@@ -67,7 +62,7 @@ class Run:
         warn_of_small_chunks(self.engine.devices, self.engine.batch_tokens, settings.chunk_size)
         given = {flag: source for flag, source in inputs.items() if source is not None}
         corpora = self._corpora = [one for one in given.values() if isinstance(one, Corpus)]
-        files = _agreed_fingerprints(command, settings, model, given)
+        files = agreed_fingerprints(command, settings, model, given)
         self.provenance: dict[str, Any] = {
             "settings": settings.as_json(),
             "model": model.provenance(),
@@ -327,22 +322,6 @@ class Run:
             "identity": self.identity,
         }
         self.folder.write_json(self.command + RECORD_SUFFIX, record, indent=1)
-
-
-def _agreed_fingerprints(
-    command: str, settings: RunSettings, model: Model, inputs: Mapping[str, Any]
-) -> dict[str, list[dict[str, Any]]]:
-    """Each input's files. Corpora are hashed by the first process, and all else by each."""
-    corpora = {flag: one for flag, one in inputs.items() if isinstance(one, Corpus)}
-    files = {flag: fingerprint(one) for flag, one in inputs.items() if flag not in corpora}
-    hashes = {flag: [file["sha256"] for file in files[flag]] for flag in files}
-    require_same_work(settings, corpora.values(), command, model.identity(), hashes)
-    hashed = {flag: one.fingerprint() for flag, one in corpora.items() if hosts.is_first()}
-    for corpus in corpora.values():
-        # Otherwise the hash might not be of what was scanned.
-        corpus.watch.require_unchanged(corpus.files)
-    files |= hosts.gather(hashed)[0]
-    return {flag: files[flag] for flag in inputs}
 
 
 @contextlib.contextmanager

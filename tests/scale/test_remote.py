@@ -43,8 +43,8 @@ def test_a_store_is_interrupted_resumed_and_replaced(
 
 def test_shards_merge_and_the_report_is_written(cli, bucket, remote_corpus, uninterrupted):
     folder = f"{bucket}/run"
-    for shard in ("0/2", "1/2"):
-        assert cli(*arguments("analyze", remote_corpus, folder, f"--shard={shard}"))[0] == 0
+    for flags in (["--shard=0/2"], ["--shard=1/2", "--workers=1"]):
+        assert cli(*arguments("analyze", remote_corpus, folder, *flags))[0] == 0
     assert cli("merge", folder)[0] == 0
     assert_same("analyze", folder, uninterrupted("analyze"))
     assert cli("report", folder)[0] == 0
