@@ -1,16 +1,17 @@
 """Totals: named int64 and float64 arrays that add up across batches, chunks and hosts."""
 
+import functools
 import io
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
 from bert_attn_jax.engine.batching import BatchResult
+from bert_attn_jax.engine.chunk_work import Record, Sink
 from bert_attn_jax.engine.chunks import Ledger
-from bert_attn_jax.engine.passes import Sink
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 
@@ -23,21 +24,32 @@ def add_to(totals: Totals, more: Mapping[str, Any]) -> None:
     """A name that `totals` lacks counts as zero."""
     for name, value in more.items():
         value = np.asarray(value)
-        wide = value.astype(np.int64 if value.dtype.kind in "biu" else np.float64)
-        totals[name] = totals[name] + wide if name in totals else wide
+        if name in totals:
+            totals[name] += value
+        else:
+            totals[name] = value.astype(np.int64 if value.dtype.kind in "biu" else np.float64)
 
 
 def totals_sink(collect: Collect) -> Sink:
-    def write(folder: Folder, stem: str, batches: Iterator[BatchResult]) -> dict[str, Any]:
-        totals: Totals = {}
-        for batch in batches:
-            collect(totals, batch)
-        # Names may hold a corpus's own labels, so they stay out of the archive's file names.
-        with folder.create(f"{stem}.npz") as file:
-            np.savez_compressed(file, *totals.values())
-        return {"totals": list(totals), "bytes": folder.size(f"{stem}.npz")}
+    return functools.partial(_write_totals, collect)
 
-    return write
+
+def _write_totals(
+    collect: Collect, folder: Folder, stem: str, batches: Iterator[BatchResult]
+) -> Record:
+    totals: Totals = {}
+    for batch in batches:
+        collect(totals, batch)
+    # As np.savez_compressed writes it, whose harder compression took as long as the tallies.
+    with (
+        folder.create(f"{stem}.npz") as file,
+        ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        # Names may hold a corpus's own labels, so they stay out of the archive's file names.
+        for place, total in enumerate(totals.values()):
+            with archive.open(f"arr_{place}.npy", "w", force_zip64=True) as member:
+                np.save(member, total, allow_pickle=False)
+    return {"totals": list(totals), "bytes": folder.size(f"{stem}.npz")}
 
 
 def merge_totals(ledger: Ledger, chunk_count: int) -> Totals:

@@ -4,14 +4,16 @@ import contextlib
 import hashlib
 import importlib.metadata
 import json
-import os
 import platform
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from bert_attn_jax.corpora.corpus import Corpus
+from bert_attn_jax.engine import hosts
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
+from bert_attn_jax.model.loading import Model
+from bert_attn_jax.settings.common import RunSettings
 
 _LIBRARIES = (
     *("bert-attn-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers"),
@@ -32,32 +34,38 @@ def key_of(parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-class InputWatch:
-    """Notices a local file that changes after it was hashed, while the run still reads it."""
+def require_same_work(settings: RunSettings, corpora: Iterable[Corpus], *more: Any) -> None:
+    """Refuses a job whose processes were given different work. `more` are further JSON values."""
+    if hosts.count() == 1:
+        return
+    folder = Folder(settings.output_dir).path  # type: ignore[attr-defined]
+    glances = [corpus.glance() for corpus in corpora]
+    work = key_of([settings.as_json(deciding_only=True), folder, glances, *more])
+    if len(set(hosts.gather(work))) > 1:
+        raise BertAttnError(
+            "the processes of this job differ in their model, inputs, settings or --output_dir."
+            " Give all the same command, or pass --nodistributed if they are separate runs"
+        )
 
-    def __init__(self, paths: Iterable[str]) -> None:
-        self._seen = {path: _state(path) for path in paths if os.path.isfile(path)}
 
-    def require_unchanged(self, paths: Collection[str]) -> None:
-        for path in paths:
-            if path in self._seen and _state(path) != self._seen[path]:
-                raise BertAttnError(
-                    f"{path} changed while it was being read. Put it back and run the command"
-                    " again, or start anew with --overwrite"
-                )
-
-
-def _state(path: str) -> tuple[int, int] | None:
-    with contextlib.suppress(FileNotFoundError):
-        status = os.stat(path)
-        return status.st_size, status.st_mtime_ns
-    return None
+def agreed_fingerprints(
+    command: str, settings: RunSettings, model: Model, inputs: Mapping[str, Any]
+) -> dict[str, list[dict[str, Any]]]:
+    """Each input's files. Corpora are hashed by the first process, and all else by each."""
+    corpora = {flag: one for flag, one in inputs.items() if isinstance(one, Corpus)}
+    files = {flag: fingerprint(one) for flag, one in inputs.items() if flag not in corpora}
+    hashes = {flag: [file["sha256"] for file in files[flag]] for flag in files}
+    require_same_work(settings, corpora.values(), command, model.identity(), hashes)
+    hashed = {flag: one.fingerprint() for flag, one in corpora.items() if hosts.is_first()}
+    for corpus in corpora.values():
+        # Otherwise the hash might not be of what was scanned.
+        corpus.watch.require_unchanged(corpus.files)
+    files |= hosts.gather(hashed)[0]
+    return {flag: files[flag] for flag in inputs}
 
 
 def fingerprint(source: Any) -> list[dict[str, Any]]:
-    """Path, size and hash of each file of a corpus, of a file or folder, or of several of those."""
-    if isinstance(source, Corpus):
-        return source.fingerprint()
+    """Path, size and hash of a file, of each file in a folder, or of several of those."""
     if isinstance(source, list | tuple):
         return [entry for one in source for entry in fingerprint(one)]
     parent, slash, name = str(source).rstrip("/").rpartition("/")
