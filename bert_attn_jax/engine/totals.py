@@ -4,7 +4,7 @@ import functools
 import io
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
@@ -20,14 +20,23 @@ Totals = dict[str, np.ndarray]
 Collect = Callable[[Totals, BatchResult], None]
 
 
+class SomeRows(NamedTuple):
+    """Stands for an array of `size` rows that are zero, but for these distinct ones."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    size: int
+
+
 def add_to(totals: Totals, more: Mapping[str, Any]) -> None:
     """A name that `totals` lacks counts as zero."""
     for name, value in more.items():
-        value = np.asarray(value)
-        if name in totals:
-            totals[name] += value
-        else:
-            totals[name] = value.astype(np.int64 if value.dtype.kind in "biu" else np.float64)
+        is_part = isinstance(value, SomeRows)
+        values = value.values if is_part else np.asarray(value)
+        if name not in totals:
+            shape = (value.size, *values.shape[1:]) if is_part else values.shape
+            totals[name] = np.zeros(shape, np.int64 if values.dtype.kind in "biu" else np.float64)
+        totals[name][value.rows if is_part else ...] += values
 
 
 def totals_sink(collect: Collect) -> Sink:
