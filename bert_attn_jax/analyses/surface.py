@@ -11,7 +11,7 @@ from bert_attn_jax.analyses.analysis import Result, Totals
 from bert_attn_jax.analyses.divergence import x_log_x
 from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
 from bert_attn_jax.analyses.targets import target_classes
-from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer, sum_chosen
+from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer, sum_rows
 from bert_attn_jax.model.encoded import Encoded
 
 OFFSETS = range(-5, 6)
@@ -54,7 +54,7 @@ class SurfaceReducer(Reducer):
             _folded(attention, rows[:, None]).sum(axis=1) for rows in (is_sep, is_other)
         )
         entropy_rows = jnp.stack([bin_.mask, classes["cls"]])
-        entropy, cls_entropy = -sum_chosen("hij,ri->rhj", x_log_x(attention), entropy_rows)
+        entropy, cls_entropy = -sum_rows(x_log_x(attention), entropy_rows).swapaxes(0, 1)
         by_class = (from_sep + from_other)[:, None, :] * jnp.stack([classes[n] for n in _TARGETS])[
             None
         ]
@@ -79,7 +79,7 @@ def _folded(
     A product with one matrix for all bins, which costs a TPU a tenth of what a reduction does.
     """
     residues = jnp.arange(attention.shape[-1])[None, :] % _FOLD == jnp.arange(_FOLD)[:, None]
-    return sum_chosen("hij,ri->hrj", jnp.where(kept[None], attention, 0), residues)
+    return sum_rows(jnp.where(kept[None], attention, 0), residues)
 
 
 def _diagonals(attention: Float[Array, "head piece piece"]) -> Float[Array, "head offset piece"]:

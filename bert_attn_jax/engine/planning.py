@@ -19,7 +19,7 @@ _GROUP = 8
 # A CPU's buffer that can't be filled shrinks in this many steps.
 _BUFFER_STEPS = 8
 # Work that a further compiled shape must save a CPU: entries of maps, or dense arithmetic.
-_ENTRIES_WORTH_A_SHAPE = 50_000_000
+_ENTRIES_WORTH_A_SHAPE = 5_000_000
 _FLOPS_WORTH_A_SHAPE = 10**10
 
 

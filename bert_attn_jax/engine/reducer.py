@@ -5,6 +5,7 @@ end to end, each in a *slot*, and is padded at its end. Its maps are zero betwee
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -95,7 +96,7 @@ class Bin:
 
     def sum_by_slot(self, values: Float[Array, "*any piece"]) -> Float[Array, "*any slot"]:
         in_slot = self.slot_of_piece[:, None] == jnp.arange(len(self.lengths))[None, :]
-        return sum_chosen("...j,js->...s", values, in_slot)
+        return _masked_sum("...j,js->...s", values, in_slot)
 
     def word_attention(
         self, attention: Float[Array, "head piece piece"], pooling: str
@@ -104,23 +105,36 @@ class Bin:
         source = member = self._membership
         if pooling == "first":
             source = member & (self.row_of_piece != jnp.roll(self.row_of_piece, 1))[None, :]
-        to_words = sum_chosen("hij,cj->hic", attention, member)
-        return sum_chosen("hic,ri->hrc", to_words, source) * _shares(source)[None, :, None]
+        to_words = _masked_sum("hij,cj->hic", attention, member)
+        return sum_rows(to_words, source) * _shares(source)[None, :, None]
 
     def word_hidden(self, hidden: Float[Array, "piece dim"]) -> Float[Array, "row dim"]:
         """The mean of each word's pieces."""
         member = self._membership
-        return sum_chosen("id,ri->rd", hidden, member) * _shares(member)[:, None]
+        return _masked_sum("id,ri->rd", hidden, member) * _shares(member)[:, None]
 
     @property
     def _membership(self) -> Bool[Array, "row piece"]:
         return jnp.arange(len(self.ids))[:, None] == self.row_of_piece[None, :]
 
 
-def sum_chosen(formula: str, values: Array, chosen: Bool[Array, "..."]) -> Array:
-    """An einsum with a mask, exact in float32. As 0 and 1 need no digits, a TPU saves half."""
-    precision = jax.lax.Precision.HIGHEST
-    return jnp.einsum(formula, values, chosen.astype(jnp.float32), precision=precision)
+def sum_rows(
+    maps: Float[Array, "head row column"], chosen: Bool[Array, "sum row"]
+) -> Float[Array, "head sum column"]:
+    """For each line of `chosen`, the sum of those rows."""
+
+    def head_by_head(maps: Array, chosen: Array) -> Array:
+        # With one product for all heads, a CPU would first transpose the maps.
+        return _masked_sum(
+            "hij,hri->hrj", maps, jnp.broadcast_to(chosen, (len(maps), *chosen.shape))
+        )
+
+    at_once = functools.partial(_masked_sum, "hij,ri->hrj")
+    return jax.lax.platform_dependent(maps, chosen, cpu=head_by_head, default=at_once)
+
+
+def _masked_sum(formula: str, values: Array, chosen: Bool[Array, "..."]) -> Array:
+    return jnp.einsum(formula, values, chosen.astype(jnp.float32), precision="highest")
 
 
 def _shares(member: Bool[Array, "row piece"]) -> Float[Array, " row"]:
