@@ -18,8 +18,8 @@ from bert_attn_jax.engine.batching import BatchArrays, Buffer, Packing
 from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, Reducer
 from bert_attn_jax.model.block import Block, Hidden, Pairs, block_forward, mix_values
 
-# Entries of maps that a CPU works on at once, so that they stay in a core's cache.
-_ENTRIES_IN_CACHE = 2**19
+# Entries of maps that a CPU works on at once. Larger arrays leave its cache, and are paged in anew.
+_ENTRIES_IN_CACHE = 2**22
 
 
 @dataclass(frozen=True)
