@@ -7,11 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from bert_attn_jax.analyses.analysis import Result, Totals
+from bert_attn_jax.analyses.analysis import Increments, Result, Totals
 from bert_attn_jax.analyses.divergence import x_log_x
-from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
+from bert_attn_jax.analyses.resampling import (
+    GROUPS,
+    as_range,
+    bootstrap,
+    groups_of,
+    rounded,
+    sum_by,
+)
 from bert_attn_jax.analyses.targets import target_classes
 from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer, sum_rows
+from bert_attn_jax.engine.totals import SomeRows
 from bert_attn_jax.model.encoded import Encoded
 
 OFFSETS = range(-5, 6)
@@ -102,14 +110,15 @@ class Surface:
     reducer: SurfaceReducer
     seed: int
 
-    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
+    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
         groups = groups_of((sequence.index for sequence in sequences), self.seed)
         lengths = np.array([len(sequence.ids) for sequence in sequences], np.int64)
-        sums = np.moveaxis(sum_by(groups, outputs["means"]), -1, 1)
+        met, among_met = np.unique(groups, return_inverse=True)
+        sums = np.moveaxis(sum_by(among_met, outputs["means"], len(met)), -1, 1)
         statistics = [_MEASURES.index(_NAMED_OFFSETS.get(name, name)) for name in STATISTICS]
         return {
             "inputs": sum_by(groups, np.ones_like(groups)),
-            "statistics": sums[:, statistics],
+            "statistics": SomeRows(met, sums[:, statistics], GROUPS),
             "offsets": sums[:, : len(OFFSETS)].sum(axis=0),
             "pieces": np.asarray(lengths.sum()),
             "log_lengths": np.asarray(np.log(lengths).sum()),

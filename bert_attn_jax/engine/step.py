@@ -68,8 +68,10 @@ def layer(
         # A NaN anywhere in a map shows in each dimension of the context.
         return context, (found, _is_finite(context[..., 0]))
 
-    stop = whole if work.whole is None else work.whole
-    x, (found, is_finite) = _forward(block, arrays, x, attend, work, stop)
+    goes_on = whole if work.whole is None else work.whole
+    x, (found, is_finite) = _forward(block, arrays, x, attend, work, goes_on)
+    if norms is not None:
+        is_finite &= _is_finite(norms)
     return x, _chosen_heads(found, work), is_finite
 
 

@@ -174,11 +174,22 @@ def test_a_small_memory_budget_makes_small_batches(small_model, sequences):
     assert sum(len(batch.outputs[0]["words"]) for batch in batches) == 40
 
 
-def test_diverged_weights_are_an_error_not_a_result(small_model, sequences):
+@pytest.mark.parametrize(
+    ("block", "damaged", "needs"),
+    [
+        (0, "expand", EVERYTHING),
+        (0, "value", Needs((2,), (1,))),
+        (1, "key", Needs((2,), (1,))),
+        (1, "value", Needs((2,), (1, 2), value_norms=True)),
+        (1, "contract", EVERYTHING),
+    ],
+)
+def test_diverged_weights_are_an_error_not_a_result(small_model, sequences, block, damaged, needs):
     model = small_model.randomized()
-    model.encoder.blocks[0].expand.bias[...] += np.nan
+    bias = getattr(model.encoder.blocks[block], damaged).bias
+    bias[...] = bias[...].at[5].set(np.nan)
     with pytest.raises(BertAttnError, match="NaN"):
-        by_sequence(model, sequences, Extraction(EVERYTHING, "token", "mean", "float32"))
+        by_sequence(model, sequences, Extraction(needs, "token", "mean", "float32"))
 
 
 def test_needs_are_checked_on_the_host(small_model):
