@@ -30,7 +30,7 @@ class Activations:
     hidden: Float[Array, "hidden_layer piece dim"]
     # ‖W_O^h v_j^h‖ of each attended piece j, if asked for.
     value_norms: Float[Array, "layer head piece"] | None = None
-    # ∂L/∂attention, if asked for. L is the mean masked-LM loss over this sequence's targets.
+    # Never set, as `hidden` is always empty. Functions written for earlier releases may name them.
     gradients: Float[Array, "layer head piece piece"] | None = None
 
     @property

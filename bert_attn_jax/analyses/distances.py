@@ -42,8 +42,7 @@ class DistanceReducer(AllLayersReducer):
         return {"divergence": flat[places.devices, places.bins, places.slots]}
 
     def bin_bytes(self, length: int, slots: int, dim: int) -> int:
-        results = 2 * 4 * slots * divergence.pairs(self.needs.maps)
-        return super().bin_bytes(length, slots, dim) + results
+        return 4 * slots * divergence.pairs(self.needs.maps)
 
     def scratch_bytes(self, platform: str) -> int:
         return divergence.scratch_bytes(self.needs.maps, platform)

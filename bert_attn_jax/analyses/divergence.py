@@ -94,6 +94,8 @@ def packed_divergences(
     heads, _, size, _ = maps.shape
     partners, width = _partners(heads), _runs_at_once(heads)
     tiles = partners.shape[1]
+    # Otherwise a TPU transposes each layer apart, and pads its few heads to a whole tile.
+    maps = jax.lax.optimization_barrier(maps)
     entries = jnp.pad(maps.reshape(heads, -1).T, ((0, 0), (0, tiles * TILE - heads)))
     starts, sizes = (lengths.cumsum(axis=1) - lengths).ravel(), lengths.ravel()
     corners = (jnp.arange(len(sizes)) // lengths.shape[1] * size + starts) * size + starts

@@ -205,7 +205,8 @@ class Cases:
             Ratio("times our float32, for bfloat16", "bfloat16", ("float32",), 1.7, note=note),
             Ratio("times PyTorch, both in bfloat16", "bfloat16", (peer,), 1.0),
         )
-        return Case("By precision", tuple(entries), ratios)
+        tolerances = {"attention": 1e-3 * _LOOSER["bfloat16"]}
+        return Case("By precision", tuple(entries), ratios, tolerances)
 
     def devices(self) -> Case:
         most, environment, kind = self._work.devices, {}, "device"

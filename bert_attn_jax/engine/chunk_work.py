@@ -17,6 +17,9 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.encoded import Encoded
 
+# One on the devices and one waiting there, while the host works on a third.
+BATCHES_AHEAD = 2
+
 Record = dict[str, Any]
 # Takes all of a chunk's batches, writes them under the given stem, and returns what the chunk's
 # record should say of that.

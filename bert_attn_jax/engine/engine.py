@@ -23,8 +23,8 @@ from bert_attn_jax.engine.devices import (
     warn_of_unused_gpu,
 )
 from bert_attn_jax.engine.forward import Programs, forward
-from bert_attn_jax.engine.planning import Budget
-from bert_attn_jax.engine.reducer import Needs, Reducer
+from bert_attn_jax.engine.planning import Budget, bin_length, full_shape
+from bert_attn_jax.engine.reducer import AllLayersReducer, Needs, Reducer
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoded import Encoded
@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 
-# Of one layer's maps: the scores, the maps, and two that a reducer derives from them.
+# Of any maps that are in hand: themselves, their scores or their stack, and two derived arrays.
 _COPIES = 4
 # Batches in flight, each from a thread of its own. XLA runs different threads' work side by side
 # on a CPU, so one batch uses the cores that the other leaves idle between its operations.
@@ -92,11 +92,12 @@ class Engine:
                 sequences = [sequence for sequence in sequences if id(sequence) in waiting]
 
     def shrink(self, error: Exception) -> None:
-        """Halves the batches after running out of memory, unless they hold one input already."""
+        """Halves the batches after running out of memory, unless they hold one bin already."""
         if self.batch_tokens == 1:
             raise BertAttnError(
-                "out of memory, even with one input at a time. Lower --max_length, ask for fewer"
-                f" layers or analyses, or free the device ({first_line(error)})"
+                "out of memory, even with one input or a few short ones at a time. Lower"
+                " --max_length, ask for fewer layers or analyses, or free the device"
+                f" ({first_line(error)})"
             ) from error
         self.batch_tokens = self.batch_tokens // 2 if self.batch_tokens > 32 else 1
         self.memory_bytes //= 2
@@ -108,6 +109,13 @@ class Engine:
     def planner(self, reducers: Sequence[Reducer]) -> Planner:
         reducers = tuple(reducers)
         return Planner(reducers, self._budget(reducers))
+
+    def result_bytes(self, reducers: Sequence[Reducer], length: int) -> int:
+        """What a full batch of inputs of this length brings to the host."""
+        budget = self._budget(tuple(reducers))
+        shape = full_shape(bin_length(length, budget), budget)
+        each = (one.bin_bytes(shape.length, shape.slots, self.model.config.dim) for one in reducers)
+        return len(self.devices) * (shape.buffer // shape.length) * sum(each)
 
     def submit(self, arrays: BatchArrays, reducers: Sequence[Reducer]) -> Future[DeviceResults]:
         """Queues a batch of `planner(reducers)`. Any thread may."""
@@ -183,7 +191,9 @@ def batch_budget(
 def _bin_bytes(config: EncoderConfig, reducers: Sequence[Reducer], length: int, slots: int) -> int:
     copies = _COPIES * (1 + any(reducer.needs.gradients for reducer in reducers))
     one_layer = 4 * length * (copies * config.heads * length + 4 * config.dim)
-    return one_layer + sum(reducer.bin_bytes(length, slots, config.dim) for reducer in reducers)
+    kept = Needs.of_all([one for one in reducers if isinstance(one, AllLayersReducer)]).maps
+    results = sum(reducer.bin_bytes(length, slots, config.dim) for reducer in reducers)
+    return one_layer + 4 * _COPIES * kept * length**2 + results
 
 
 def _ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -9,6 +9,7 @@ from typing import Any
 from bert_attn_jax.engine import hosts
 from bert_attn_jax.engine.batching import Planner
 from bert_attn_jax.engine.chunk_work import (
+    BATCHES_AHEAD,
     ChunkWork,
     Prepare,
     Record,
@@ -26,8 +27,6 @@ from bert_attn_jax.engine.spool import Spool
 from bert_attn_jax.engine.workers import Submit, Workers
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.progress import Progress
-
-_BATCHES_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ class PassRunner:
 
         with (
             prefetched(map(work.tokenize, chunks), 1) as tokenized,
-            prefetched(submitted(tokenized), _BATCHES_AHEAD) as stream,
+            prefetched(submitted(tokenized), BATCHES_AHEAD) as stream,
         ):
             for chunk in stream:
                 computed = ((batch, raw.result()) for batch, raw in iter(stream.__next__, None))

@@ -16,7 +16,8 @@ TILE = 128
 _MOST_SLOTS = 32
 # An accelerator's bins come in groups, as a TPU's registers have eight rows.
 _GROUP = 8
-# A CPU's buffer that can't be filled shrinks in this many steps.
+# A buffer that can't be filled shrinks in steps of this share. An accelerator, which is slow to
+# compile for, has only the smallest of them.
 _BUFFER_STEPS = 8
 # Work that a further compiled shape must save a CPU: entries of maps, or dense arithmetic.
 _ENTRIES_WORTH_A_SHAPE = 5_000_000
@@ -71,18 +72,18 @@ def plan_batches(lengths: Sequence[int], budget: Budget) -> Iterator[tuple[Shape
     """Longest first, each bin topped up with the longest inputs that still fit."""
     waiting = _Waiting(lengths)
     while waiting.count:
-        full = _full_shape(bin_length(waiting.longest, budget), budget)
+        full = full_shape(bin_length(waiting.longest, budget), budget)
         batches = [_fill(waiting, full, budget.devices)]
         while waiting.count and not _shorter_bins_pay(waiting, full.length, budget):
             batches.append(_fill(waiting, full, budget.devices))
-        needed = [_needed(members, lengths, full) for members in batches]
+        needed = [_needed(members, lengths, full, budget.is_cpu) for members in batches]
         # The batches of one length share a shape, but for a last one that is much smaller.
         usual = max(needed)._replace(bins=max(shape.bins for shape in needed))
         last = needed[-1] if _smaller_batch_pays(needed[-1], usual, budget) else usual
         yield from zip([usual] * (len(batches) - 1) + [last], batches, strict=True)
 
 
-def _full_shape(length: int, budget: Budget) -> Shape:
+def full_shape(length: int, budget: Budget) -> Shape:
     """The most that the budget allows, or one bin if it allows less."""
     slots = 1 if budget.alone else min(length // 4, _MOST_SLOTS)
     bin_bytes = budget.bin_bytes(length, slots)
@@ -120,14 +121,18 @@ def _fill_buffer(waiting: "_Waiting", full: Shape, room: int) -> list[list[int]]
     return bins
 
 
-def _needed(members: Members, lengths: Sequence[int], full: Shape) -> Shape:
+def _needed(members: Members, lengths: Sequence[int], full: Shape, is_cpu: bool) -> Shape:
     """Rounded up coarsely, so that other chunks come to the same shapes."""
     bins = max(map(len, members))
     if full.in_place:
-        bins = min(-(-bins // _GROUP) * _GROUP if bins > _GROUP else _next_power(bins), full.bins)
+        bins = next(n for n in (1, full.bins // _BUFFER_STEPS, full.bins) if n >= bins)
         return full._replace(buffer=bins * full.length, bins=bins)
     used = max(sum(lengths[one] for held in share for one in held) for share in members)
     step = max(full.buffer // _BUFFER_STEPS, 1)
+    if not is_cpu:
+        return full._replace(
+            buffer=step if used <= step else full.buffer, bins=min(_next_power(bins), full.bins)
+        )
     buffer = min(-(-used // step) * step if used > step else _next_power(used), full.buffer)
     fewest = -(-buffer // full.length)
     if bins > fewest:

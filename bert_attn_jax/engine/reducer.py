@@ -37,6 +37,13 @@ class Needs:
     value_norms: bool = False
     gradients: bool = False
 
+    def __post_init__(self) -> None:
+        for numbers in (self.layers, self.heads, self.hidden_layers):
+            if list(numbers) != sorted(set(numbers)):
+                raise ValueError(
+                    f"expected rising numbers, as results have them, but got {numbers}"
+                )
+
     @classmethod
     def all_heads(cls, config: EncoderConfig, **more: bool) -> "Needs":
         layers, heads = range(1, config.layers + 1), range(1, config.heads + 1)
@@ -204,7 +211,7 @@ class Reducer:
         return {name: places.by_slot(layers) for name, layers in found.items()}
 
     def bin_bytes(self, length: int, slots: int, dim: int) -> int:
-        """Device memory that a bin's results hold until the batch ends."""
+        """Of a bin's results, which the device holds until the batch ends, and then the host."""
         return 4 * self.needs.maps * length
 
     def scratch_bytes(self, platform: str) -> int:
@@ -219,10 +226,6 @@ class AllLayersReducer(Reducer):
     def reduce_all(self, bins: Bin, layers: Sequence[Maps], platform: str) -> Arrays:
         """Of a whole batch: `bins` and results are [bin, ...], and maps are [head, bin, ...]."""
         raise NotImplementedError
-
-    def bin_bytes(self, length: int, slots: int, dim: int) -> int:
-        """The kept maps, their stack, and one array that is derived from it."""
-        return 3 * 4 * self.needs.maps * length**2
 
 
 def for_each_bin(

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
+from bert_attn_jax.engine.chunk_work import BATCHES_AHEAD
 from bert_attn_jax.engine.messages import HungUp, Kind, receive, send
 from bert_attn_jax.engine.stopping import Stopped, stopping_on_signals
 
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from bert_attn_jax.engine.batching import Batch, DeviceResults
 
 _PR_SET_PDEATHSIG = 1
-# One on the devices and one waiting there, while the host works on a third.
-_BATCHES_AHEAD = 2
 
 
 class _Run:
@@ -37,7 +36,7 @@ class _Run:
         for batch in batches:
             send(self._outgoing, Kind.BATCH, batch.arrays)
             waiting.append(batch)
-            if len(waiting) > _BATCHES_AHEAD:
+            if len(waiting) > BATCHES_AHEAD:
                 yield waiting.popleft(), self._answer()
         while waiting:
             yield waiting.popleft(), self._answer()

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from bert_attn_jax.engine import hosts
 from bert_attn_jax.engine.batching import BatchArrays, DeviceResults, Planner
-from bert_attn_jax.engine.chunk_work import ChunkWork, Record, Supervisor
+from bert_attn_jax.engine.chunk_work import BATCHES_AHEAD, ChunkWork, Record, Supervisor
 from bert_attn_jax.engine.messages import HungUp, Kind, receive, send
 from bert_attn_jax.errors import BertAttnError
 
@@ -36,16 +36,24 @@ _ENVIRONMENT = {
 }
 
 
-def default_workers(platform: str, devices: int, chunks: int, characters: int) -> int:
+def default_workers(
+    platform: str, devices: int, chunks: int, characters: int, result_bytes: int
+) -> int:
     """0 for a CPU, whose cores the model needs, and for work that is done before they start."""
     if platform == "cpu" or chunks <= 2 or characters < _FEWEST_CHARACTERS:
         return 0
     # Unlike os.cpu_count, it knows a scheduler's and a container's limits.
     from joblib import cpu_count
 
-    count = min(cpu_count() - 1, _FOR_EACH_DEVICE * devices)
+    # A worker's results wait for it in memory: those of the batches ahead, and of the one in hand.
+    fitting = _host_bytes() // 2 // max((BATCHES_AHEAD + 2) * result_bytes, 1)
+    count = min(cpu_count() - 1, _FOR_EACH_DEVICE * devices, fitting)
     # The devices would wait while a lone worker tokenizes.
     return count if count > 1 else 0
+
+
+def _host_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class Workers:

@@ -15,6 +15,8 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.settings.common import RunSettings
 
+# The other commands take all their inputs from the first process's scan.
+_READ_BY_EVERY_PROCESS = ("atlas", "parse", "trees")
 _LIBRARIES = (
     *("bert-attn-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers"),
     *("tokenizers", "numpy", "scipy", "scikit-learn", "pyarrow"),
@@ -55,6 +57,8 @@ def agreed_fingerprints(
     corpora = {flag: one for flag, one in inputs.items() if isinstance(one, Corpus)}
     files = {flag: fingerprint(one) for flag, one in inputs.items() if flag not in corpora}
     hashes = {flag: [file["sha256"] for file in files[flag]] for flag in files}
+    if command in _READ_BY_EVERY_PROCESS:
+        hashes |= {flag: [f["sha256"] for f in one.fingerprint()] for flag, one in corpora.items()}
     require_same_work(settings, corpora.values(), command, model.identity(), hashes)
     hashed = {flag: one.fingerprint() for flag, one in corpora.items() if hosts.is_first()}
     for corpus in corpora.values():

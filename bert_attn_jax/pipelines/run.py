@@ -220,7 +220,8 @@ class Run:
         ours = sum(chunks.characters(n) for n in range(len(chunks.extents)) if self._share.has(n))
         left = sum(map(chunks.characters, to_do))
         if (count := self.settings.workers) is None:
-            count = default_workers(devices[0].platform, len(devices), len(to_do), left)
+            size = engine.result_bytes(work.reducers, self.aligner.max_length)
+            count = default_workers(devices[0].platform, len(devices), len(to_do), left, size)
         with self.progress(name, ours, "tokens") as progress, Workers(count) as workers:
             progress.pass_over(ours - left)
             PassRunner(work, engine, self.aligner, ledger, progress, approve).run(to_do, workers)

@@ -1,4 +1,4 @@
-"""The one read of a corpus: it checks, counts and hashes it, and spools its chunks.
+"""A first read of a corpus: it checks, counts and hashes it, and spools its chunks.
 
 Bad input thus stops a run before any work is done. In a job, only the first process reads.
 """

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -76,4 +78,15 @@ def test_ewt_dev_takes_an_accelerator_at_most_three_shapes(shared, small_model, 
     plans = list(plan_batches(lengths, budget(tokens, devices, is_cpu=False)))
     assert len({shape for shape, _ in plans}) <= 3
     assert all(shape.in_place and shape.length % 128 == 0 for shape, _ in plans)
-    assert real_share(lengths, plans) > (0.95 if devices == 1 else 0.8)
+    bins = sum(len(share) for _, members in plans for share in members)
+    assert sum(lengths) / (128 * bins) > 0.99
+
+
+def test_an_accelerator_has_three_shapes_for_each_length_however_many_chunks():
+    chance, shapes = np.random.default_rng(0), set()
+    for _ in range(40):
+        lengths = np.clip(chance.lognormal(3, 1, chance.integers(1, 3000)), 3, 512).astype(int)
+        shapes |= {
+            shape for shape, _ in plan_batches(lengths.tolist(), budget(16384, is_cpu=False))
+        }
+    assert max(Counter(shape.length for shape in shapes).values()) <= 3

@@ -56,7 +56,14 @@ def test_workers_are_used_where_they_pay(
     monkeypatch, platform, devices, cores, chunks, characters, expected
 ):
     monkeypatch.setattr("joblib.cpu_count", lambda: cores)
-    assert workers.default_workers(platform, devices, chunks, characters) == expected
+    assert workers.default_workers(platform, devices, chunks, characters, 10**6) == expected
+
+
+def test_the_workers_results_fit_in_half_of_the_hosts_memory(monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 96)
+    monkeypatch.setattr(workers, "_host_bytes", lambda: 200 * 10**9)
+    # Four batches each, of 0.6 GB of maps from each of eight chips.
+    assert workers.default_workers("tpu", 8, 1000, 10**9, 8 * 6 * 10**8) == 5
 
 
 @pytest.mark.parametrize("keep_mask", [False, True])
