@@ -231,7 +231,11 @@ class AllLayersReducer(Reducer):
 def for_each_bin(
     function: Callable[[Bin, Maps], Any], bins: Bin, layers: Sequence[Maps], platform: str
 ) -> Any:
-    """`function` of each bin and of its maps, which have a further first axis along the layers."""
+    """`function` of each bin and of its maps, which have a further first axis along the layers.
+
+    It never sees an empty bin, on which a user's loop might not end. Their results mean nothing.
+    """
+    is_used = bins.lengths[:, 0] > 0
 
     def of_bin(bin_: Bin, its_layers: Sequence[Maps]) -> Any:
         return function(bin_, jax.tree.map(lambda *arrays: jnp.stack(arrays), *its_layers))
@@ -240,7 +244,19 @@ def for_each_bin(
         bin_ = jax.tree.map(lambda array: array[number], bins)
         return of_bin(bin_, jax.tree.map(lambda array: array[:, number], layers))
 
+    numbers = jnp.arange(len(is_used))
     if platform == "cpu":
         # One bin's maps stay in the cache, where a whole batch's would not.
-        return jax.lax.map(of_number, jnp.arange(len(bins.ids)))
-    return jax.vmap(of_bin, (0, 1))(bins, layers)
+        return jax.lax.map(lambda at: _zeros_unless(is_used[at], lambda: of_number(at)), numbers)
+
+    def or_first(used: Array, bin_: Bin, its_layers: Sequence[Maps]) -> Any:
+        first = jax.tree.map(lambda a: a[0], bins), jax.tree.map(lambda a: a[:, 0], layers)
+        return of_bin(*jax.tree.map(lambda a, b: jnp.where(used, a, b), (bin_, its_layers), first))
+
+    # Bins fill from the first, but a device may have no input at all.
+    return _zeros_unless(is_used[0], lambda: jax.vmap(or_first, (0, 0, 1))(is_used, bins, layers))
+
+
+def _zeros_unless(condition: Bool[Array, ""], compute: Callable[[], Any]) -> Any:
+    shapes = jax.eval_shape(compute)
+    return jax.lax.cond(condition, compute, lambda: jax.tree.map(jnp.zeros_like, shapes))

@@ -249,3 +249,21 @@ def test_importance_agrees_with_finite_differences(miniature, tmp_path, platform
         np.testing.assert_allclose(
             result["by_layer"][name], np.mean(values, axis=(0, 2)), rtol=5e-3
         )
+
+
+@pytest.mark.parametrize("platform", ["cpu", pytest.param("tpu", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1, 9])
+def test_a_users_function_never_sees_an_empty_input(small_model, tmp_path, platform, count):
+    path, lengths = tmp_path / "text.txt", set()
+    path.write_text("a b c d e f g\n" * (count - 1) + "a b\n")
+
+    def own(seen):
+        jax.debug.callback(lambda length: lengths.add(int(length)), seen.length)
+        return seen.length
+
+    settings = {"analyses": [], "custom": own, "report": False, "progress": False}
+    with laid_out_for(platform):
+        result = analyze(path, tmp_path / "out", model=small_model, **settings)["custom_own"]
+    jax.effects_barrier()
+    assert result["means"]["value"] == pytest.approx((9 * (count - 1) + 4) / count)
+    assert min(lengths) == 4
