@@ -8,6 +8,9 @@ import enum
 import pickle
 from typing import IO, Any
 
+# A worker's first line. What comes before it was printed by a library as Python started.
+GREETING = b"bert-attn worker\n"
+
 
 class Kind(enum.Enum):
     # To a worker.

@@ -14,8 +14,8 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
-from bert_attn_jax.engine.chunk_work import BATCHES_AHEAD
-from bert_attn_jax.engine.messages import HungUp, Kind, receive, send
+from bert_attn_jax.engine.chunk_work import BATCHES_AHEAD, fewer_collections, return_free_memory
+from bert_attn_jax.engine.messages import GREETING, HungUp, Kind, receive, send
 from bert_attn_jax.engine.stopping import Stopped, stopping_on_signals
 
 if TYPE_CHECKING:
@@ -53,9 +53,6 @@ class _Run:
 
 
 def _serve(incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-    # Late, since it takes a while, and a library might print.
-    from bert_attn_jax.engine.chunk_work import fewer_collections, return_free_memory
-
     run = _Run(incoming, outgoing)
     with stopping_on_signals(), fewer_collections():
         while True:
@@ -88,6 +85,7 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     outgoing = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    outgoing.write(GREETING)
     status = 1
     with contextlib.suppress(HungUp):
         try:

@@ -15,7 +15,7 @@ from typing import Any, Self
 from bert_attn_jax.engine import hosts
 from bert_attn_jax.engine.batching import BatchArrays, DeviceResults, Planner
 from bert_attn_jax.engine.chunk_work import BATCHES_AHEAD, ChunkWork, Record, Supervisor
-from bert_attn_jax.engine.messages import HungUp, Kind, receive, send
+from bert_attn_jax.engine.messages import GREETING, HungUp, Kind, receive, send
 from bert_attn_jax.errors import BertAttnError
 
 # Starts the devices on a batch's arrays. Any thread may call it.
@@ -179,6 +179,10 @@ class _Worker:
     def _listen(self) -> None:
         assert self._process.stdout
         try:
+            for line in self._process.stdout:
+                sys.stderr.write(line.removesuffix(GREETING).decode(errors="replace"))
+                if line.endswith(GREETING):
+                    break
             while True:
                 kind, value = receive(self._process.stdout)
                 if kind is not Kind.BATCH:

@@ -219,7 +219,9 @@ class Run:
         to_do = [n for n in chunks.numbers if self._share.has(n) and n not in done]
         ours = sum(chunks.characters(n) for n in range(len(chunks.extents)) if self._share.has(n))
         left = sum(map(chunks.characters, to_do))
-        if (count := self.settings.workers) is None:
+        # What a worker wrote to its own memory would end with it.
+        count = 0 if ledger.folder.path.startswith("memory://") else self.settings.workers
+        if count is None:
             size = engine.result_bytes(work.reducers, self.aligner.max_length)
             count = default_workers(devices[0].platform, len(devices), len(to_do), left, size)
         with self.progress(name, ours, "tokens") as progress, Workers(count) as workers:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from bert_attn_jax import BertAttnError, analyze
+from bert_attn_jax import BertAttnError, analyze, extract
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.engine import workers
 from bert_attn_jax.engine.chunks import Ledger
@@ -199,3 +199,21 @@ def test_workers_leave_the_script_and_the_devices_alone_and_die_with_it(corpus, 
             assert time.monotonic() < deadline
             time.sleep(0.01)
         assert (run.output.count("the script runs"), "Traceback" in run.output) == (1, False)
+
+
+@slow
+def test_what_a_worker_prints_as_it_starts_is_passed_on(
+    small_model, corpus, tmp_path, children, monkeypatch, capsys
+):
+    (tmp_path / "sitecustomize.py").write_text("print('Banner\\nof a site', end='', flush=True)")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = {"model": small_model, "analyses": ["surface"], "report": False}
+    results = [analyze(corpus, tmp_path / str(n), workers=n, **settings) for n in (0, 1)]
+    assert results[0] == results[1]
+    assert "Banner\nof a site" in capsys.readouterr().err
+
+
+def test_a_store_in_memory_is_written_by_its_own_process(small_model, tmp_path):
+    (tmp_path / "in.txt").write_text("a b\n")
+    store = extract(tmp_path / "in.txt", f"memory://{tmp_path.name}", model=small_model, workers=1)
+    assert store[0].attention.shape == (2, 2, 4, 4)
