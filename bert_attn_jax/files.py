@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -10,7 +11,9 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
+
+import xxhash
 
 from bert_attn_jax.errors import BertAttnError
 
@@ -24,6 +27,10 @@ _READ_AHEAD_BYTES = 2**20
 
 class StorageError(BertAttnError, OSError):
     """A full disk, or an object store that can't be reached or won't let us in."""
+
+
+class DamagedFile(BertAttnError):
+    """A file that was cut short, or is otherwise not as it was written."""
 
 
 class Folder:
@@ -91,7 +98,7 @@ class Folder:
         try:
             return json.loads(self.read_bytes(name))
         except ValueError as error:
-            raise BertAttnError(f"{self.path_of(name)} is damaged: {error}") from None
+            raise DamagedFile(f"{self.path_of(name)} is damaged: {error}") from None
 
     @contextlib.contextmanager
     def create(self, name: str) -> Iterator[IO[bytes]]:
@@ -99,11 +106,12 @@ class Folder:
         if self.is_remote:
             # An upload is all or nothing, whereas object stores have no atomic rename.
             scratch = Folder(tempfile.gettempdir())
-            with scratch.explaining_faults(), tempfile.NamedTemporaryFile() as staged:
-                yield staged.file
-                staged.flush()
+            with scratch.explaining_faults(), tempfile.TemporaryDirectory() as parent:
+                # Closed before it is sent, as Windows won't open a temporary file twice.
+                with (staged := Path(parent, "staged")).open("w+b") as file:
+                    yield file
                 with self._reaching(name):
-                    self._remote.put_file(staged.name, self.path_of(name))
+                    self._remote.put_file(str(staged), self.path_of(name))
             return
         target = Path(self.path, name)
         partial = target.with_name(f"{PARTIAL_PREFIX}{target.name}-{uuid.uuid4().hex[:8]}")
@@ -149,6 +157,19 @@ class Folder:
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
+
+    def remove_if_empty(self, name: str) -> None:
+        if not self.is_remote:
+            with contextlib.suppress(OSError):
+                Path(self.path, name).rmdir()
+
+    def rename(self, name: str, new_name: str) -> None:
+        if self.is_remote:
+            with self.open(name) as source, self.create(new_name) as target:
+                shutil.copyfileobj(source, target)
+            self.remove(name)
+        else:
+            Path(self.path, name).rename(Path(self.path, new_name))
 
     def free_bytes(self) -> int | None:
         """None for an object store, which has no limit to speak of."""
@@ -217,6 +238,12 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"{type(value).__name__} can't be written as JSON")
+
+
+def checksum(file: IO[bytes]) -> str:
+    """Of the whole file. It shows damage, and is fast enough not to slow the writing."""
+    file.seek(0)
+    return hashlib.file_digest(cast(Any, file), cast(Any, xxhash.xxh3_64)).hexdigest()
 
 
 def require_version(record: Any, newest: int, where: str) -> None:

@@ -27,10 +27,11 @@ class Activations:
     row_of_piece: Int[Array, " piece"]
     is_special: Bool[Array, " piece"]
     attention: Float[Array, "layer head piece piece"]
+    # From the embedding output, 0, to the last layer's. Zero for padding.
     hidden: Float[Array, "hidden_layer piece dim"]
     # ‖W_O^h v_j^h‖ of each attended piece j, if asked for.
     value_norms: Float[Array, "layer head piece"] | None = None
-    # Never set, as `hidden` is always empty. Functions written for earlier releases may name them.
+    # Never set. Functions written for earlier releases may name it.
     gradients: Float[Array, "layer head piece piece"] | None = None
 
     @property

@@ -21,12 +21,12 @@ from bert_attn_jax.model.encoded import Encoded
 class DistanceReducer(AllLayersReducer):
     """Each input's divergences, summed over its pieces."""
 
-    def reduce_all(self, bins: Bin, layers: Sequence[Maps], platform: str) -> Arrays:
+    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array, platform: str) -> Arrays:
         if platform != "cpu":
             maps = jnp.concatenate([layer.weighted for layer in layers])
             return {"divergence": divergence.packed_divergences(maps, bins.lengths)}
 
-        def of_bin(bin_: Bin, maps: Maps) -> Array:
+        def of_bin(bin_: Bin, maps: Maps, _: Array) -> Array:
             heads, starts = (
                 jax.lax.collapse(maps.weighted, 0, 2),
                 bin_.lengths.cumsum() - bin_.lengths,
@@ -35,7 +35,7 @@ class DistanceReducer(AllLayersReducer):
                 lambda span: divergence.summed_divergences(heads, *span), (bin_.lengths, starts)
             )
 
-        return {"divergence": for_each_bin(of_bin, bins, layers, platform)}
+        return {"divergence": for_each_bin(of_bin, bins, layers, hidden, platform)}
 
     def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
         (flat,) = found["divergence"]

@@ -16,8 +16,10 @@ from bert_attn_jax.benchmarks.worker import Worker
 from bert_attn_jax.benchmarks.workload import Workload
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
+from bert_attn_jax.output_folder import OutputFolder
 from bert_attn_jax.pipelines.output import write_csv
 from bert_attn_jax.progress import Progress
+from bert_attn_jax.report.files import our_json
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.bench import BenchSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
@@ -27,6 +29,10 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 RESULT = "bench.json"
 
+_FILES = (
+    *(RESULT, "bench.flags", "bench.csv", "bench_ratios.csv"),
+    *("bench.png", "bench.svg", "bench.pdf"),
+)
 _MODULES = {"pytorch": ("torch",), "onnxruntime": ("torch", "onnx", "onnxruntime")}
 # Left to itself, JAX would take most of a GPU's memory from the peers.
 _ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -40,6 +46,10 @@ _DETAILS = (
 def bench(settings: BenchSettings) -> dict[str, Any]:
     """Times this project beside its peers, and returns the content of bench.json."""
     folder = Folder(settings.output_dir)
+    earlier = _FILES if our_json(folder, RESULT, "cases") else ()
+    inputs = settings.input if isinstance(settings.input, list | tuple) else [settings.input]
+    folder = OutputFolder(folder, "bench", earlier=earlier, inputs=map(str, inputs))
+    folder.require_free(_FILES)
     if folder.exists(RESULT) and not settings.overwrite:
         raise BertAttnError(
             f"{folder} holds another bench run. Choose another --output_dir, or pass --overwrite"
@@ -63,6 +73,7 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
             "cases": {},
         }
         flags = as_flagfile("bench", settings, {"model": work.pinned_model})
+        folder.remove_stale()
         folder.write_text("bench.flags", flags)
         peers = [peer for peer in dict.fromkeys(settings.peers) if peer not in absent]
         cases = Cases(settings, work, peers, scratch)

@@ -7,16 +7,22 @@ from typing import IO
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, readable_size
+from bert_attn_jax.output_folder import OutputFolder
 from bert_attn_jax.settings.base import PathLike
 
 
 class OutputFile:
-    def __init__(self, path: PathLike) -> None:
+    """With an `owner`, a file in the way that the owner did not write is set aside."""
+
+    def __init__(self, path: PathLike, owner: str | None = None) -> None:
         self.path = os.fspath(path)
         parent, self.name = os.path.split(self.path)
         self._folder = Folder(parent or ".")
         if not self.name or self._folder.is_folder(self.name):
             raise BertAttnError(f"expected a file to write, but {self.path or '.'} is a folder")
+        if owner is not None:
+            self._folder = OutputFolder(self._folder, owner)
+            self._folder.doubt([self.name])
 
     def exists(self) -> bool:
         return self._folder.exists(self.name)

@@ -16,6 +16,7 @@ from bert_attn_jax.engine.spool import unpack
 from bert_attn_jax.files import Folder
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.unknown import count_unknown
 
 # One on the devices and one waiting there, while the host works on a third.
 BATCHES_AHEAD = 2
@@ -44,6 +45,8 @@ class Tokenized(NamedTuple):
     sources: set[str]
     sequences: list[Encoded]
     skipped: list[Skipped]
+    # The place in the corpus of each one's input.
+    skipped_at: list[int]
 
 
 @dataclass(frozen=True)
@@ -54,18 +57,23 @@ class ChunkWork:
     prepare: Prepare | None
     sink: Sink
     folder: Folder
+    unknown_id: int
 
     def tokenize(self, packed: bytes) -> Tokenized:
         chunk = unpack(packed)
         encoded = self.aligner.encode(chunk.items, chunk.first_index)
         if self.prepare is not None:
             encoded = [one if isinstance(one, Skipped) else self.prepare(one) for one in encoded]
+        skipped = [one for one in encoded if isinstance(one, Skipped)]
+        numbered = enumerate(chunk.items if skipped else (), chunk.first_index)
+        index_of = {(item.source, item.line): index for index, item in numbered}
         return Tokenized(
             chunk.number,
             chunk.characters,
             {item.source for item in chunk.items},
             [one for one in encoded if not isinstance(one, Skipped)],
-            [one for one in encoded if isinstance(one, Skipped)],
+            skipped,
+            [index_of[one.source, one.line] for one in skipped],
         )
 
     def write(
@@ -93,7 +101,9 @@ class ChunkWork:
             "pieces": pieces,
             "dense_positions": positions,
             "skipped": chunk.skipped,
+            "skipped_at": chunk.skipped_at,
             "notes": notes,
+            "unknown": count_unknown(chunk.sequences, self.unknown_id),
             **written,
         }
 

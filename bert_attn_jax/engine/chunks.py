@@ -4,13 +4,17 @@ Chunks depend on the corpus and the chunk size alone, so any process can do any 
 """
 
 import re
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
+
+import pyarrow as pa
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.engine.shares import Share
-from bert_attn_jax.files import Folder, require_version
+from bert_attn_jax.files import DamagedFile, Folder, StorageError, checksum, require_version
 
 LEDGER_VERSION = 1
 
@@ -74,6 +78,23 @@ class Ledger:
         require_version(record, LEDGER_VERSION, self.folder.path_of(name))
         return record
 
+    def is_whole(self, number: int) -> bool:
+        """Whether the chunk's record can be read, and its file is still as that describes it."""
+        try:
+            record = self.record(number)
+            name = f"{self.stem(number)}.{'npz' if 'totals' in record else 'arrow'}"
+            if self.folder.size(name) != record["bytes"]:
+                return False
+            with self.folder.open(name) as file:
+                if "checksum" in record:
+                    return checksum(file) == record["checksum"]
+                return _can_be_read(name, file)
+        except (FileNotFoundError, DamagedFile):
+            return False
+
+    def discard(self, number: int) -> None:
+        self.folder.remove(f"{self.stem(number)}.json")
+
     def records(self, numbers: Sequence[int]) -> Iterator[dict[str, Any]]:
         return self.read_each(self.record, numbers)
 
@@ -92,3 +113,18 @@ class Ledger:
             return stem.isdecimal() and share.has(int(stem))
 
         self.folder.remove_partial(is_ours)
+
+
+def _can_be_read(name: str, file: IO[bytes]) -> bool:
+    """For a chunk of the first release, which kept no checksum."""
+    try:
+        if name.endswith(".npz"):
+            return zipfile.ZipFile(file).testzip() is None
+        reader = pa.ipc.open_file(file)
+        for number in range(reader.num_record_batches):
+            reader.get_batch(number).validate(full=True)
+    except StorageError:
+        raise
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException):
+        return False
+    return True

@@ -191,9 +191,10 @@ def batch_budget(
 def _bin_bytes(config: EncoderConfig, reducers: Sequence[Reducer], length: int, slots: int) -> int:
     copies = _COPIES * (1 + any(reducer.needs.gradients for reducer in reducers))
     one_layer = 4 * length * (copies * config.heads * length + 4 * config.dim)
-    kept = Needs.of_all([one for one in reducers if isinstance(one, AllLayersReducer)]).maps
+    kept = Needs.of_all([one for one in reducers if isinstance(one, AllLayersReducer)])
+    kept_floats = length * (kept.maps * length + len(kept.hidden_layers) * config.dim)
     results = sum(reducer.bin_bytes(length, slots, config.dim) for reducer in reducers)
-    return one_layer + 4 * _COPIES * kept * length**2 + results
+    return one_layer + 4 * _COPIES * kept_floats + results
 
 
 def _ahead(items: Iterator[Item]) -> Iterator[Item]:

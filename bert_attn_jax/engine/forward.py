@@ -123,6 +123,8 @@ def forward(
             results, is_finite = programs.call(
                 step.hidden, None, arrays.packing, x, reducers=served
             )
+            for at in [at for at in results if isinstance(reducers[at], AllLayersReducer)]:
+                states.setdefault(at, []).append(results.pop(at)["hidden"])
             pending.add(results)
             pending.is_finite = is_finite
 
@@ -132,6 +134,7 @@ def forward(
     arrays, yes, no = programs.put((on_host, np.ones(devices, bool), np.zeros(devices, bool)))
 
     inputs, kept = [], {}
+    states: dict[int, list[jax.Array]] = {}
     x = programs.call(step.embed, encoder.embeddings, arrays.buffer)
     reduce_hidden(0, x)
     for number in range(1, depth + 1):
@@ -153,7 +156,7 @@ def forward(
     if kept:
         served = those(lambda one: isinstance(one, AllLayersReducer))
         pending.add(
-            programs.call(step.all_layers, None, arrays.packing.bins, kept, reducers=served)
+            programs.call(step.all_layers, None, arrays.packing.bins, kept, states, reducers=served)
         )
     if needs.gradients:
         gradient = programs.call(step.loss_gradient, encoder.head, arrays.buffer, x)

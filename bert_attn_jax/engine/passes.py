@@ -74,7 +74,8 @@ class PassRunner:
     def _attempt(self, numbers: Sequence[int], workers: Workers) -> None:
         if not numbers:
             return
-        work = ChunkWork(self.aligner, self.work.prepare, self.work.sink, self.ledger.folder)
+        folder, unknown_id = self.ledger.folder, self.engine.model.tokenizer.unknown_id
+        work = ChunkWork(self.aligner, self.work.prepare, self.work.sink, folder, unknown_id)
         planner = self.engine.planner(self.work.reducers)
         submit = functools.partial(self.engine.submit, reducers=self.work.reducers)
         chunks = map(self.work.chunks.packed, numbers)

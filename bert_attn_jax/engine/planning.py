@@ -14,6 +14,8 @@ from typing import NamedTuple
 # The side of the squares that an accelerator multiplies.
 TILE = 128
 _MOST_SLOTS = 32
+# A CPU's shortest bin, and the power of two from which there are lengths halfway up to each.
+_CPU_LENGTHS = (16, 128)
 # An accelerator's bins come in groups, as a TPU's registers have eight rows.
 _GROUP = 8
 # A buffer that can't be filled shrinks in steps of this share. An accelerator, which is slow to
@@ -63,7 +65,19 @@ class Budget:
 
 def bin_length(length: int, budget: Budget) -> int:
     """The next of 16, 32, 64, 96, 128, 192, 256, 384, ...; an accelerator has fewer of them."""
-    least, halfway_from = (16, 128) if budget.is_cpu else (32 if budget.alone else TILE, 4 * TILE)
+    least, halfway_from = (
+        _CPU_LENGTHS if budget.is_cpu else (32 if budget.alone else TILE, 4 * TILE)
+    )
+    return _rounded_up(length, least, halfway_from)
+
+
+def bin_lengths(longest: int) -> list[int]:
+    """All that a bin of one input may have, on any device."""
+    cpu = {_rounded_up(length, *_CPU_LENGTHS) for length in range(1, longest + 1)}
+    return sorted(cpu | {_next_power(max(longest, 32))})
+
+
+def _rounded_up(length: int, least: int, halfway_from: int) -> int:
     power = _next_power(max(length, least))
     return power * 3 // 4 if power >= halfway_from and length <= power * 3 // 4 else power
 

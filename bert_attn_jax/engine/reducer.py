@@ -223,38 +223,48 @@ class Reducer:
 class AllLayersReducer(Reducer):
     """One of the few that need all layers at once, for which the engine keeps every map."""
 
-    def reduce_all(self, bins: Bin, layers: Sequence[Maps], platform: str) -> Arrays:
-        """Of a whole batch: `bins` and results are [bin, ...], and maps are [head, bin, ...]."""
+    def reduce_hidden(self, bin_: Bin, hidden: Float[Array, "piece dim"]) -> Arrays:
+        return {"hidden": hidden}
+
+    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array, platform: str) -> Arrays:
+        """Of a whole batch: `bins` and results are [bin, ...], and maps are [head, bin, ...].
+
+        `hidden` is [hidden_layer, bin, piece, dim], along `needs.hidden_layers`.
+        """
         raise NotImplementedError
 
 
 def for_each_bin(
-    function: Callable[[Bin, Maps], Any], bins: Bin, layers: Sequence[Maps], platform: str
+    function: Callable[[Bin, Maps, Array], Any],
+    bins: Bin,
+    layers: Sequence[Maps],
+    hidden: Array,
+    platform: str,
 ) -> Any:
-    """`function` of each bin and of its maps, which have a further first axis along the layers.
+    """`function` of each bin, its maps and its hidden states, with a first axis along the layers.
 
     It never sees an empty bin, on which a user's loop might not end. Their results mean nothing.
     """
-    is_used = bins.lengths[:, 0] > 0
+    is_used, kept = bins.lengths[:, 0] > 0, (layers, hidden)
 
-    def of_bin(bin_: Bin, its_layers: Sequence[Maps]) -> Any:
-        return function(bin_, jax.tree.map(lambda *arrays: jnp.stack(arrays), *its_layers))
+    def of_bin(bin_: Bin, its: tuple[Sequence[Maps], Array]) -> Any:
+        return function(bin_, jax.tree.map(lambda *arrays: jnp.stack(arrays), *its[0]), its[1])
 
     def of_number(number: Array) -> Any:
         bin_ = jax.tree.map(lambda array: array[number], bins)
-        return of_bin(bin_, jax.tree.map(lambda array: array[:, number], layers))
+        return of_bin(bin_, jax.tree.map(lambda array: array[:, number], kept))
 
     numbers = jnp.arange(len(is_used))
     if platform == "cpu":
         # One bin's maps stay in the cache, where a whole batch's would not.
         return jax.lax.map(lambda at: _zeros_unless(is_used[at], lambda: of_number(at)), numbers)
 
-    def or_first(used: Array, bin_: Bin, its_layers: Sequence[Maps]) -> Any:
-        first = jax.tree.map(lambda a: a[0], bins), jax.tree.map(lambda a: a[:, 0], layers)
-        return of_bin(*jax.tree.map(lambda a, b: jnp.where(used, a, b), (bin_, its_layers), first))
+    def or_first(used: Array, bin_: Bin, its: tuple[Sequence[Maps], Array]) -> Any:
+        first = jax.tree.map(lambda a: a[0], bins), jax.tree.map(lambda a: a[:, 0], kept)
+        return of_bin(*jax.tree.map(lambda a, b: jnp.where(used, a, b), (bin_, its), first))
 
     # Bins fill from the first, but a device may have no input at all.
-    return _zeros_unless(is_used[0], lambda: jax.vmap(or_first, (0, 0, 1))(is_used, bins, layers))
+    return _zeros_unless(is_used[0], lambda: jax.vmap(or_first, (0, 0, 1))(is_used, bins, kept))
 
 
 def _zeros_unless(condition: Bool[Array, ""], compute: Callable[[], Any]) -> Any:

@@ -3,6 +3,7 @@
 The file has no name: nobody else can write to it, and it goes when the process does.
 """
 
+import bisect
 import dataclasses
 import operator
 import pickle
@@ -42,6 +43,7 @@ class Spool:
         self._places: dict[int, tuple[int, int]] = {}
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._seeking = threading.Lock()
+        self._last: Chunk | None = None
         weakref.finalize(self, self._file.close)
 
     @property
@@ -73,6 +75,15 @@ class Spool:
         with self._seeking:
             self._file.seek(start)
             return self._file.read(size)
+
+    def item(self, index: int) -> Sentence | Skipped | None:
+        """The corpus's input of this index, if its chunk is here. Rising indices are quick."""
+        number = bisect.bisect_right(self.extents, index, key=operator.itemgetter(0)) - 1
+        if number not in self._places:
+            return None
+        if self._last is None or self._last.number != number:
+            self._last = unpack(self.packed(number))
+        return self._last.items[index - self._last.first_index]
 
     def __iter__(self) -> Iterator[Sentence | Skipped]:
         for number in self.numbers:

@@ -82,15 +82,20 @@ def hidden(packing: Packing, x: Hidden, *, work: Work) -> tuple[dict[int, Arrays
     return found, _is_finite(x)
 
 
-def all_layers(bins: Bin, kept: dict[int, Maps], *, work: Work) -> dict[int, Arrays]:
-    def of(reducer: Reducer) -> Arrays:
+def all_layers(
+    bins: Bin, kept: dict[int, Maps], states: dict[int, list[Array]], *, work: Work
+) -> dict[int, Arrays]:
+    """`states` are the hidden states that each reducer needs, by its place."""
+
+    def of(at: int, reducer: Reducer) -> Arrays:
         assert isinstance(reducer, AllLayersReducer)
         needs = reducer.needs
         layers = [_take(kept[number].only(needs), needs.heads) for number in needs.layers]
-        return reducer.reduce_all(bins, layers, work.platform)
+        hidden = jnp.stack(states[at]) if at in states else jnp.zeros((0, *bins.ids.shape, 0))
+        return reducer.reduce_all(bins, layers, hidden, work.platform)
 
     with jax.default_matmul_precision("highest"):
-        return {at: of(reducer) for at, reducer in work.served}
+        return {at: of(at, reducer) for at, reducer in work.served}
 
 
 def loss_gradient(head: Callable[..., Array], buffer: Buffer, x: Hidden, *, work: Work) -> Hidden:

@@ -13,7 +13,7 @@ from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.chunk_work import Record, Sink
 from bert_attn_jax.engine.chunks import Ledger
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import Folder
+from bert_attn_jax.files import Folder, checksum
 
 Totals = dict[str, np.ndarray]
 # Adds what a batch contributes to the chunk's totals, in place.
@@ -50,15 +50,13 @@ def _write_totals(
     for batch in batches:
         collect(totals, batch)
     # As np.savez_compressed writes it, whose harder compression took as long as the tallies.
-    with (
-        folder.create(f"{stem}.npz") as file,
-        ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
-        # Names may hold a corpus's own labels, so they stay out of the archive's file names.
-        for place, total in enumerate(totals.values()):
-            with archive.open(f"arr_{place}.npy", "w", force_zip64=True) as member:
-                np.save(member, total, allow_pickle=False)
-    return {"totals": list(totals), "bytes": folder.size(f"{stem}.npz")}
+    with folder.create(f"{stem}.npz") as file:
+        with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+            # Names may hold a corpus's own labels, so they stay out of the archive's file names.
+            for place, total in enumerate(totals.values()):
+                with archive.open(f"arr_{place}.npy", "w", force_zip64=True) as member:
+                    np.save(member, total, allow_pickle=False)
+        return {"totals": list(totals), "bytes": file.tell(), "checksum": checksum(file)}
 
 
 def merge_totals(ledger: Ledger, chunk_count: int) -> Totals:
@@ -73,8 +71,7 @@ def merge_totals(ledger: Ledger, chunk_count: int) -> Totals:
         # The archive has checksums.
         except (FileNotFoundError, EOFError, KeyError, ValueError, BadZipFile, zlib.error):
             raise BertAttnError(
-                f"{ledger.folder.path_of(name)} is damaged. Delete the .json file beside it, and"
-                " run the command again"
+                f"{ledger.folder.path_of(name)} is damaged. Run the command again to mend it"
             ) from None
 
     totals: Totals = {}

@@ -66,6 +66,12 @@ class Stream:
     prepare: Callable[[Encoded], Encoded] | None = None
 
     @property
+    def calls_python(self) -> bool:
+        """Whether it runs code of a user's that may have changed unnoticed."""
+        analyses = self.analyses.values()
+        return any(isinstance(one, Custom) and one.reducer.calls_python for one in analyses)
+
+    @property
     def collect(self) -> Collect:
         """Tallies a batch, under keys of the form ANALYSIS/TOTAL."""
         return functools.partial(_collect, self.analyses)
@@ -125,7 +131,9 @@ class Plan:
             on_inputs["distances"] = Distances(DistanceReducer(self.needs))
         digests = ""
         for name, function in load_functions(settings.custom or ()):  # type: ignore[arg-type]
-            reducer = checked_reducer(self.needs, _Unpickled(function), name)
+            reducer = checked_reducer(
+                self.needs, model.config, aligner.max_length, _Unpickled(function), name
+            )
             on_inputs[f"custom_{name}"] = Custom(reducer, name, seed)
             digests += reducer.digest
         if digests:

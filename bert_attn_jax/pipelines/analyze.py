@@ -18,6 +18,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.pipelines.analysis_plan import Items, Plan, Samples, Stream, chosen_analyses
+from bert_attn_jax.pipelines.output import Writes
 from bert_attn_jax.pipelines.run import Run, start_run
 from bert_attn_jax.pipelines.scan import scan_corpus, scan_items
 from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
@@ -45,7 +46,11 @@ def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
     plan = Plan(settings, names, scan.chunks if is_spooled else corpus, model)
     chunks_of: dict[Items, Spool] = {} if most else {plan.sentences: scan.chunks}
 
-    with start_run("analyze", settings, model, {"input": corpus}) as run:
+    planned = [name for stream in plan.streams.values() for name in stream.analyses]
+    written = [name for name in planned if name != "surface" or name in names]
+    writes = Writes(written, report=settings.report)
+
+    with start_run("analyze", settings, model, {"input": corpus}, writes) as run:
         totals: dict[str, Totals] = {}
         results: dict[str, Result] = {}
         samples = run.from_first(plan.draw_samples)
@@ -55,6 +60,8 @@ def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
             stream = plan.streams[step]
             if stream.items not in chunks_of:
                 chunks_of[stream.items] = scan_items(stream.items(), settings).chunks
+            if stream.calls_python:
+                run.forget(step)
             return _run_stream(run, step, stream, chunks_of[stream.items])
 
         run.share_out(*(functools.partial(run_step, step) for step in plan.streams))
@@ -70,14 +77,13 @@ def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
             distances["behaviours"] = clustering.behaviours(results)
             if "surface" not in names:
                 del results["surface"]
-        for name, result in results.items():
-            _write(run, name, result)
+        for step, stream in plan.streams.items():
+            for name in filter(results.__contains__, stream.analyses):
+                _write(run, step, name, results[name])
         if settings.examples:
             for name, shown in _examples(run, plan, samples, results, totals).items():
                 header = _header(run, settings, corpus, name)
-                run.write_json(f"{name}_examples.json", header | shown)
-    if settings.report:
-        run.write_report()
+                run.folder.write_json(f"{name}_examples.json", header | shown)
     return results
 
 
@@ -95,13 +101,15 @@ def _run_stream(run: Run, step: str, stream: Stream, chunks: Spool) -> dict[str,
 def _has_data(run: Run, step: str, name: str, totals: Totals, settings: AnalyzeSettings) -> bool:
     """An analysis with no data is an error, unless it ran only because the corpus has labels."""
     if without_tree := int(totals.get("without_tree", 0)):
-        run.note(name, {"an input has no tree, or was cut, so it is not scored": without_tree})
+        run.account.note(
+            name, {"an input has no tree, or was cut, so it is not scored": without_tree}
+        )
     key, cause = _NEEDED.get(name, _NEEDED_OTHERWISE)
     if np.any(totals.get(key, 0)):
         return True
-    skips = "".join(f"; skipped {n:,}: {reason}" for reason, n in run.skipped[step].items())
+    skips = "".join(f"; skipped {n:,}: {reason}" for reason, n in run.account.skipped[step].items())
     if name in _NEEDED and settings.analyses is None:
-        run.note(name, {f"left out, since {cause}": 1})
+        run.account.note(name, {f"left out, since {cause}": 1})
         return False
     raise BertAttnError(f"{name} has nothing to measure: {cause}{skips}")
 
@@ -123,8 +131,8 @@ def _header(run: Run, settings: AnalyzeSettings, corpus: Corpus, name: str) -> R
     return header
 
 
-def _write(run: Run, name: str, result: Result) -> None:
-    run.write_json(f"{name}.json", result)
+def _write(run: Run, step: str, name: str, result: Result) -> None:
+    run.write_result(name, result, step=step, indent=None)
     for stem, rows in tables(name, result).items():
         if rows:
             run.write_csv(f"{stem}.csv", list(rows[0]), (list(row.values()) for row in rows))

@@ -17,6 +17,7 @@ from bert_attn_jax.geometry.regions import label_regions
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose
 from bert_attn_jax.pipelines.features import features
+from bert_attn_jax.pipelines.output import Writes
 from bert_attn_jax.pipelines.provenance import library_versions
 from bert_attn_jax.pipelines.run import Run, start_run
 from bert_attn_jax.pipelines.tagged_corpus import with_any_keys
@@ -43,9 +44,10 @@ def atlas(settings: AtlasSettings) -> dict[str, Any]:
         raise BertAttnError("--layers names no layer to map")
     reservoirs, skipped = _search(settings, corpus)
     _require_some({word: one.found for word, one in reservoirs.items()}, "--input has")
-    with start_run("atlas", settings, model, {"input": corpus}) as run:
+    writes = Writes(["atlas"], [PAGE_FILE], report=True)
+    with start_run("atlas", settings, model, {"input": corpus}, writes) as run:
         run.provenance["versions"] = library_versions(*["umap-learn"] * (method == "UMAP"))
-        run.skip("input", skipped)
+        run.account.skip("input", skipped)
         mapped, counts = [], {}
         for word, reservoir in reservoirs.items():
             kept, vectors = _embed(run, word, reservoir.sample(), layers)
@@ -68,11 +70,9 @@ def atlas(settings: AtlasSettings) -> dict[str, Any]:
             "words": mapped,
             "missing": [word for word, n in counts.items() if n < projection.FEWEST_POINTS],
         }
-        run.write_json("atlas.json", result)
+        run.write_result("atlas", result, indent=None)
         _write_tables(run, mapped)
-        run.claim(PAGE_FILE)
         run.folder.write_text(PAGE_FILE, atlas_page(result))
-    run.write_report()
     return ShownAtlas(result)
 
 
@@ -135,7 +135,7 @@ def _embed(
     store = features(run, word, inputs, hidden_layers=layers, tagged_only=True)
     vectors = {item.index: item.hidden[:, 0].copy() for item in store if item.hidden.shape[1]}
     cut_off = len({item.index for item in store}) - len(vectors)
-    run.note(word, {"an occurrence lies past the end of its truncated input": cut_off})
+    run.account.note(word, {"an occurrence lies past the end of its truncated input": cut_off})
     return [sample[index] for index in vectors], np.array(list(vectors.values()))
 
 

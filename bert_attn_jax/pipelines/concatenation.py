@@ -24,6 +24,7 @@ from bert_attn_jax.model.loading import Model, load_model
 from bert_attn_jax.numbering import choose
 from bert_attn_jax.pipelines.features import features
 from bert_attn_jax.pipelines.learned import require_same_reading
+from bert_attn_jax.pipelines.output import Writes
 from bert_attn_jax.pipelines.run import Run, start_run
 from bert_attn_jax.pipelines.semantic_probes import KIND, SemanticTrainer, checked_rank, probe_file
 from bert_attn_jax.pipelines.tagged_corpus import open_training, vector_blocks
@@ -58,7 +59,8 @@ def concatenation(settings: ConcatenationSettings) -> dict[str, Any]:
     saved = _saved_probes(settings, model, layers, rank)
     inputs = training.inputs | {"sense_index": settings.sense_index}
     inputs["semantic_probes"] = [probe.path for probe in saved] or None
-    with start_run("concatenation", settings, model, inputs) as run:
+    writes = Writes(["concatenation"], report=True)
+    with start_run("concatenation", settings, model, inputs, writes) as run:
         tags = TrainingTags(run, training, index)
         if saved:
             joined = _join_pairs(run, settings, tags, _unseen_by(saved, tags))
@@ -82,9 +84,8 @@ def concatenation(settings: ConcatenationSettings) -> dict[str, Any]:
             "scores": list(_scores(run, settings, tags, joined, layers, projections)),
             "examples": list(map(_described, joined[:_EXAMPLES])),
         }
-        run.write_json("concatenation.json", result, indent=1)
+        run.write_result("concatenation", result)
         _write_tables(run, result, joined)
-    run.write_report()
     return result
 
 
@@ -140,7 +141,7 @@ def _join_pairs(
             too_long.append(first.skipped("its pair is longer than --max_length when joined"))
         else:
             joined.append(_Joined(pair, *inputs))
-    run.skip("joined", too_long)
+    run.account.skip("joined", too_long)
     if not joined:
         advice = "Raise --max_length" if drawn else "Raise --held_out, or give a larger corpus"
         raise BertAttnError(

@@ -2,6 +2,7 @@
 
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.model.loading import load_model
+from bert_attn_jax.pipelines.output import Writes
 from bert_attn_jax.pipelines.run import start_run
 from bert_attn_jax.pipelines.scan import scan_corpus
 from bert_attn_jax.pipelines.stores import chosen_layout, fill_store
@@ -18,6 +19,7 @@ def extract(settings: ExtractSettings) -> Store:
     model = load_model(settings.model)
     layout = chosen_layout(settings, model.config, settings.dtype)
     scan = scan_corpus(corpus, settings)
-    with start_run("extract", settings, model, {"input": corpus}, unused=(SHARDS, MANIFEST)) as run:
+    writes = Writes(files=[MANIFEST], folders=[SHARDS])
+    with start_run("extract", settings, model, {"input": corpus}, writes) as run:
         fill_store(run, "extract", run.folder, scan, layout, run.engine)
     return Store(run.folder)

@@ -21,6 +21,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model, load_model
+from bert_attn_jax.model.unknown import count_unknown, unknown_caution
 from bert_attn_jax.pipelines.stores import chosen_layout
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.settings.base import takes
@@ -46,7 +47,8 @@ def extract_attention(settings: ExtractAttentionSettings) -> str:
     if searched or sources[0].name == STANDARD_INPUT:
         raise BertAttnError("--preprocessed_data_file takes one file, since it names the output")
     source = sources[0]
-    output = OutputFile(re.sub(r"(\.\w+)?(\.(gz|bz2|xz))?$", "_attn.pkl", source.name, count=1))
+    path = re.sub(r"(\.\w+)?(\.(gz|bz2|xz))?$", "_attn.pkl", source.name, count=1)
+    output = OutputFile(path, owner="extract_attention")
     model = _with_casing(load_model(settings.bert_dir), cased=settings.cased)
     longest = settings.max_sequence_length
     if longest > model.config.max_length:
@@ -72,10 +74,8 @@ def extract_attention(settings: ExtractAttentionSettings) -> str:
             encoded = _encode(example, source, line, aligner, word_level=settings.word_level)
             yield encoded if isinstance(encoded, Skipped) else (example, encoded)
 
-    pieces, size = _survey(inputs(), layout, source)
+    pieces, size = _survey(inputs(), layout, source, model.tokenizer.unknown_id)
     output.require_space(size)
-    if output.exists():
-        logger.info("Replacing %s", output.path)
     engine = Engine(model, conventions)
     with (
         Progress("extract", pieces, unit="tokens", enabled=settings.progress) as progress,
@@ -122,11 +122,14 @@ def _encode(
     return dataclasses.replace(words, ids=tokens.ids)
 
 
-def _survey(inputs: Iterable[_Input | Skipped], layout: Layout, source: Source) -> tuple[int, int]:
+def _survey(
+    inputs: Iterable[_Input | Skipped], layout: Layout, source: Source, unknown_id: int
+) -> tuple[int, int]:
     """The pieces and bytes to come. Says what is left out or mended, before any work is done."""
     pieces = size = 0
     skipped: dict[str, list[int]] = {}
     notes: Counter[str] = Counter()
+    unknown = np.zeros(2, int)
     for position, one in enumerate(inputs):
         if isinstance(one, Skipped):
             reason = one.reason.replace("--long_inputs", "--max_sequence_length")
@@ -135,6 +138,7 @@ def _survey(inputs: Iterable[_Input | Skipped], layout: Layout, source: Source) 
         example, encoded = one
         pieces += len(encoded.ids)
         size += stored_bytes(encoded, layout)
+        unknown += count_unknown([encoded], unknown_id)
         notes.update(encoded.sentence.notes)
         if len(example.get("tokens") or encoded.ids) != len(encoded.ids):
             notes["the opening or closing special token was added to tokens"] += 1
@@ -146,6 +150,8 @@ def _survey(inputs: Iterable[_Input | Skipped], layout: Layout, source: Source) 
         logger.warning("skipped %d, at index %s: %s", len(where), listed, reason)
     for note, count in notes.items():
         logger.warning("%d × %s", count, note)
+    if caution := unknown_caution(*unknown.tolist()):
+        logger.warning("%s", caution)
     return pieces, size
 
 

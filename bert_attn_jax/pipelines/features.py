@@ -1,12 +1,13 @@
 """Word-level features that are extracted once, and then shared by later runs and commands."""
 
+import contextlib
 import logging
 from collections.abc import Sequence
 
 from bert_attn_jax.engine import hosts
 from bert_attn_jax.engine.chunks import Ledger
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.files import Folder, readable_size
+from bert_attn_jax.files import DamagedFile, Folder, readable_size
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.pipelines.provenance import key_of
 from bert_attn_jax.pipelines.run import Run
@@ -53,25 +54,40 @@ def features(
 
     cache = Folder(getattr(run.settings, "cache_dir", None) or run.folder / "features")
     # One host decides for all, since another run may finish a store between their looks.
-    if entry := hosts.gather(_covering(cache, content, layout) if hosts.is_first() else None)[0]:
+    entry, scan.places = run.from_first(
+        lambda: (_covering(run, name, cache, content, layout), scan.places)
+    )
+    if entry:
         folder = cache / entry
         hosts.wait_to_see(lambda: MANIFEST in folder.names(), folder)
-        store = Store(folder, layout)
-        run.account_for(name, Ledger(folder / SHARDS), len(store.manifest["shards"]))
+        store = Store(folder, layout, scan.places)
+        chunk_count = len(store.manifest["shards"])
+        run.account_for(name, Ledger(folder / SHARDS), chunk_count, scan.chunks, scan.places)
         return _announced(name, "reusing", store)
 
     selection = key_of([attention, layout.hidden_layers, run.settings.chunk_size])
     folder = cache / f"{content}-{selection}"
     engine = run.engine if model is run.model else Engine(model, run.settings)
     fill_store(run, name, folder, scan, layout, engine, shared=True)
-    return _announced(name, "keeping", Store(folder))
+    return _announced(name, "keeping", Store(folder, places=scan.places))
 
 
-def _covering(cache: Folder, content: str, layout: Layout) -> str | None:
+def _covering(run: Run, name: str, cache: Folder, content: str, layout: Layout) -> str | None:
+    """A store of this content that holds all of `layout`, and is whole."""
     for entry in cache.names():
-        if entry.startswith(content) and (cache / entry).exists(MANIFEST):
-            stored = Layout.from_json(Store(cache / entry).manifest["layout"])
-            if stored.covers(layout):
+        if not (entry.startswith(content) and (cache / entry).exists(MANIFEST)):
+            continue
+        ledger = Ledger(cache / entry / SHARDS)
+        with contextlib.suppress(DamagedFile):
+            manifest = Store(cache / entry).manifest
+            listed = [shard.get("checksum") for shard in manifest["shards"]]
+            numbers = range(len(listed))
+            if (
+                Layout.from_json(manifest["layout"]).covers(layout)
+                and ledger.committed() >= set(numbers)
+                and [record.get("checksum") for record in ledger.records(numbers)] == listed
+                and not run.damaged_chunks(name, ledger)
+            ):
                 return entry
     return None
 

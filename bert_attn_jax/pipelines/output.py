@@ -5,74 +5,91 @@ Commands may share a folder: each has its own COMMAND.run.json, and touches only
 
 import codecs
 import csv
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import Folder, require_version
-
-RECORD_VERSION = 1
-RECORD_SUFFIX = ".run.json"
+from bert_attn_jax.files import DamagedFile, Folder
+from bert_attn_jax.output_folder import (
+    RECORD_SUFFIX,
+    OutputFolder,
+    remove_work,
+    require_no_strangers,
+)
+from bert_attn_jax.report.files import REPORT_FILE, read_record, remove_report, report_folder
 
 _REPLACED = "being replaced"
-_INSIDE = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
-def read_record(folder: Folder, command: str) -> dict[str, Any]:
-    name = command + RECORD_SUFFIX
-    record = folder.read_json(name)
-    require_version(record, RECORD_VERSION, folder.path_of(name))
-    return record
+class Writes(NamedTuple):
+    """What a run means to write, so that a file in its way stops it before any work."""
+
+    # Each has a NAME.json, and may have a NAME.csv.
+    results: Sequence[str] = ()
+    files: Sequence[str] = ()
+    # Whatever chunks lie in these would be taken for the run's own.
+    folders: Sequence[str] = ()
+    report: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [*(stem + end for stem in self.results for end in (".json", ".csv")), *self.files]
 
 
 def claim_folder(
     folder: Folder,
     command: str,
     identity: Mapping[str, Any],
-    unused: Sequence[str],
+    writes: Writes,
+    inputs: Sequence[str],
     *,
     overwrite: bool,
-) -> dict[str, Any] | None:
-    """Makes way for a run, or refuses. Returns the record of the run that this one continues.
+) -> tuple[OutputFolder, dict[str, Any] | None]:
+    """Makes way for a run, or refuses. Also returns the record of the run that it continues."""
+    # Listed before the record is sought: another shard may be starting, and it writes that first.
+    names = folder.names()
+    require_no_strangers(folder, overwrite=overwrite)
+    record, own = command + RECORD_SUFFIX, [*writes.folders, f"{command}.profile"]
+    earlier, is_damaged = None, False
+    try:
+        earlier = read_record(folder, command) if folder.exists(record) else None
+    except DamagedFile:
+        if not overwrite:
+            raise
+        is_damaged = True
+    listed = [name for name in earlier["files"] if name not in own] if earlier else []
+    output = OutputFolder(folder, command, earlier=listed, inputs=inputs)
+    if is_damaged:
+        output.doubt([] if output.has_index else writes.names)
+    elif earlier is None:
+        # The flagfile is written after the record, and so is ours wherever there is one.
+        output.require_free(n for n in (f"{command}.flags", *writes.folders) if n in names)
+    output.require_free([*writes.names, *output.recorded])
+    if writes.report:
+        report_folder(folder, inputs).require_free([REPORT_FILE])
 
-    `unused` are names whose content would be taken for the run's own work.
-    """
-    # Listed before the record is read: another shard may be starting, and it writes that first.
-    names = [name for name in folder.names() if not name.startswith(".")]
-    if names and not overwrite and not any(name.endswith(RECORD_SUFFIX) for name in names):
-        raise BertAttnError(
-            f"{folder} holds other files, such as {names[0]}. Choose a new or empty"
-            " --output_dir, or pass --overwrite to write among them"
-        )
-    earlier = read_record(folder, command) if command + RECORD_SUFFIX in names else None
-    # Only what lies inside the folder, whatever the record says.
-    files = [name for name in earlier["files"] if _INSIDE.fullmatch(name)] if earlier else []
-    for name in unused:
-        if name in names and name not in (file.partition("/")[0] for file in files):
-            raise BertAttnError(
-                f"{folder.path_of(name)} is in the way, and no {command} run here made it."
-                " Remove it, or choose another --output_dir"
-            )
-    if earlier is None:
-        return None
-    changes = list(_differences(earlier, identity))
+    changes = list(_differences(earlier, identity)) if earlier else []
     # A job that is restarted with --overwrite in its command must not lose its own work each time.
     continued = ("running",) if overwrite else ("running", "complete")
-    if not changes and earlier["status"] in continued:
-        return earlier | {"files": files}
-    if overwrite or earlier["status"] == _REPLACED:
-        # So that a kill meanwhile leaves nothing that could be taken for finished work.
-        folder.write_json(command + RECORD_SUFFIX, earlier | {"status": _REPLACED})
-        # Newest first, so that a manifest never outlives its shards.
-        for name in reversed(files):
-            folder.remove(name)
-    elif any(_holds_something(folder, name) for name in files):
-        raise BertAttnError(
-            f"{folder} holds another {command} run: {'; '.join(changes[:4])}.\n"
-            "Choose another --output_dir, or pass --overwrite to replace that run"
-        )
-    return None
+    if earlier and not changes and earlier["status"] in continued:
+        return output, earlier
+    if earlier and not overwrite and earlier["status"] != _REPLACED:
+        if any(_holds_something(folder, name) for name in (*output.recorded, *own)):
+            raise BertAttnError(
+                f"{folder} holds another {command} run: {'; '.join(changes[:4])}.\n"
+                "Choose another --output_dir, or pass --overwrite to replace that run"
+            )
+    elif earlier or is_damaged:
+        if earlier:
+            # So that a kill meanwhile leaves nothing that could be taken for finished work.
+            folder.write_json(record, earlier | {"status": _REPLACED})
+        if writes.results:
+            remove_report(folder)
+        # The files first, so that a manifest never outlives its shards.
+        output.remove_stale()
+        for name in own:
+            remove_work(folder, name)
+    return output, None
 
 
 def _holds_something(folder: Folder, name: str) -> bool:

@@ -12,6 +12,8 @@ from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.unknown import count_unknown
+from bert_attn_jax.pipelines.account import Account
 from bert_attn_jax.pipelines.loaded_probe import (
     Probe,
     feature_settings,
@@ -19,6 +21,7 @@ from bert_attn_jax.pipelines.loaded_probe import (
     load_probe,
     parse_encoded,
 )
+from bert_attn_jax.pipelines.output import Writes
 from bert_attn_jax.pipelines.run import start_run
 from bert_attn_jax.probes.parses import Parse
 from bert_attn_jax.progress import Progress
@@ -48,43 +51,44 @@ def parse_each(settings: ParseSettings, receive: Callable[[Parse], object]) -> N
     probe = load_probe(
         settings.probe, settings.model, layer=settings.layer, word_vectors=settings.word_vectors
     )
-    for name, value in feature_settings(probe).items():
+    settings = _as_trained(settings, probe)
+    items = [Sentence(text=settings.text)] if corpus is None else corpus
+
+    if settings.output_dir is None:
+        account = Account()
+        for one in _parses(probe, settings, items, account):
+            receive(one)
+        for _, source, line, reason, _ in account.skipped_rows():
+            logger.warning("%s:%d: skipped: %s", source, line, reason)
+        account.log()
+        return
+    inputs = {"input": corpus, "probe": settings.probe}
+    with (
+        start_run("parse", settings, probe.model, inputs, Writes(files=[PARSED])) as run,
+        run.folder.create(PARSED) as file,
+    ):
+        for one in _parses(probe, settings, items, run.account):
+            file.write(one.conllu().encode("utf-8", "backslashreplace"))
+            receive(one)
+
+
+def _as_trained(settings: ParseSettings, probe: Probe) -> ParseSettings:
+    trained = feature_settings(probe)
+    # A probe that never saw a mask may still be asked to parse one.
+    if trained.pop("keep_mask", False) and not settings.keep_mask:
+        raise BertAttnError(f"{settings.probe} was trained with --keep_mask. Pass --keep_mask")
+    for name, value in trained.items():
         if (given := getattr(settings, name)) not in (None, value):
             raise BertAttnError(
                 f"{settings.probe} was trained with --{name}={value}, not {given}. Drop --{name}"
             )
-    settings = dataclasses.replace(settings, **feature_settings(probe))
-    items = [Sentence(text=settings.text)] if corpus is None else corpus
-    skipped: list[Skipped] = []
-    notes: Counter[str] = Counter()
-    parses = _parses(probe, settings, items, skipped, notes)
-
-    if settings.output_dir is None:
-        for one in parses:
-            receive(one)
-        for source, line, reason, _ in skipped:
-            logger.warning("%s:%d: skipped: %s", source, line, reason)
-        for note, count in notes.items():
-            logger.warning("%d × %s", count, note)
-        return
-    inputs = {"input": corpus, "probe": settings.probe}
-    with start_run("parse", settings, probe.model, inputs) as run:
-        run.claim(PARSED)
-        with run.folder.create(PARSED) as file:
-            for one in parses:
-                file.write(one.conllu().encode("utf-8", "backslashreplace"))
-                receive(one)
-        run.skip("parse", skipped)
-        run.note("parse", notes)
+    return dataclasses.replace(settings, **trained)
 
 
 def _parses(
-    probe: Probe,
-    settings: ParseSettings,
-    items: Iterable[Sentence | Skipped],
-    skipped: list[Skipped],
-    notes: Counter[str],
+    probe: Probe, settings: ParseSettings, items: Iterable[Sentence | Skipped], account: Account
 ) -> Iterator[Parse]:
+    skipped: list[Skipped] = []
     aligner, engine = Aligner(probe.model, settings), Engine(probe.model, settings)
     count = 0
     with Progress("parse", None, unit="sentences", enabled=settings.progress, delay=5) as progress:
@@ -94,14 +98,18 @@ def _parses(
             for one in aligner.encode(sentences):
                 if isinstance(one, Encoded) and not one.separators:
                     sequences.append(one)
-                    notes.update(one.sentence.notes)
                 else:
                     skipped.append(
                         one if isinstance(one, Skipped) else one.sentence.skipped("two segments")
                     )
+            account.note("parse", Counter(note for one in sequences for note in one.sentence.notes))
+            account.count_pieces(
+                "parse", *count_unknown(sequences, probe.model.tokenizer.unknown_id)
+            )
             yield from parse_encoded(probe, engine, sequences)
             count += len(sequences)
             progress.advance(len(sentences))
+    account.skip("parse", skipped)
     if not count:
         raise BertAttnError(
             f"nothing could be parsed: {skipped[0].reason} {skipped[0].detail}".strip()

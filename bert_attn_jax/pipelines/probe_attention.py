@@ -60,7 +60,12 @@ def probe_attention(settings: ProbeAttentionSettings) -> dict[str, Any]:
     model = load_model(settings.model)
 
     with start_probing(
-        "probe_attention", settings, model, corpora, word_vectors=settings.word_vectors
+        "probe_attention",
+        "attention_probe",
+        settings,
+        model,
+        corpora,
+        word_vectors=settings.word_vectors,
     ) as probing:
         fields, gold = _features(probing, names)
         vectors, about_vectors = _add_vectors(probing, from_file, fields)
@@ -141,8 +146,8 @@ def _add_vectors(
     rows = {split: row_numbers(vectors, words[split]) for split in words}
     coverage = {split: float(np.mean(rows[split] >= 0)) for split in rows}
     if min(coverage.values()) < 0.5:
-        logger.warning(
-            "--word_vectors covers only %.0f%% of the words", 100 * min(coverage.values())
+        probing.run.account.caution(
+            f"--word_vectors covers only {min(coverage.values()):.0%} of the words"
         )
     scale = input_scale(vectors, rows["train"])
     # Row -1, for unknown words, is zero.

@@ -1,6 +1,5 @@
 """Treebanks → Coenen et al.'s two edge probes, with precision and recall for each relation."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,8 +24,6 @@ from bert_attn_jax.probes.training import Trainee
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.probe_edges import ProbeEdgesSettings
 
-logger = logging.getLogger(__name__)
-
 # The steps are so cheap that padding costs less than compiling.
 _COMPILE_COST = 0.2
 _LEAST_GAIN = 2e-4
@@ -38,7 +35,7 @@ def probe_edges(settings: ProbeEdgesSettings) -> dict[str, Any]:
     """Trains linear classifiers on attention vectors; returns the content of edge_probe.json."""
     corpora = open_treebanks(settings, relations=True)
     model = load_model(settings.model)
-    with start_probing("probe_edges", settings, model, corpora) as probing:
+    with start_probing("probe_edges", "edge_probe", settings, model, corpora) as probing:
         probing.read(one_root=False, attention=True)
         relations = commonest_relations(probing.treebanks["train"], settings.relations)
         pairs = _pairs(probing, relations)
@@ -99,7 +96,7 @@ def _pairs(probing: Probing, relations: list[str]) -> dict[str, Pairs]:
                 one.edges - one.counts["multiclass"]
             ),
         }
-        probing.run.note(split, left_out)
+        probing.run.account.note(split, left_out)
     return pairs
 
 
@@ -109,10 +106,10 @@ def _checked(
     with probing.run.progress(f"scikit-learn, {task}", 1):
         theirs = cross_check(task, examples["train"], examples["dev"], l2, probing.settings.seed)
     if (ours := min(history.dev_loss)) > theirs["dev_loss"] * _TOLERATED_LOSS_RATIO:
-        logger.warning(
-            "the %s probe stopped short: its dev loss is %.3f, and scikit-learn reaches %.3f."
-            " Try a higher --patience or --epochs, or another --learning_rate",
-            *(task, ours, theirs["dev_loss"]),
+        probing.run.account.caution(
+            f"the {task} probe stopped short: its dev loss is {ours:.3f}, and scikit-learn reaches"
+            f" {theirs['dev_loss']:.3f}. Try a higher --patience or --epochs, or another"
+            " --learning_rate"
         )
     return theirs
 

@@ -15,6 +15,7 @@ from bert_attn_jax.geometry.means import as_cells
 from bert_attn_jax.geometry.sense_scores import Marks, f1_gain
 from bert_attn_jax.model.loading import Model, load_model
 from bert_attn_jax.numbering import choose, listed
+from bert_attn_jax.pipelines.output import Writes
 from bert_attn_jax.pipelines.run import Run, start_run
 from bert_attn_jax.pipelines.semantic_probes import SemanticProbe, SemanticTrainer, checked_rank
 from bert_attn_jax.pipelines.sense_test import SenseTest
@@ -52,7 +53,8 @@ def probe_senses(settings: ProbeSensesSettings) -> dict[str, Any]:
 
     inputs = training.inputs | testing.inputs | {"sense_index": settings.sense_index}
     inputs |= comparison.inputs if comparison else {}
-    with start_run("probe_senses", settings, model, inputs) as run:
+    writes = Writes(["semantic_probe"], report=True)
+    with start_run("probe_senses", settings, model, inputs, writes) as run:
         test, tags = SenseTest(run, testing, index), TrainingTags(run, training, index)
         trainer = SemanticTrainer(run, settings, tags)
         entries: dict[tuple[int, int], dict[str, Any]] = {}
@@ -79,11 +81,10 @@ def probe_senses(settings: ProbeSensesSettings) -> dict[str, Any]:
             "by_layer": [entries[place] for place in by_layer],
             "subspaces": subspaces,
         }
-        run.write_json("semantic_probe.json", result, indent=1)
+        run.write_result("semantic_probe", result)
         _write_table(run, [entries[place] for place in sorted(entries)])
         if subspaces:
             write_comparison(run, subspaces)
-    run.write_report()
     return result
 
 

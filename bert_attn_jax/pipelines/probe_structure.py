@@ -32,7 +32,7 @@ def probe_structure(settings: ProbeStructureSettings) -> dict[str, Any]:
     corpora = open_treebanks(settings, one_root=True)
     model = load_model(settings.model)
     sweep = plan_sweep(settings, model.config)
-    with start_probing("probe_structure", settings, model, corpora) as probing:
+    with start_probing("probe_structure", "structural_probe", settings, model, corpora) as probing:
         examples = _examples(probing, sweep)
         trainees = [one.trainee(model.config.dim, probing.schedule()) for one in sweep.members]
         trained = probing.train(trainees, examples, COMPILE_COST)

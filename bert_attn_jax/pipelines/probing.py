@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,8 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, readable_size
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.pipelines.features import features
+from bert_attn_jax.pipelines.learned import caution_if_gaining, write_learned
+from bert_attn_jax.pipelines.output import Writes
 from bert_attn_jax.pipelines.run import Run, start_run
 from bert_attn_jax.probes import saved
 from bert_attn_jax.probes.examples import Examples
@@ -23,14 +24,12 @@ from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.training import Loop, Trained, Trainee, train
 from bert_attn_jax.probes.treebank import NO_TREE, Treebank, why_unusable
 from bert_attn_jax.settings.probing import ProbeSettings
-from bert_attn_jax.store.layout import MANIFEST, SHARDS, Layout
-from bert_attn_jax.store.store import Store
+from bert_attn_jax.store.layout import MANIFEST, SHARDS
+from bert_attn_jax.store.store import Store, reopened
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-# New sentences must be read with the same values of these.
-FEATURE_SETTINGS = ("segment_ids", "pooling")
 
 
 def open_treebanks(
@@ -76,9 +75,11 @@ class Probing:
         for split, corpus in self._corpora.items():
             store = self._on_disk(features(self.run, split, corpus, **wanted))
             treebank = self.treebanks[split] = Treebank(store, one_root=one_root)
-            self.run.skip(split, treebank.skipped)
+            self.run.account.skip(split, treebank.skipped)
             if not treebank:
-                reasons = "; ".join(f"{n:,} {why}" for why, n in self.run.skipped[split].items())
+                reasons = "; ".join(
+                    f"{n:,} {why}" for why, n in self.run.account.skipped[split].items()
+                )
                 raise BertAttnError(f"--{split} has no whole tree left. Skipped: {reasons}")
 
     def stores_of(self, model: Model, **wanted: Any) -> dict[str, Store]:
@@ -113,14 +114,7 @@ class Probing:
             progress=self.settings.progress,
         )
         trained = train(trainees, examples["train"], examples["dev"], loop)
-        unfinished = [
-            n for n, one in trained.items() if one.history.best_epoch == self.settings.epochs
-        ]
-        if unfinished:
-            logger.warning(
-                "%d of %d probes, such as %s, were still gaining after --epochs=%d",
-                *(len(unfinished), len(trained), unfinished[0], self.settings.epochs),
-            )
+        caution_if_gaining(self.run, trained, self.settings.epochs)
         return trained
 
     def save(
@@ -132,14 +126,8 @@ class Probing:
         layer: int | None = None,
     ) -> str:
         """Writes a probe, and returns its path within the output folder."""
-        model, file = self.run.model, f"probes/{name}{saved.SUFFIX}"
-        source = f"{model.name}@{model.revision}" if model.revision else model.name
-        if not model.revision and os.path.isdir(source):
-            source = os.path.abspath(source)
-        settings = {key: getattr(self.settings, key) for key in FEATURE_SETTINGS}
-        probe = saved.SavedProbe(kind, arrays, source, model.identity(), layer, settings, details)
-        self.run.claim(file)
-        probe.write(self.run.folder, file)
+        file = f"probes/{name}{saved.SUFFIX}"
+        write_learned(self.run, file, kind, arrays, layer, details)
         return file
 
     def write(
@@ -152,7 +140,7 @@ class Probing:
             "data": self._describe_data(),
             **content,
         }
-        self.run.write_json(f"{name}.json", result, indent=1)
+        self.run.write_result(name, result)
         header = ("probe", "epoch", "learning_rate", "train_loss", "dev_loss")
         rows = (
             (probe, epoch, *values)
@@ -198,21 +186,18 @@ class Probing:
                 with remote.open(name) as source, local.create(name) as target:
                     shutil.copyfileobj(source, target, 2**24)
                 progress.advance()
-        shown = Layout(store.level, store.layers, store.heads, store.hidden_layers, dim=0)
-        return Store(local, shown)
+        return reopened(store, local)
 
 
 @contextlib.contextmanager
 def start_probing(
     command: str,
+    result: str,
     settings: ProbeSettings,
     model: Model,
     corpora: Mapping[str, Corpus],
     **other_inputs: Any,
 ) -> Iterator[Probing]:
-    """A run that ends with its report."""
-    inputs = {**corpora, **other_inputs}
-    with start_run(command, settings, model, inputs) as run, contextlib.ExitStack() as scratch:
-        yield Probing(run, settings, corpora, scratch)
-    if settings.report:
-        run.write_report()
+    inputs, writes = {**corpora, **other_inputs}, Writes([result], report=settings.report)
+    with start_run(command, settings, model, inputs, writes) as run, contextlib.ExitStack() as held:
+        yield Probing(run, settings, corpora, held)

@@ -2,19 +2,27 @@
 
 import os
 
+from bert_attn_jax.engine.locks import Lock
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
-from bert_attn_jax.pipelines.output import RECORD_SUFFIX, write_csv
+from bert_attn_jax.output_folder import RECORD_SUFFIX, OutputFolder, require_no_strangers
+from bert_attn_jax.pipelines.output import write_csv
 from bert_attn_jax.report.atlas_page.page import PAGE_FILE, atlas_page
 from bert_attn_jax.report.build import write_report
 from bert_attn_jax.report.comparison.build import compared_scores, read_sides, write_comparison
 from bert_attn_jax.report.document import Report
+from bert_attn_jax.report.files import (
+    REPORT_FILE,
+    REPORT_RECORD,
+    is_our_page,
+    read_records,
+    report_folder,
+)
 from bert_attn_jax.report.provenance import base_name
 from bert_attn_jax.report.results import reading, result_names
 from bert_attn_jax.settings.base import PathLike, takes
 from bert_attn_jax.settings.report import ReportSettings
 
-RECORD = "report.json"
 RECORD_VERSION = 1
 _SCORE_COLUMNS = ("result", "score", "a", "b", "change", "a_at", "b_at")
 
@@ -31,29 +39,38 @@ def make_report(settings: ReportSettings) -> Report:
     default = first if len(folders) == 1 else "_vs_".join(base_name(f.path) for f in folders)
     output = Folder(settings.output_dir or default)
     if len(folders) == 1 and _resolved(output) == first.path:
-        return _redraw(first, first, progress=settings.progress)
+        with Lock(first, "report", wait=True):
+            return _redraw_in_place(first, progress=settings.progress)
 
     record = {"format_version": RECORD_VERSION, "folders": [folder.path for folder in folders]}
-    _require_room(output, folders, overwrite=settings.overwrite)
+    output = _claimed(output, folders, overwrite=settings.overwrite)
     if len(folders) == 1:
-        output.write_json(RECORD, record, indent=1)
-        return _redraw(first, output, progress=settings.progress)
+        output.write_json(REPORT_RECORD, record, indent=1)
+        _redraw_atlas(first, output)
+        return write_report(first, output, reuse_figures=False, progress=settings.progress)
     a, b = read_sides(*folders)
     with reading(f"A result in {a.folder} or {b.folder}"):
         scores = compared_scores(a, b)
-    output.write_json(RECORD, {**record, "scores": scores}, indent=1)
+    output.write_json(REPORT_RECORD, {**record, "scores": scores}, indent=1)
     rows = ([score[column] for column in _SCORE_COLUMNS] for score in scores)
     write_csv(output, "comparison.csv", _SCORE_COLUMNS, rows)
     return write_comparison(a, b, output, progress=settings.progress)
 
 
-def _redraw(folder: Folder, output: Folder, *, progress: bool) -> Report:
-    report = write_report(folder, output, reuse_figures=False, progress=progress)
-    # The report links to the atlas's own page.
+def _redraw_in_place(folder: Folder, *, progress: bool) -> Report:
+    if "atlas" in result_names(folder):
+        files = [f for r in read_records(folder) if r["command"] == "atlas" for f in r["files"]]
+        files += [PAGE_FILE] * is_our_page(folder, PAGE_FILE)
+        earlier = [name for name in files if not folder.is_folder(name)]
+        _redraw_atlas(folder, OutputFolder(folder, "atlas", earlier=earlier))
+    return write_report(folder, reuse_figures=False, progress=progress)
+
+
+def _redraw_atlas(folder: Folder, output: OutputFolder) -> None:
+    """The report links to the atlas's own page."""
     if "atlas" in result_names(folder):
         with reading(folder.path_of("atlas.json")):
             output.write_text(PAGE_FILE, atlas_page(folder.read_json("atlas.json")))
-    return report
 
 
 def _resolved(folder: Folder) -> str:
@@ -73,22 +90,21 @@ def _result_folder(path: PathLike) -> Folder:
     return Folder(_resolved(folder))
 
 
-def _require_room(output: Folder, folders: list[Folder], *, overwrite: bool) -> None:
+def _claimed(output: Folder, folders: list[Folder], *, overwrite: bool) -> OutputFolder:
     """Only a report of the same folders is replaced unasked, and a run's own never is."""
-    names = [name for name in output.names() if not name.startswith(".")]
-    if result_names(output) or any(name.endswith(RECORD_SUFFIX) for name in names):
+    if any(name.endswith(RECORD_SUFFIX) for name in output.names()) or result_names(output):
         raise BertAttnError(
             f"{output} holds a run, whose own report would be lost. Choose another --output_dir"
         )
-    if not names or overwrite:
-        return
-    problem = f"other files, such as {names[0]}"
-    if RECORD in names:
-        record = output.read_json(RECORD)
-        require_version(record, RECORD_VERSION, output.path_of(RECORD))
-        if record["folders"] == [folder.path for folder in folders]:
-            return
-        problem = f"the report of {' and '.join(record['folders'])}"
-    raise BertAttnError(
-        f"{output} holds {problem}. Choose another --output_dir, or pass --overwrite"
-    )
+    require_no_strangers(output, overwrite=overwrite, also_ours=REPORT_RECORD)
+    claimed = report_folder(output)
+    claimed.require_free([REPORT_RECORD, REPORT_FILE])
+    if output.exists(REPORT_RECORD) and not overwrite:
+        record = output.read_json(REPORT_RECORD)
+        require_version(record, RECORD_VERSION, output.path_of(REPORT_RECORD))
+        if record["folders"] != [folder.path for folder in folders]:
+            raise BertAttnError(
+                f"{output} holds the report of {' and '.join(record['folders'])}. Choose another"
+                " --output_dir, or pass --overwrite"
+            )
+    return claimed

@@ -8,12 +8,11 @@ import contextlib
 import datetime
 import logging
 import os
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from bert_attn_jax.corpora.corpus import Corpus
-from bert_attn_jax.corpora.sentence import Skipped
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.engine import hosts
 from bert_attn_jax.engine.chunk_work import Prepare
 from bert_attn_jax.engine.chunks import Ledger
@@ -24,20 +23,26 @@ from bert_attn_jax.engine.parcels import Parcels
 from bert_attn_jax.engine.passes import Pass, PassRunner
 from bert_attn_jax.engine.profiling import traced
 from bert_attn_jax.engine.reducer import Reducer
-from bert_attn_jax.engine.shares import EVERYTHING
-from bert_attn_jax.engine.spool import Spool
+from bert_attn_jax.engine.shares import EVERYTHING, Share
+from bert_attn_jax.engine.spool import Spool, unpack
 from bert_attn_jax.engine.totals import Collect, Totals, merge_totals, totals_sink
 from bert_attn_jax.engine.workers import Workers, default_workers
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, MirrorFolder
 from bert_attn_jax.model.alignment import Aligner
+from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model
-from bert_attn_jax.pipelines.output import RECORD_SUFFIX, RECORD_VERSION, claim_folder, write_csv
+from bert_attn_jax.model.unknown import count_unknown
+from bert_attn_jax.output_folder import RECORD_SUFFIX, OutputFolder, remove_work
+from bert_attn_jax.pipelines.account import Account
+from bert_attn_jax.pipelines.output import Writes, claim_folder, write_csv
 from bert_attn_jax.pipelines.provenance import agreed_fingerprints, key_of, library_versions
 from bert_attn_jax.pipelines.shards import ShardDone, current_role, lacking
 from bert_attn_jax.progress import Progress
+from bert_attn_jax.report.files import RECORD_VERSION, remove_report, report_folder
 from bert_attn_jax.settings.common import RunSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
+from bert_attn_jax.store.store import Place
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +53,12 @@ class Run:
     """Made by `start_run`."""
 
     def __init__(
-        self, command: str, settings: RunSettings, model: Model, inputs: Mapping[str, Any]
+        self,
+        command: str,
+        settings: RunSettings,
+        model: Model,
+        inputs: Mapping[str, Any],
+        writes: Writes,
     ) -> None:
         self.command, self.settings, self.model = command, settings, model
         folder_type = Folder if hosts.is_first() else MirrorFolder
@@ -77,27 +87,21 @@ class Run:
             "model": model.identity(),
             "inputs": {flag: [file["sha256"] for file in files[flag]] for flag in files},
         }
-        # By pass: how many inputs were skipped for each reason, and how often each note came up.
-        self.skipped: dict[str, Counter[str]] = {}
-        self.notes: dict[str, Counter[str]] = {}
-        # The lists stay on disk until the end, since they may be as long as the corpus.
-        self._skip_lists: list[tuple[str, Callable[[], Iterable[Sequence[Any]]]]] = []
-        self._files: list[str] = []
+        self.account = Account()
+        self._input_paths = [file["path"] for listed in files.values() for file in listed]
+        self._before: dict[str, str | None] = {}
+        self._writes = writes._replace(folders=(f"{command}.work", *writes.folders))
         self._shard_count = self._role.shard.parts if self._role.shard else None
         self._lock = Lock(Folder(self.folder), command, self._share, run=key_of(self.identity))
 
-    def claim(self, *names: str) -> None:
-        """Declares files or folders as this run's, so that --overwrite removes them."""
-        if new := [name for name in names if name not in self._files]:
-            self._files += new
-            self._write_record("running")
-
-    def write_json(self, name: str, value: Any, *, indent: int | None = None) -> None:
-        self.claim(name)
-        self.folder.write_json(name, value, indent=indent)
+    def write_result(
+        self, name: str, result: dict[str, Any], *, step: str | None = None, indent: int | None = 1
+    ) -> None:
+        """Adds to `result` what a reader must know of one step's inputs or of all, and saves it."""
+        result |= self.account.for_result(step)
+        self.folder.write_json(f"{name}.json", result, indent=indent)
 
     def write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        self.claim(name)
         write_csv(self.folder, name, header, rows)
 
     def work_folder(self, name: str) -> Folder:
@@ -105,12 +109,20 @@ class Run:
         return self.folder / f"{self.command}.work" / name
 
     def write_report(self) -> None:
-        """To be called once the run has ended."""
-        if not isinstance(self.folder, MirrorFolder):
+        if self._writes.report and not isinstance(self.folder, MirrorFolder):
             # Matplotlib takes a second to import.
             from bert_attn_jax.report import build
 
-            build.write_report(self.folder, progress=self.settings.progress)
+            folder = Folder(self.folder)
+            # Other commands in this folder draw the same report.
+            with Lock(folder, "report", wait=True):
+                output = report_folder(folder, self._input_paths)
+                build.write_report(folder, output, progress=self.settings.progress)
+
+    def forget(self, name: str) -> None:
+        """Drops a pass's earlier chunks. Shards can't, as they would drop each other's."""
+        if self._role.shard is None and not self._role.is_merge:
+            self.from_first(lambda: remove_work(self.work_folder(""), name))
 
     def progress(self, title: str, total: float | None, unit: str = "steps") -> Progress:
         shown = self.settings.progress and hosts.is_first()
@@ -129,16 +141,6 @@ class Run:
         made = [make()] if hosts.is_first() else []
         self._parcels.hand_out(lambda _: made, made.append)
         return made[0]
-
-    def skip(self, name: str, skipped: Iterable[Skipped]) -> None:
-        """Counts and lists inputs that the step called `name` left out."""
-        listed = list(skipped)
-        self.skipped.setdefault(name, Counter()).update(one.reason for one in listed)
-        self._skip_lists.append((name, lambda: listed))
-
-    def note(self, name: str, counts: Mapping[str, int]) -> None:
-        """Counts things, short of whole inputs, that the step called `name` mended or left out."""
-        self.notes.setdefault(name, Counter()).update({k: int(n) for k, n in counts.items() if n})
 
     def totals(
         self,
@@ -162,6 +164,7 @@ class Run:
         engine: Engine | None = None,
         *,
         shared: Folder | None = None,
+        places: Sequence[Place] = (),
     ) -> int:
         """Sees to it that all of a pass's chunks are in the ledger. Returns their number.
 
@@ -177,11 +180,16 @@ class Run:
             for one in locks:
                 one.require_held()
 
-        self._deal(work.chunks, ledger)
+        damaged = self.damaged_chunks(name, ledger, self._share)
+        self._deal(work.chunks, ledger, damaged)
         with contextlib.ExitStack() as held:
             if shared is not None:
                 turn = Lock(shared, "features", self._share, wait=True)
                 locks.append(held.enter_context(turn))
+            # A run that had its turn before ours may have mended them.
+            for number in (n for n in damaged if not ledger.is_whole(n)):
+                logger.warning("%s: chunk %d in %s is damaged", name, number, ledger.folder)
+                ledger.discard(number)
             if not self._role.is_merge:
                 self._do_our_chunks(name, work, ledger, engine, approve)
         hosts.gather()
@@ -192,10 +200,25 @@ class Run:
             hosts.wait_to_see(lambda: numbers <= ledger.committed(), ledger.folder)
         if missing := numbers - ledger.committed():
             raise lacking(name, missing, len(numbers), self._shard_count)
-        self.account_for(name, ledger, len(extents), extents)
+        self.account_for(name, ledger, len(extents), work.chunks, places, extents)
         return len(extents)
 
-    def _deal(self, chunks: Spool, ledger: Ledger) -> None:
+    def damaged_chunks(self, name: str, ledger: Ledger, share: Share = EVERYTHING) -> list[int]:
+        """Reads the share's finished chunks, since none is reused unless it is whole."""
+        numbers, damaged = sorted(filter(share.has, ledger.committed())), []
+        shown = self.settings.progress and hosts.is_first()
+        with Progress(
+            f"{name}, checking", len(numbers), unit="chunks", enabled=shown, delay=3
+        ) as bar:
+            for number, is_whole in zip(
+                numbers, ledger.read_each(ledger.is_whole, numbers), strict=True
+            ):
+                hosts.check()
+                damaged += [] if is_whole else [number]
+                bar.advance()
+        return damaged
+
+    def _deal(self, chunks: Spool, ledger: Ledger, damaged: list[int]) -> None:
         """Gives each other process those of its chunks that are not done."""
 
         def chunks_of(process: int) -> Iterator[tuple[int, bytes]]:
@@ -203,7 +226,7 @@ class Run:
             return ((n, chunks.packed(n)) for n in chunks.numbers if share.has(n) and n not in done)
 
         if hosts.count() > 1:
-            done = ledger.committed()
+            done = ledger.committed().difference(*hosts.gather(damaged))
             self._parcels.hand_out(chunks_of, lambda chunk: chunks.put(*chunk))
 
     def _do_our_chunks(
@@ -229,29 +252,33 @@ class Run:
             PassRunner(work, engine, self.aligner, ledger, progress, approve).run(to_do, workers)
 
     def account_for(
-        self, name: str, ledger: Ledger, chunk_count: int, extents: Sequence[list[int]] = ()
+        self,
+        name: str,
+        ledger: Ledger,
+        chunk_count: int,
+        chunks: Spool,
+        places: Sequence[Place] = (),
+        extents: Sequence[list[int]] = (),
     ) -> None:
-        """Takes what the chunks skipped and noted, and where they ran, into this run's record."""
-        skipped = self.skipped.setdefault(name, Counter())
-        self.note(name, {})
-        done_on = self.provenance["device"].setdefault("chunks_done_on", Counter())
-        with_skips = []
-        for number, record in enumerate(ledger.records(range(chunk_count))):
-            if extents and record.get("extent", extents[number]) != extents[number]:
-                raise BertAttnError(
-                    f"chunk {number} in {ledger.folder} covers other inputs than it does now, as"
-                    " when another release read the corpus. Delete that folder to start anew"
-                )
-            self.note(name, record["notes"])
-            skipped.update(Skipped(*one).reason for one in record["skipped"])
-            done_on[record.get("device", "unknown")] += 1
-            with_skips += [number] * bool(record["skipped"])
-        self._skip_lists.append(
-            (name, lambda: (one for r in ledger.records(with_skips) for one in r["skipped"]))
-        )
+        """Takes a finished ledger of the inputs in `chunks` into this run's account."""
+
+        def locate(index: int) -> Sequence[Any]:
+            item = chunks.item(index)
+            if isinstance(item, Sentence):
+                return item.source, item.line
+            return item or (places[index] if places else ())
+
+        self.account.add_chunks(name, ledger, chunk_count, extents, locate)
+        self.provenance["device"]["chunks_done_on"] = self.account.chunks_done_on
+        if name not in self.account.unknown and chunks.is_whole:
+            for number in chunks.numbers:
+                encoded = self.aligner.encode(unpack(chunks.packed(number)).items)
+                sequences = (one for one in encoded if isinstance(one, Encoded))
+                counts = count_unknown(sequences, self.model.tokenizer.unknown_id)
+                self.account.count_pieces(name, *counts)
 
     @contextlib.contextmanager
-    def holding_folder(self, unused: Sequence[str]) -> Iterator[None]:
+    def holding_folder(self) -> Iterator[None]:
         """Keeps out any other process that would write the same chunks."""
         if self._role.shard is not None and self.settings.overwrite:
             raise BertAttnError(
@@ -268,25 +295,27 @@ class Run:
             names = set(hosts.gather(self._lock.name))
             hosts.wait_to_see(lambda: names <= set(self.folder.names()), self.folder)
             if hosts.is_first():
-                self._begin([f"{self.command}.work", *unused])
+                self._begin()
             hosts.gather()
             if self.settings.profile:
-                self.claim(f"{self.command}.profile")
                 held.enter_context(traced(self.folder / f"{self.command}.profile"))
             yield
             hosts.gather()
 
-    def _begin(self, unused: list[str]) -> None:
+    def _begin(self) -> None:
         self._parcels.remove_stale()
-        earlier = claim_folder(
-            self.folder, self.command, self.identity, unused, overwrite=self.settings.overwrite
+        plain = Folder(self.folder)
+        output, earlier = claim_folder(
+            *(plain, self.command, self.identity, self._writes, self._input_paths),
+            overwrite=self.settings.overwrite,
         )
-        self._files = list(dict.fromkeys([*(earlier["files"] if earlier else ()), *unused]))
+        self.folder = output
+        self._before = {name: output.checksum_of(name) for name in output.recorded}
         if earlier is not None:
             self._shard_count = self._shard_count or earlier.get("shards")
         flagfile = f"{self.command}.flags"
         if self._role.shard is None:
-            ours = {*self._files, flagfile, self.command + RECORD_SUFFIX}
+            ours = {*self._writes.names, *output.recorded, flagfile, self.command + RECORD_SUFFIX}
             self.folder.remove_partial(ours.__contains__)
         elif earlier is not None and earlier.get("shards") and self.folder.exists(flagfile):
             return
@@ -296,35 +325,37 @@ class Run:
         if not model.revision and os.path.isdir(model.name):
             resolved["model"] = os.path.abspath(model.name)
         flags = as_flagfile(self.command, self.settings, resolved)
-        self.folder.write_text(flagfile, flags)
+        plain.write_text(flagfile, flags)
 
     def end(self) -> None:
         listing = f"{self.command}.skipped.csv"
-        if any(self.skipped.values()):
-            rows = ((name, *one) for name, listed in self._skip_lists for one in listed())
-            self.write_csv(listing, ("step", *Skipped._fields), rows)
-        where = self.folder.path_of(listing)
-        for name, counts in self.skipped.items():
-            for reason, count in counts.items():
-                logger.warning("%s: skipped %d, listed in %s: %s", name, count, where, reason)
-        for name, counts in self.notes.items():
-            for note, count in counts.items():
-                logger.warning("%s: %d × %s", name, count, note)
+        if any(self.account.skipped.values()):
+            self.write_csv(listing, ("step", *Skipped._fields), self.account.skipped_rows())
+        self.account.log(self.folder.path_of(listing))
+        if isinstance(output := self.folder, OutputFolder):
+            output.remove_stale()
+            # The same settings give other results after a user's function has been edited.
+            changed = any(
+                old not in (None, output.checksum_of(n)) for n, old in self._before.items()
+            )
+            if changed and self._writes.results and not self._writes.report:
+                remove_report(output)
         self._write_record("complete")
 
     def _write_record(self, status: str) -> None:
+        if not isinstance(self.folder, OutputFolder):
+            return
         record = {
             "format_version": RECORD_VERSION,
             "command": self.command,
             "status": status,
             "shards": self._shard_count,
             **self.provenance,
-            "skipped": {name: counts for name, counts in self.skipped.items() if counts},
-            "notes": {name: counts for name, counts in self.notes.items() if counts},
-            "files": self._files,
+            **self.account.for_record(),
+            "files": [*self._writes.folders, *self.folder.recorded],
             "identity": self.identity,
         }
-        self.folder.write_json(self.command + RECORD_SUFFIX, record, indent=1)
+        Folder(self.folder).write_json(self.command + RECORD_SUFFIX, record, indent=1)
 
 
 @contextlib.contextmanager
@@ -333,16 +364,15 @@ def start_run(
     settings: RunSettings,
     model: Model,
     inputs: Mapping[str, Any],
-    *,
-    unused: Sequence[str] = (),
+    writes: Writes,
 ) -> Iterator[Run]:
-    """Continues the same run if the output folder has one, and refuses a different one.
+    """Continues the same run if the folder has one, refuses another, and ends with the report.
 
-    `inputs` maps each flag that names files to its Corpus, its paths or None. `unused` are names in
-    the folder whose content would be taken for this run's own work.
+    `inputs` maps each flag that names files to its Corpus, its paths or None.
     """
     with hosts.together() if settings.distributed else hosts.alone():
-        run = Run(command, settings, model, inputs)
-        with run.holding_folder(unused):
+        run = Run(command, settings, model, inputs, writes)
+        with run.holding_folder():
             yield run
             run.end()
+    run.write_report()

@@ -49,6 +49,8 @@ class Scan:
     chunks: Spool = field(default_factory=Spool, repr=False)
     # Drawn uniformly.
     sample: list[Sentence] = field(default_factory=list, repr=False)
+    # Each input's file and line, which the hash of the content leaves out. Only with that hash.
+    places: list[tuple[str, int]] = field(default_factory=list, repr=False)
 
 
 def first_inputs(items: Items, most: int | None) -> Iterator[Sentence | Skipped]:
@@ -90,6 +92,7 @@ def _read(items: Items, settings: RunSettings, hashed: bool) -> Scan:
                 scan.chunks.put(chunk.number, pack(chunk))
             if hashed:
                 digest.update(b"".join(map(_content, chunk.items)))
+                scan.places += [(item.source, item.line) for item in chunk.items]
             _count(scan, chunk.items, chance)
             read = chunk.first_index + len(chunk.items)
             bar.advance(len(chunk.items), remark=f"{read:,} so far")

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.geometry.centroids import Centroids, project
 from bert_attn_jax.model.loading import Model
-from bert_attn_jax.pipelines.learned import write_learned
+from bert_attn_jax.pipelines.learned import caution_if_gaining, write_learned
 from bert_attn_jax.pipelines.run import Run
 from bert_attn_jax.pipelines.training_tags import TrainingTags
 from bert_attn_jax.probes.saved import SUFFIX
@@ -62,7 +62,9 @@ class SemanticTrainer:
         self._for_centroids = of_eligible_words & seen
         self._judged = np.flatnonzero(of_eligible_words & self.held_out)
         if self._dev_packs is None:
-            run.note("train", {"too few held-out pairs, so the training loss chose the epoch": 1})
+            run.account.note(
+                "train", {"too few held-out pairs, so the training loss chose the epoch": 1}
+            )
 
     def describe(self) -> dict[str, int]:
         learned = self._packs.order
@@ -123,7 +125,9 @@ class SemanticTrainer:
             title=f"Layer {layer}",
         )
         dev = self._dev_packs.examples(vectors, bounds) if self._dev_packs else None
-        return train(trainees, self._packs.examples(vectors, bounds), dev, loop)
+        trained = train(trainees, self._packs.examples(vectors, bounds), dev, loop)
+        caution_if_gaining(run, trained, settings.epochs, f" of layer {layer}")
+        return trained
 
     def _accuracy(self, centroids: Centroids, vectors: Vectors, trained: Trained) -> float | None:
         projection = trained.parameters["projection"]

@@ -51,7 +51,7 @@ class SenseTest:
         self.not_encoded = len(self.tags) - len(stored)
         unknown = sum(not any(key in index for key in tag.keys) for tag in self.tags)
         absent = corpus.keys.keys() - {tag.instance for tag in self.tags}
-        run.note(
+        run.account.note(
             "test",
             {
                 "an instance has no vector, so it gets the first sense": self.not_encoded,

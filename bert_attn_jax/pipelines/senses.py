@@ -12,6 +12,7 @@ from bert_attn_jax.geometry.centroids import Centroids, CentroidSums, Word, sens
 from bert_attn_jax.geometry.sense_scores import Marks, f1_score
 from bert_attn_jax.model.loading import Model, load_model
 from bert_attn_jax.numbering import choose
+from bert_attn_jax.pipelines.output import Writes
 from bert_attn_jax.pipelines.run import Run, start_run
 from bert_attn_jax.pipelines.saved_centroids import save_centroids
 from bert_attn_jax.pipelines.sense_test import SenseTest
@@ -46,7 +47,8 @@ def senses(settings: SensesSettings) -> dict[str, Any]:
     model = load_model(settings.model)
     layer = main_layer(settings, model)
     inputs = training.inputs | testing.inputs | {"sense_index": settings.sense_index}
-    with start_run("senses", settings, model, inputs) as run:
+    writes = Writes(["senses"], [PREDICTIONS_FILE], report=True)
+    with start_run("senses", settings, model, inputs, writes) as run:
         run.share_out(lambda: encode_tagged(run, testing), lambda: encode_tagged(run, training))
         test = SenseTest(run, testing, index)
         learned = _learn(run, encode_tagged(run, training), index, set(test.words), layer)
@@ -66,16 +68,14 @@ def senses(settings: SensesSettings) -> dict[str, Any]:
                 "words": len(learned.for_saving.rows_of_word),
             },
         }
-        run.write_json("senses.json", result, indent=1)
+        run.write_result("senses", result)
         header = ("data_set", "pos", "layer", "instances", "fallbacks", "first_sense_f1", "f1")
         run.write_csv("senses.csv", (*header, "f1_low", "f1_high"), _rows(result))
         lines = zip(test.tags, answers[layer], strict=True)
-        run.claim(PREDICTIONS_FILE)
         run.folder.write_text(
             PREDICTIONS_FILE, "".join(f"{tag.instance} {key}\n" for tag, key in lines if key)
         )
         save_centroids(run, learned.for_saving, layer, learned.words_of_form, index)
-    run.write_report()
     return result
 
 
@@ -106,7 +106,7 @@ def _learn(
             progress.advance()
     if not words_of_form:
         raise BertAttnError(OTHER_WORDNET)
-    run.note("train", {NOT_IN_WORDNET: left_out})
+    run.account.note("train", {NOT_IN_WORDNET: left_out})
     return _Learned(for_test.centroids(), for_saving.centroids(), words_of_form, left_out)
 
 

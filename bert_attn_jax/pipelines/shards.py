@@ -11,7 +11,8 @@ from typing import NamedTuple
 from bert_attn_jax.engine.shares import Share
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
-from bert_attn_jax.pipelines.output import RECORD_SUFFIX, read_record
+from bert_attn_jax.output_folder import RECORD_SUFFIX
+from bert_attn_jax.report.files import read_record
 
 _MOST_NAMED = 20
 

@@ -18,6 +18,7 @@ from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.tokenizer import Tokenizer
 from bert_attn_jax.numbering import choose, choose_heads
+from bert_attn_jax.output_folder import remove_work
 from bert_attn_jax.pipelines.run import Run
 from bert_attn_jax.pipelines.scan import Scan
 from bert_attn_jax.settings.extract import ArraySettings
@@ -52,7 +53,9 @@ def fill_store(
     hosts.gather()
     sink = functools.partial(_write_rows, layout, engine.model.tokenizer)
     work = Pass(scan.chunks, [Extraction.of(layout, run.settings.pooling)], sink)
-    chunk_count = run.execute(name, work, ledger, engine, shared=folder if shared else None)
+    chunk_count = run.execute(
+        name, work, ledger, engine, shared=folder if shared else None, places=scan.places
+    )
     # An empty store is removed next, so everyone must be done reading it.
     hosts.gather()
     if hosts.is_first():
@@ -73,19 +76,28 @@ def _write_manifest(
     ledger = Ledger(folder / SHARDS)
     shards, totals = [], dict.fromkeys(("sequences", "pieces", "dense_positions", "bytes"), 0)
     for number, record in enumerate(ledger.records(range(chunk_count))):
-        shards.append({"name": ledger.stem(number), "items": record["sequences"]})
+        shards.append(
+            {
+                "name": ledger.stem(number),
+                "items": record["sequences"],
+                "checksum": record.get("checksum"),
+            }
+        )
         totals = {key: total + record[key] for key, total in totals.items()}
     if not totals["sequences"]:
-        reasons = "; ".join(f"{count:,} {reason}" for reason, count in run.skipped[name].items())
-        folder.remove(SHARDS)
+        reasons = "; ".join(
+            f"{count:,} {reason}" for reason, count in run.account.skipped[name].items()
+        )
+        remove_work(folder, SHARDS)
         raise BertAttnError(f"{name}: every input was skipped: {reasons or 'there are none'}")
     manifest = {
         "format_version": FORMAT_VERSION,
         "layout": dataclasses.asdict(layout),
         "items": totals.pop("sequences"),
         **totals,
-        "skipped": run.skipped[name],
-        "notes": run.notes[name],
+        "skipped": run.account.skipped[name],
+        "notes": run.account.notes[name],
+        "unknown_share": run.account.for_result(name)["unknown_share"],
         **run.provenance,
         "model": engine.model.provenance(),
         "shards": shards,

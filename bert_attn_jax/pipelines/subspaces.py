@@ -66,7 +66,7 @@ class Comparison:
         layer = self.place[0]
         store = features(run, "treebank", self.treebank, hidden_layers=(layer,))
         treebank = Treebank(store, one_root=True)
-        run.skip("treebank", treebank.skipped)
+        run.account.skip("treebank", treebank.skipped)
         if not treebank:
             raise BertAttnError("--treebank has no whole tree left. Raise --max_length")
         examples = Examples(treebank.sizes, {"hidden": treebank.hidden()[layer]})

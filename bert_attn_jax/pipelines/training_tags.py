@@ -54,7 +54,7 @@ class TrainingTags:
         self.usable: TagMask = self.senses >= 0
         # Tells whether a saved probe learned from this very corpus.
         self.digest = hashlib.sha256(columns).hexdigest()
-        run.note("train", {NOT_IN_WORDNET: int((~self.usable).sum())})
+        run.account.note("train", {NOT_IN_WORDNET: int((~self.usable).sum())})
 
     def held_out(self, share: float, seed: int) -> TagMask:
         """The tags of a seeded share of the documents. A document tends to repeat its senses."""

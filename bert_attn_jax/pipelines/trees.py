@@ -24,6 +24,7 @@ from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose, listed
 from bert_attn_jax.pipelines.distance_probe import open_distance_probe, open_trees
 from bert_attn_jax.pipelines.features import features
+from bert_attn_jax.pipelines.output import Writes
 from bert_attn_jax.pipelines.run import Run, start_run
 from bert_attn_jax.probes.saved import SavedProbe
 from bert_attn_jax.probes.treebank import why_unusable
@@ -53,8 +54,9 @@ def trees(settings: TreesSettings) -> dict[str, Any]:
     rank = probe.arrays["projection"].shape[1] if probe else _USUAL_DIMENSIONS
     dimensions = settings.dimensions or rank
     count, asked_for = _asked_for(settings, corpus)
+    inputs = {"input": corpus, "probe": settings.probe}
     with (
-        start_run("trees", settings, model, {"input": corpus, "probe": settings.probe}) as run,
+        start_run("trees", settings, model, inputs, Writes(["trees"], report=True)) as run,
         # A sentence's matrices are so small that threads only wait for each other.
         threadpool_limits(1, user_api="blas"),
     ):
@@ -75,10 +77,10 @@ def trees(settings: TreesSettings) -> dict[str, Any]:
             elif tree.number in asked_for:
                 drawn.append(tree)
         if not measured:
-            reasons = "; ".join(f"{n:,} {why}" for why, n in run.skipped["input"].items())
+            reasons = "; ".join(f"{n:,} {why}" for why, n in run.account.skipped["input"].items())
             raise BertAttnError(f"--input has no whole tree of two words or more: {reasons}")
         undrawn = len(asked_for or drawn) - len(drawn)
-        run.note("input", {"one of --sentences was skipped, so it is not drawn": undrawn})
+        run.account.note("input", {"one of --sentences was skipped, so it is not drawn": undrawn})
         drawn.sort(key=lambda tree: tree.number)
         result = {
             "format_version": FORMAT_VERSION,
@@ -96,9 +98,8 @@ def trees(settings: TreesSettings) -> dict[str, Any]:
             "near": NEAR,
             "pictures": list(map(_picture, drawn)),
         }
-        run.write_json("trees.json", result)
+        run.write_result("trees", result, indent=None)
         _write_tables(run, result, drawn, list(embeddable))
-    run.write_report()
     return result
 
 
@@ -145,7 +146,7 @@ def _embedded(
                     shuffled = random.permutation(points)
                     embeddings = {"model": points, **embeddings, "shuffled_words": shuffled}
                 yield _Tree(index + 1, sentence, heads, embeddings)
-    run.skip("input", skipped)
+    run.account.skip("input", skipped)
 
 
 _Read = Iterator[tuple[int, Sentence | Skipped, Points | None]]
@@ -205,4 +206,4 @@ def _write_tables(
             {"sentence": number, "words": sentence.words, "embeddings": exact | embeddings}
         )
     record = {"format_version": FORMAT_VERSION, "sentences": coordinates}
-    run.write_json("trees_embeddings.json", record)
+    run.folder.write_json("trees_embeddings.json", record)

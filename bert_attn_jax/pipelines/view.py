@@ -5,8 +5,9 @@ import os
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
-from bert_attn_jax.pipelines.output import RECORD_SUFFIX, RECORD_VERSION
+from bert_attn_jax.output_folder import RECORD_SUFFIX
 from bert_attn_jax.pipelines.viewed_input import Viewed, viewed_input
+from bert_attn_jax.report.files import is_our_page, read_record
 from bert_attn_jax.report.viewer import corpus
 from bert_attn_jax.report.viewer.maps import Display, SentenceMaps
 from bert_attn_jax.report.viewer.view import AttentionView, format_of
@@ -47,7 +48,10 @@ def output_paths(settings: ViewSettings) -> list[str]:
 
     def is_taken(path: str) -> bool:
         parent, name = os.path.split(path)
-        return not settings.overwrite and Folder(parent or ".").exists(name)
+        where = Folder(parent or ".")
+        # Only a file that was named may be somebody else's and still be replaced.
+        may_go = settings.overwrite and (settings.output or is_our_page(where, name))
+        return not may_go and where.exists(name)
 
     if not settings.output:
         numbered = (f"view-{number}.html" for number in itertools.count(2))
@@ -84,8 +88,7 @@ def _read_analysis(folder: Folder, viewed: Viewed) -> corpus.Corpus:
         raise BertAttnError(
             f"--analysis: {folder} has no {record_name}. Give the --output_dir of bert-attn analyze"
         )
-    record = folder.read_json(record_name)
-    require_version(record, RECORD_VERSION, folder.path_of(record_name))
+    record = read_record(folder, "analyze")
     if record["status"] != "complete":
         raise BertAttnError(f"the analysis in {folder} is unfinished. Run it again to finish it")
     viewed.require_model(record["model"], f"the analysis in {folder}")

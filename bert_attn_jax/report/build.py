@@ -5,8 +5,10 @@ import dataclasses
 from markupsafe import Markup
 
 from bert_attn_jax.files import Folder
+from bert_attn_jax.output_folder import OutputFolder
 from bert_attn_jax.report import provenance
-from bert_attn_jax.report.document import REPORT_FILE, Part, Report, write_document
+from bert_attn_jax.report.document import Part, Report, write_document
+from bert_attn_jax.report.files import REPORT_FILE, read_records, report_folder
 from bert_attn_jax.report.head_map.section import head_map_section
 from bert_attn_jax.report.results import Results, read_results, reading, section_module
 
@@ -15,7 +17,7 @@ __all__ = ["REPORT_FILE", "write_report"]
 
 def write_report(
     folder: Folder,
-    output: Folder | None = None,
+    output: OutputFolder | None = None,
     *,
     reuse_figures: bool = True,
     progress: bool = False,
@@ -23,7 +25,7 @@ def write_report(
     """Writes report.html and figures/ for all of a folder's results, by default beside them."""
     results = read_results(folder)
     with reading(f"A run's record in {folder}"):
-        records = provenance.read_records(folder)
+        records = read_records(folder)
         origins = {
             name: provenance.origin(result, provenance.record_of(name, records))
             for name, result in results.by_name.items()
@@ -39,7 +41,7 @@ def write_report(
     with reading(f"A result in {folder}"):
         heads = head_map_section(results)
     return write_document(
-        output or folder,
+        output or report_folder(folder),
         "What the model attends to" if heads else "What the model represents",
         subtitle,
         notes,

@@ -8,7 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from bert_attn_jax.files import Folder
+from bert_attn_jax.output_folder import OutputFolder
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.report.blocks import (
     Block,
@@ -22,12 +22,11 @@ from bert_attn_jax.report.blocks import (
     Widget,
 )
 from bert_attn_jax.report.drawing import FORMATS
-from bert_attn_jax.report.figure_files import FigureFiles
+from bert_attn_jax.report.figure_files import FigureFiles, file_names
+from bert_attn_jax.report.files import REPORT_FILE
 from bert_attn_jax.report.page import Page, build_page, render_template
 from bert_attn_jax.report.results import reading
 from bert_attn_jax.report.tables import table_html
-
-REPORT_FILE = "report.html"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +48,7 @@ class Part:
 
 
 def write_document(
-    output: Folder,
+    output: OutputFolder,
     title: str,
     subtitle: str,
     notes: Sequence[str],
@@ -61,6 +60,7 @@ def write_document(
     files = FigureFiles(output, reuse=reuse_figures)
     blocks = [(part, block) for part in parts for block in _unfolded(part.section.blocks)]
     figures = [(part, block) for part, block in blocks if isinstance(block, Figure)]
+    output.require_free([REPORT_FILE, *(name for _, one in figures for name in file_names(one))])
     svgs = {}
     with Progress("Drawing", len(figures), unit="figures", enabled=progress, delay=2) as bar:
         for part, figure in figures:
@@ -90,6 +90,7 @@ def write_document(
         data=data,
     )
     output.write_text(REPORT_FILE, page.html)
+    output.remove_stale()
     findings = {part.section.title: part.section.finding for part in parts}
     return Report(page.html, 900, path=output.path_of(REPORT_FILE), findings=findings)
 

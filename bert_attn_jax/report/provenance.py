@@ -6,7 +6,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from bert_attn_jax.files import Folder, readable_size, require_version
+from bert_attn_jax.files import readable_size
 from bert_attn_jax.report.blocks import Block, Cell, Column, Details, Heading, Section, Table
 from bert_attn_jax.report.results import Result
 from bert_attn_jax.report.tables import counted
@@ -14,22 +14,11 @@ from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
 
 Record = dict[str, Any]
 
-RECORD_VERSION = 1
-_RECORD_SUFFIX = ".run.json"
 # Other inputs, such as word vectors and saved probes, don't say what a result is about.
 _CORPUS_FLAGS = ("input", "train", "dev", "test")
 _MOST_FILES = 20
 # Enough of a hash to tell two files apart by eye. The record has all of it.
 _HASH_DIGITS = 12
-
-
-def read_records(folder: Folder) -> list[Record]:
-    records = []
-    for name in folder.names():
-        if name.endswith(_RECORD_SUFFIX):
-            records.append(folder.read_json(name))
-            require_version(records[-1], RECORD_VERSION, folder.path_of(name))
-    return records
 
 
 def record_of(name: str, records: Sequence[Record]) -> Record | None:
@@ -90,6 +79,7 @@ def cautions(by_name: Mapping[str, Result], records: Sequence[Record]) -> list[s
     if len(models := _distinct(model_name, by_name, records)) > 1:
         found.append(f"These results are not all of one model: {', '.join(models)}.")
     found += [result["notice"] for result in results if result.get("notice")]
+    found += [f"{c[0].upper()}{c[1:]}." for result in results for c in result.get("cautions", ())]
     if any(result.get("weighting") == "norm" for result in results):
         found.append(
             "Attention is norm-weighted here, except for gradients and probes: each weight is"
@@ -152,6 +142,12 @@ def facts(record: Record) -> dict[str, str]:
         ]
         more = f"; and {len(files) - _MOST_FILES:,} more" if len(files) > _MOST_FILES else ""
         found[f"--{flag}"] = "; ".join(listed) + more
+    shares = [
+        f"{step}: {unknown / pieces:.2%} ({unknown:,} of {pieces:,})"
+        for step, (unknown, pieces) in record.get("unknown_pieces", {}).items()
+        if pieces
+    ]
+    found["Unknown pieces"] = "; ".join(shares) or "not counted"
     return found | {"Device": f"{device['count']} × {device['kind']}"}
 
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol, cast
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
 from bert_attn_jax.report.blocks import Score, Section
+from bert_attn_jax.report.files import our_json, read_records
 
 Result = dict[str, Any]
 
@@ -78,7 +79,12 @@ def reading(what: str) -> Iterator[None]:
 def result_names(folder: Folder) -> list[str]:
     present = [name.removesuffix(".json") for name in folder.names() if name.endswith(".json")]
     own = [name for name in present if name.startswith(CUSTOM_PREFIX)]
-    return [name for name in SECTION_MODULES if name in present] + own
+    names = [name for name in SECTION_MODULES if name in present] + own
+    # Results may be copied in without their records, but a user's own trees.json is not one.
+    recorded = {file for record in read_records(folder) for file in record["files"]}
+    return [
+        n for n in names if not recorded or f"{n}.json" in recorded or our_json(folder, f"{n}.json")
+    ]
 
 
 def read_results(folder: Folder) -> Results:

@@ -4,6 +4,7 @@ Rows are written as the device finishes them, so that no chunk is ever held in m
 record says how to put them back in input order.
 """
 
+import contextlib
 import mmap
 import shutil
 import tempfile
@@ -14,11 +15,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import Folder
+from bert_attn_jax.files import DamagedFile, Folder, checksum
 from bert_attn_jax.store.layout import ARRAYS, FORMAT_VERSION, Layout
 
 Row = Mapping[str, Any]
+
+_AGAIN = "Run the command that made it again, which redoes just that part"
 
 
 def _schema(layout: Layout) -> pa.Schema:
@@ -50,19 +52,21 @@ def write_shard(
     schema, name = _schema(layout), f"{stem}.arrow"
     keys: list[tuple[int, int]] = []
     batch_sizes = []
-    with folder.create(name) as file, pa.ipc.new_file(file, schema) as writer:
-        for rows in batches:
-            columns = [
-                _ragged([row[column.name] for row in rows], layout.dtype)
-                if column.name in ARRAYS
-                else pa.array([row[column.name] for row in rows], column.type)
-                for column in schema
-            ]
-            writer.write_batch(pa.record_batch(columns, schema=schema))
-            keys += [(row["index"], row["first_word"]) for row in rows]
-            batch_sizes.append(len(rows))
+    with folder.create(name) as file:
+        with pa.ipc.new_file(file, schema) as writer:
+            for rows in batches:
+                columns = [
+                    _ragged([row[column.name] for row in rows], layout.dtype)
+                    if column.name in ARRAYS
+                    else pa.array([row[column.name] for row in rows], column.type)
+                    for column in schema
+                ]
+                writer.write_batch(pa.record_batch(columns, schema=schema))
+                keys += [(row["index"], row["first_word"]) for row in rows]
+                batch_sizes.append(len(rows))
+        written = {"bytes": file.tell(), "checksum": checksum(file)}
     order = sorted(range(len(keys)), key=keys.__getitem__)
-    return {"bytes": folder.size(name), "batch_sizes": batch_sizes, "order": order}
+    return {**written, "batch_sizes": batch_sizes, "order": order}
 
 
 def _ragged(rows: Sequence[Sequence[np.ndarray]], dtype: str) -> pa.Array:
@@ -88,27 +92,21 @@ class Shard:
 
     def __init__(self, folder: Folder, stem: str, layout: Layout, *, whole: bool = False) -> None:
         name = f"{stem}.arrow"
+        self._path = folder.path_of(name)
         try:
-            record = folder.read_json(f"{stem}.json")
             size = folder.size(name)
+            source = _opened(folder, name, whole=whole) if size else b""
+            # After the file is open, so that the record can't be of an older file than ours.
+            record = folder.read_json(f"{stem}.json")
         except FileNotFoundError:
-            raise BertAttnError(f"the store lacks {folder.path_of(stem)}.arrow or .json") from None
+            raise DamagedFile(
+                f"the store lacks {folder.path_of(stem)}.arrow or .json. {_AGAIN}"
+            ) from None
         if size != record["bytes"]:
-            raise BertAttnError(
-                f"{folder.path_of(name)} is damaged: it has {size:,} bytes, not {record['bytes']:,}"
-            )
-        if folder.is_remote and whole:
-            with tempfile.TemporaryFile() as copy, folder.open(name) as remote:
-                shutil.copyfileobj(remote, copy)
-                copy.flush()
-                copied = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
-            self._reader = pa.ipc.open_file(pa.py_buffer(copied))
-        elif folder.is_remote:
-            self._reader = pa.ipc.open_file(folder.open(name))
-        else:
-            # The buffer keeps the mapping alive, so no file stays open.
-            with pa.memory_map(folder.path_of(name)) as mapped:
-                self._reader = pa.ipc.open_file(mapped.read_buffer())
+            raise self._damaged(f"it has {size:,} bytes, not {record['bytes']:,}")
+        with self._reading():
+            self._reader = pa.ipc.open_file(source)
+        self.checksum: str | None = record.get("checksum")
         sizes = np.array(record["batch_sizes"], np.int64)
         batch_of_row = np.repeat(np.arange(len(sizes)), sizes)
         row_in_batch = np.arange(sizes.sum()) - (np.cumsum(sizes) - sizes)[batch_of_row]
@@ -124,8 +122,34 @@ class Shard:
             if number not in self._batches:
                 if not self._keeps_batches:
                     self._batches.clear()
-                self._batches[number] = _RecordBatch(self._reader.get_batch(number), self._dtype)
+                with self._reading():
+                    batch = self._reader.get_batch(number)
+                self._batches[number] = _RecordBatch(batch, self._dtype)
             return _Row(self._batches[number], row)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        # Arrow reports most faults in a file's structure as a plain OSError.
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(str(error).partition("\n")[0]) from None
+
+    def _damaged(self, cause: str) -> DamagedFile:
+        return DamagedFile(f"{self._path} is damaged or unreadable: {cause}. {_AGAIN}")
+
+
+def _opened(folder: Folder, name: str, *, whole: bool) -> Any:
+    if not folder.is_remote:
+        # The buffer keeps the mapping alive, so no file stays open.
+        with pa.memory_map(folder.path_of(name)) as mapped:
+            return mapped.read_buffer()
+    if not whole:
+        return folder.open(name)
+    with tempfile.TemporaryFile() as copy, folder.open(name) as remote:
+        shutil.copyfileobj(remote, copy)
+        copy.flush()
+        return pa.py_buffer(mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 class _RecordBatch:

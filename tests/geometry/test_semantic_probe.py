@@ -205,7 +205,8 @@ def test_concatenation_ratios_are_those_of_plain_loops(
 
 def test_concatenation_trains_the_probes_that_probe_senses_would(trained, joining, tmp_path):
     given = concatenation(**joining, semantic_probes=trained[0], output_dir=tmp_path / "given")
-    assert concatenation(**joining, output_dir=tmp_path / "own") == given
+    # Only the run that trains the probes knows whether they were still gaining.
+    assert concatenation(**joining, output_dir=tmp_path / "own") | {"cautions": []} == given
     # In a folder that it shares with probe_senses, it would replace that command's probes.
     assert not (tmp_path / "own/probes").exists()
 

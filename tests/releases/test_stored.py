@@ -9,7 +9,6 @@ import pickle
 from pathlib import Path
 
 import h5py
-import jax
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -174,14 +173,11 @@ def test_analyze_resumes(repeat, name):
 
 @pytest.mark.slow
 def test_an_analysis_of_ones_own_resumes(repeat):
-    versions = read_json("stopped/custom/analyze.run.json")["versions"]
-    marked = mark_chunks("stopped/custom")
+    mark_chunks("stopped/custom")
     record = repeat("custom")
     assert_same_results(read_results("finished/custom"), read_results("stopped/custom"))
-    # Its chunks are filed under a hash of the function as JAX lowers it. Under another JAX that
-    # text may differ, and then they are rightly done again.
-    if versions["jax"] == jax.__version__:
-        assert_kept(marked, record)
+    # That release knew a function by its program for 16 pieces, which an edited one may share.
+    assert MARK not in record["device"]["chunks_done_on"]
 
 
 @pytest.mark.slow

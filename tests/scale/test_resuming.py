@@ -15,6 +15,7 @@ from bert_attn_jax.engine.chunks import Ledger
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.totals import add_to, merge_totals, totals_sink
 from bert_attn_jax.files import Folder
+from bert_attn_jax.pipelines import output
 from tests.scale.runs import arguments, assert_same, committed
 
 
@@ -126,20 +127,14 @@ def test_a_kill_while_overwriting_leaves_nothing_that_counts(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        before_call(patch, shutil, "rmtree", 0, remove_some)
+        before_call(patch, output, "remove_work", 0, remove_some)
         assert cli(*arguments("extract", corpus, folder, "--overwrite", "--seed=1"))[0] == 130
     assert cli(*arguments("extract", corpus, folder))[0] == 0
     assert_same("extract", folder, uninterrupted("extract"))
 
 
-def test_damaged_totals_and_chunks_that_were_cut_otherwise_are_refused(
-    cli, corpus, uninterrupted, tmp_path
-):
+def test_chunks_that_were_cut_otherwise_are_refused(cli, corpus, uninterrupted, tmp_path):
     work = shutil.copytree(uninterrupted("analyze"), tmp_path / "out") / "analyze.work/sentences"
-    content = bytearray((work / "000001.npz").read_bytes())
-    content[100] ^= 0xFF
-    (work / "000001.npz").write_bytes(content)
-    assert "000001.npz is damaged" in cli(*arguments("analyze", corpus, tmp_path / "out"))[2]
     record = json.loads((work / "000000.json").read_text())
     record["extent"][1] += 1
     (work / "000000.json").write_text(json.dumps(record))

@@ -6,11 +6,13 @@ from typing import Any
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
+from bert_attn_jax.output_folder import OutputFolder
 from bert_attn_jax.report import provenance
 from bert_attn_jax.report.blocks import Block, Heading, Section, Table
 from bert_attn_jax.report.comparison.maps import maps_section
 from bert_attn_jax.report.comparison.sections import compared_section, difference, paired_scores
 from bert_attn_jax.report.document import Part, Report, write_document
+from bert_attn_jax.report.files import read_records
 from bert_attn_jax.report.results import Results, read_results, reading, section_module
 
 # These decide what a run holds, but not the value of any score.
@@ -36,7 +38,7 @@ class Side:
 
 def read_sides(first: Folder, second: Folder) -> tuple[Side, Side]:
     a, b = (
-        Side(letter, folder, read_results(folder), provenance.read_records(folder))
+        Side(letter, folder, read_results(folder), read_records(folder))
         for letter, folder in (("A", first), ("B", second))
     )
     if not _shared(a, b):
@@ -64,7 +66,7 @@ def compared_scores(a: Side, b: Side) -> list[dict[str, Any]]:
     ]
 
 
-def write_comparison(a: Side, b: Side, output: Folder, *, progress: bool = False) -> Report:
+def write_comparison(a: Side, b: Side, output: OutputFolder, *, progress: bool = False) -> Report:
     shared = _shared(a, b)
     with reading(f"A result or record in {a.folder} or {b.folder}"):
         maps = maps_section(a.results, b.results)

@@ -20,8 +20,8 @@ def about_data(result: Result) -> list[Block]:
     sizes = {split: counted(part["sentences"], "sentence") for split, part in data.items()}
     test = f" The {sizes['test']} of test played no part in training." if "test" in data else ""
     blocks: list[Block] = [
-        f"The probes learned from {sizes['train']}. The {sizes['dev']} of dev decided when each"
-        f" stopped, so dev scores lean slightly high.{test}"
+        f"The probes learned from {sizes['train']}. The {sizes['dev']} of dev decided which"
+        f" epoch of each was kept, so dev scores lean slightly high.{test}"
     ]
     for split in scored_splits(result):
         if data[split]["also_in_train"] > data[split]["sentences"] / 4:
