@@ -1,5 +1,7 @@
 """What a module in commands/ declares."""
 
+import os
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -51,6 +53,17 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.3f}"
     return f"{value:,}" if isinstance(value, int) else printable(str(value))
+
+
+def shell_word(text: str) -> str:
+    """Quoted for a command that we print. Bash and zsh read $'...' with its escapes."""
+    if text.isprintable():
+        return shlex.quote(text)
+    escaped = (
+        c if c.isprintable() and c not in "\\'" else "".join(f"\\{b:03o}" for b in os.fsencode(c))
+        for c in text
+    )
+    return f"$'{''.join(escaped)}'"
 
 
 def printable(text: str) -> str:

@@ -1,13 +1,10 @@
 """A settings class → absl flags → the keyword arguments that the user gave."""
 
-import contextlib
-import csv
 import difflib
 import os
 import shutil
-import tempfile
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from absl import flags
@@ -16,7 +13,8 @@ from bert_attn_jax.cli.command import Command
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.settings.base import Setting
-from bert_attn_jax.settings.flagfile import flag_text
+from bert_attn_jax.settings.flagfile import flag_text, flags_in
+from bert_attn_jax.settings.lists import split_values
 
 _DEFINE: dict[type, Any] = {
     bool: flags.DEFINE_bool,
@@ -35,8 +33,7 @@ def parse(name: str, command: Command, arguments: Sequence[str]) -> dict[str, An
         define(setting.name, None, setting.help.text, flag_values=values, module_name=name)
     _refuse_repeated_lists(settings, arguments)
     try:
-        with contextlib.ExitStack() as copies:
-            _, *bare = values([name, *(_with_local_flagfile(one, copies) for one in arguments)])
+        _, *bare = values([name, *_with_flagfiles_read(arguments)])
     except flags.UnrecognizedFlagError as error:
         close = difflib.get_close_matches(error.flagname, settings, n=1)
         advice = f"Did you mean --{close[0]}?" if close else f"See bert-attn {name} --help"
@@ -44,11 +41,7 @@ def parse(name: str, command: Command, arguments: Sequence[str]) -> dict[str, An
     except flags.Error as error:
         raise BertAttnError(str(error)) from None
 
-    given = {
-        key: _split(setting, str(values[key].value)) if setting.many else values[key].value
-        for key, setting in settings.items()
-        if values[key].present
-    }
+    given = {key: _value(one, values[key]) for key, one in settings.items() if values[key].present}
     for key in command.positional:
         if bare and key not in given:
             given[key], bare = (bare, []) if settings[key].many else (bare[0], bare[1:])
@@ -62,14 +55,28 @@ def parse(name: str, command: Command, arguments: Sequence[str]) -> dict[str, An
     return given
 
 
-def _with_local_flagfile(argument: str, copies: contextlib.ExitStack) -> str:
-    """absl reads none from an object store."""
-    if not argument.startswith("--flagfile=") or "://" not in argument:
-        return argument
-    parent, _, name = argument.removeprefix("--flagfile=").rpartition("/")
-    scratch = Folder(copies.enter_context(tempfile.TemporaryDirectory()))
-    scratch.write_bytes(name, Folder(parent).read_bytes(name))
-    return f"--flagfile={scratch.path_of(name)}"
+def _with_flagfiles_read(arguments: Sequence[str], reading: Sequence[str] = ()) -> Iterator[str]:
+    """absl reads none from an object store, and no flag that ends in a blank or has a newline."""
+    rest = iter(arguments)
+    for argument in rest:
+        flag, equals, path = argument.partition("=")
+        if flag not in ("--flagfile", "-flagfile"):
+            yield argument
+            if argument == "--":
+                yield from rest
+            continue
+        if not equals and not (path := next(rest, "")):
+            raise BertAttnError("--flagfile needs a value")
+        if path and path not in reading:
+            yield from _with_flagfiles_read(_read_flagfile(path), [*reading, path])
+
+
+def _read_flagfile(path: str) -> list[str]:
+    parent, name = os.path.split(path.lstrip())
+    try:
+        return flags_in(Folder(parent).read_bytes(name), path)
+    except OSError as error:
+        raise BertAttnError(f"can't read the flagfile {path}: {error.strerror or error}") from None
 
 
 def _refuse_repeated_lists(settings: dict[str, Setting], arguments: Sequence[str]) -> None:
@@ -80,14 +87,10 @@ def _refuse_repeated_lists(settings: dict[str, Setting], arguments: Sequence[str
             raise BertAttnError(f"--{name} is given twice. Join its values with commas")
 
 
-def _split(setting: Setting, text: str) -> list[Any]:
-    if setting.is_path and os.path.exists(text):
-        return [text]
-    parts = [part for part in next(csv.reader([text], skipinitialspace=True), []) if part]
-    try:
-        return [setting.kind(part) for part in parts]
-    except ValueError:
-        raise BertAttnError(f"--{setting.name} takes numbers, but got {text!r}") from None
+def _value(setting: Setting, flag: flags.Flag) -> Any:
+    if not setting.many:
+        return flag.value
+    return split_values(setting.name, str(flag.value), setting.kind, are_paths=setting.is_path)
 
 
 def help_text(name: str, command: Command) -> str:
@@ -114,4 +117,4 @@ def _usage(setting: Setting) -> str:
         return f"--{setting.name}={value}  (required)"
     if setting.default in (None, (), ""):
         return f"--{setting.name}={value}"
-    return f"--{setting.name}={value}  (default: {flag_text(setting, setting.default)})"
+    return f"--{setting.name}={value}  (default: {flag_text(setting.default)})"

@@ -7,7 +7,7 @@ import logging
 import sys
 from typing import Any
 
-from bert_attn_jax.cli.command import Command
+from bert_attn_jax.cli.command import Command, shell_word
 from bert_attn_jax.engine.shares import Share
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.pipelines.shards import Role, acting_as
@@ -43,7 +43,10 @@ def launch(command: Command, given: dict[str, Any]) -> None:
             command.run(arguments)
         if shard is not None:
             print(f"Shard {given['shard']} is done. When all are:")
-            print(f"  bert-attn merge {arguments['output_dir']}")
+            folder = arguments["output_dir"]
+            print(
+                f"  bert-attn merge {'--output_dir=' * folder.startswith('-')}{shell_word(folder)}"
+            )
 
 
 class _Nowhere(io.TextIOBase):

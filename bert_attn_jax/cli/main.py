@@ -4,6 +4,7 @@ import difflib
 import gc
 import importlib
 import importlib.metadata
+import io
 import logging
 import os
 import pkgutil
@@ -25,6 +26,10 @@ def main(command: str | None = None) -> NoReturn:
     """The program. With `command`, the arguments are all that command's."""
     # Importing JAX makes many objects that live for good, and searching them takes a while.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Windows would give a pipe its code page, and a file's name need not be UTF-8.
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         status = run([command, *sys.argv[1:]] if command else sys.argv[1:])
     except Exception:

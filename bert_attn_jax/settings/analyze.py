@@ -63,6 +63,9 @@ class AnalyzeSettings(RunSettings):
     report: Annotated[bool, Help("Draw the figures and report.html.", decides_result=False)] = True
 
     def __post_init__(self) -> None:
+        # A comma in the path of a file that is there does not make a list.
+        if isinstance(self.custom, str) and os.path.isfile(self.custom.rpartition(":")[0]):
+            object.__setattr__(self, "custom", [self.custom])
         super().__post_init__()
         if isinstance(self.custom, tuple):
             # So that the recorded flags rerun from any folder.

@@ -17,6 +17,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.numbering import listed
+from bert_attn_jax.settings.lists import are_separate_paths, split_values
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
@@ -111,12 +112,22 @@ def _checked(setting: Setting, value: Any) -> Any:
         if not setting.optional:
             raise BertAttnError(f"--{setting.name} needs a value")
         return None
+    if setting.many and isinstance(value, str):
+        value = _values_in(setting, value)
     if isinstance(value, list | tuple | range):
         if not setting.many and (setting.kind is not str or setting.choices):
             raise BertAttnError(f"--{setting.name} takes one value, but got {value!r}")
         return tuple(_checked_item(setting, item) for item in value)
     item = _checked_item(setting, value)
     return (item,) if setting.many else item
+
+
+def _values_in(setting: Setting, text: str) -> list[Any]:
+    """Text from Python is one value, unless it is a list as the command line writes it."""
+    if setting.kind is str and "," not in text:
+        return [text]
+    parts = split_values(setting.name, text, setting.kind, are_paths=setting.is_path)
+    return parts if parts and (not setting.is_path or are_separate_paths(parts)) else [text]
 
 
 def _checked_item(setting: Setting, value: Any) -> Any:

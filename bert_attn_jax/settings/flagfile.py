@@ -1,12 +1,21 @@
-"""Settings → a flagfile that repeats the run from any folder."""
+"""Flagfiles, which repeat a run from any folder: a flag on each line, as absl has them.
 
-import csv
-import io
+A flag that a bare line can't hold is written as a JSON string, such as "--delimiter=\\t".
+"""
+
+import glob
+import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from bert_attn_jax.settings.base import Setting, Settings, declared
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.settings.base import Settings, declared
+from bert_attn_jax.settings.lists import join_values
+
+# Blanks around any other line mean nothing.
+_BLANK_DELIMITERS = ("--delimiter=\t", "--delimiter= ")
 
 
 def as_flagfile(command: str, settings: Settings, resolved: Mapping[str, Any]) -> str:
@@ -19,20 +28,46 @@ def as_flagfile(command: str, settings: Settings, resolved: Mapping[str, Any]) -
         if value is None or setting.name == "overwrite":
             continue
         if setting.is_path and setting.name not in resolved:
-            value = list(map(_absolute, value)) if setting.many else _absolute(value)
-        lines.append(f"--{setting.name}={flag_text(setting, value)}")
+            value = list(map(_absolute_pattern, value)) if setting.many else _absolute(value)
+        flag = f"--{setting.name}={flag_text(value)}"
+        lines.append(flag if flag.isprintable() and flag == flag.strip() else json.dumps(flag))
     return "\n".join(lines) + "\n"
 
 
-def flag_text(setting: Setting, value: Any) -> str:
+def flags_in(content: bytes, path: str) -> list[str]:
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        number = content.count(b"\n", 0, error.start) + 1
+        raise BertAttnError(f"{path}:{number}: a flagfile must be saved as UTF-8") from None
+    found = []
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        flag = line if line in _BLANK_DELIMITERS else line.strip()
+        if flag.startswith('"--'):
+            try:
+                flag = json.loads(flag)
+            except json.JSONDecodeError as error:
+                raise BertAttnError(
+                    f"{path}:{number}: a flag in quotes must be a JSON string ({error.msg})"
+                ) from None
+        if flag and not flag.startswith(("#", "//")):
+            found.append(flag)
+    return found
+
+
+def flag_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    if not isinstance(value, list | tuple):
-        return str(value).replace("\n", " ")
-    line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(value)
-    return line.getvalue()
+    return join_values(value) if isinstance(value, list | tuple) else str(value)
 
 
 def _absolute(path: str) -> str:
     return path if path == "-" or "://" in path else os.path.abspath(os.path.expanduser(path))
+
+
+def _absolute_pattern(path: str) -> str:
+    """A [ in the name of the current folder must not become part of a glob."""
+    path = os.path.expanduser(path)
+    if glob.escape(path) != path and "://" not in path and not os.path.lexists(path):
+        path = os.path.join(glob.escape(os.getcwd()), path)
+    return _absolute(path)
