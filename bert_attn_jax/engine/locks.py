@@ -105,10 +105,11 @@ class Lock:
         if not self._folder.is_remote:
             self._name = self._new_name(_kernel())
             path = Path(self._folder.path_of(self._name))
+            # It is closed before it is removed, as Windows removes no open file.
+            attempt.callback(self._take_down, self._name)
             with self._folder.explaining_faults():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 self._file = attempt.enter_context(path.open("xb", buffering=0))
-            attempt.callback(self._take_down, self._name)
             if _flock(self._file, wait=True) is None:
                 attempt.close()
                 self._file = None

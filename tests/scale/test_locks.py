@@ -1,4 +1,6 @@
 import uuid
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,6 +24,30 @@ def test_only_rivals_are_kept_out(folder):
             pass
         with Lock(folder, "extract", Share(1, 2)), Lock(folder, "analyze"):
             assert len(folder.names()) == 3
+    assert folder.names() == []
+
+
+def test_a_lock_does_not_wait_for_itself_where_open_files_stay(tmp_path, monkeypatch):
+    """As on Windows, which has no flock either."""
+    opened, plain_open, plain_unlink = {}, Path.open, Path.unlink
+
+    def open_(path, *arguments, **options):
+        opened[path] = plain_open(path, *arguments, **options)
+        return opened[path]
+
+    def unlink(path, **options):
+        if path in opened and not opened[path].closed:
+            raise PermissionError("the file is being used by another process")
+        plain_unlink(path, **options)
+
+    monkeypatch.setattr(Path, "open", open_)
+    monkeypatch.setattr(Path, "unlink", unlink)
+    monkeypatch.setattr(locks, "sys", SimpleNamespace(platform="win32"))
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: pytest.fail("it waits"))
+    monkeypatch.setattr(locks, "time", clock)
+    folder = Folder(tmp_path)
+    with Lock(folder, "extract") as lock:
+        assert folder.names() == [lock.name]
     assert folder.names() == []
 
 
