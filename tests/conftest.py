@@ -16,7 +16,7 @@ os.environ.setdefault("BERT_ATTN_CACHE", str(ROOT / ".test_cache"))
 
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
-    from bert_attn_jax.engine.devices import use_compilation_cache
+    from bert_attn_jax.engine.compilation_cache import use_compilation_cache
 
     use_compilation_cache()
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float64
 
 from bert_attn_jax.analyses.divergence import summed_divergences, unfold
-from bert_attn_jax.engine.devices import use_compilation_cache
+from bert_attn_jax.engine.compilation_cache import use_compilation_cache
 from bert_attn_jax.store.item import Item
 
 _UNIFORM_SHARE = 0.001

@@ -1,4 +1,4 @@
-"""What suits the local devices, and the cache of compiled code."""
+"""What suits the local devices."""
 
 import functools
 import logging
@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 
-from bert_attn_jax.files import user_cache
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.processor import this_processor, usable_cores
 
@@ -92,15 +91,3 @@ def warn_of_slow_precision(platform: str, precision: str) -> None:
             "This processor has no bfloat16 instructions, so bfloat16 is slower than float32 as"
             " well as less exact"
         )
-
-
-def use_compilation_cache() -> None:
-    """Keeps compiled code between runs, unless the user has set up JAX's cache already."""
-    if jax.config.values["jax_compilation_cache_dir"] is None and (folder := user_cache("xla")):
-        from jax.experimental.compilation_cache import compilation_cache
-
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        # Our programs are many and small, and JAX would keep none that took under a second.
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-        # JAX decides at its first compilation whether there is a cache.
-        compilation_cache.reset_cache()

@@ -21,6 +21,7 @@ import numpy as np
 from jaxtyping import Array
 
 from bert_attn_jax.engine import hosts, stopping
+from bert_attn_jax.engine.compilation_cache import without_compilation_cache
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.probes import checkpoints
@@ -89,7 +90,8 @@ def train(
     training = Training(trainees, examples, dev, loop)
     training.resume()
     if training.active:
-        with stopping.deferred() as is_signalled:
+        compiling = without_compilation_cache if hosts.count() > 1 else contextlib.nullcontext
+        with compiling(), stopping.deferred() as is_signalled:
             with contextlib.suppress(_Pause):
                 while training.active:
                     training.run_epoch(is_signalled)

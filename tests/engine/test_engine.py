@@ -151,13 +151,34 @@ def test_nothing_is_computed_past_what_is_asked(small_model, sequences, monkeypa
     assert seen == whole
 
 
-def test_another_checkpoint_compiles_nothing(small_model, sequences, caplog):
+@pytest.fixture
+def compilations():
+    """Those of any thread, found in the cache on disk or not. jax.log_compiles sees one thread."""
+    seen = []
+
+    def listen(event, _, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_another_checkpoint_compiles_nothing(small_model, sequences, compilations):
     reducer = Extraction(EVERYTHING, "token", "mean", "float32")
     first, other = by_sequence(small_model, sequences, reducer), small_model.randomized()
-    with jax.log_compiles():
-        second = by_sequence(other, sequences, reducer)
-    assert not [record for record in caplog.records if "ompil" in record.getMessage()]
+    compilations.clear()
+    second = by_sequence(other, sequences, reducer)
+    assert compilations == []
     assert np.abs(first[0]["attention"] - second[0]["attention"]).max() > 0.1
+
+    # The control: a reducer that is new to this process is seen to compile.
+    class Unseen(Counting):
+        pass
+
+    by_sequence(other, sequences, Unseen(Needs((1,), (1,))))
+    assert any("layer" in name for name in compilations)
 
 
 def test_bfloat16_is_close_but_not_the_same(small_model, sequences, alone):
