@@ -4,6 +4,7 @@ The names listed here are the public interface. Submodules are internal, and may
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -40,6 +41,9 @@ if TYPE_CHECKING:
     from bert_attn_jax.store.item import Item as Item
     from bert_attn_jax.store.store import Store as Store
     from bert_attn_jax.store.store import open_store as open_store
+
+# JAX would take 75% of a GPU at its first use, which leaves no room for PyTorch beside it.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Imported on first use, so that --help and open_store don't wait for JAX.
 _MODULE_OF = {

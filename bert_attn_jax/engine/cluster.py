@@ -3,8 +3,8 @@
 import atexit
 import contextlib
 import ipaddress
+import logging
 import os
-import re
 import subprocess
 import sys
 import time
@@ -12,9 +12,11 @@ from typing import Any
 
 import jax
 
-from bert_attn_jax.engine import hosts, stopping
+from bert_attn_jax.engine import hosts, launchers, stopping
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.launch import LaunchSettings
+from bert_attn_jax.settings.launch import ALL_THREE, LaunchSettings
+
+logger = logging.getLogger(__name__)
 
 # When a process is lost, JAX ends the others from C++, and no Python of ours runs again. So a
 # companion, which outlives us by a moment, says what happened unless we have said goodbye.
@@ -47,10 +49,16 @@ def join(settings: LaunchSettings) -> None:
         with stopping.by_force():
             jax.distributed.initialize(heartbeat_timeout_seconds=_lost_after, **arguments)
             jax.devices()
-    except (RuntimeError, ValueError, OSError) as error:
+    # Each kind of cluster has errors of its own, Kubernetes' client above all.
+    except Exception as error:
         _say_goodbye()
         # A lone TPU, as in a hosted notebook, has no cluster for JAX to find.
         if not arguments and "coordinator_address should be defined" in str(error):
+            if launchers.is_in_indexed_kubernetes_job():
+                logger.warning(
+                    "This pod runs alone. To join the others of its Job, install this project with"
+                    " its [k8s] extra"
+                )
             return
         cause = str(error).partition("\n")[0]
         raise BertAttnError(
@@ -60,24 +68,48 @@ def join(settings: LaunchSettings) -> None:
 
 def how_to_join(settings: LaunchSettings) -> dict[str, Any] | None:
     """Arguments for `jax.distributed.initialize`, or None if this process is alone."""
-    if settings.coordinator_address is not None:
-        host = settings.coordinator_address.rpartition(":")[0]
-        return {
-            "coordinator_address": settings.coordinator_address,
-            "num_processes": settings.num_processes,
-            "process_id": settings.process_id,
-            "cluster_detection_method": "deactivate",
-            # Otherwise JAX listens on every interface, where anyone could join.
-            "coordinator_bind_address": settings.coordinator_address if _is_local(host) else None,
-        }
-    # Only srun sets this. A plain command in a batch script of many tasks has nobody to wait for.
-    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))) > 1:
-        return {
-            "cluster_detection_method": "slurm",
-            "num_processes": tasks,
-            "local_device_ids": _gpus_of_task(tasks),
-        }
-    return {} if _is_on_cloud_tpu() else None
+    address = settings.coordinator_address
+    place = launchers.find_place()
+    if address is not None and settings.num_processes and settings.process_id is not None:
+        count, index = settings.num_processes, settings.process_id
+        if place is not None and place.processes == count:
+            cards = launchers.cards_for(place)
+        elif _is_local(address) and not launchers.names_cards():
+            cards = launchers.cards_for(launchers.Place("hand", count, index, count, index))
+        else:
+            cards = None
+        return _joining_at(address, count, index, cards)
+    if address is not None:
+        if place is None:
+            raise BertAttnError(ALL_THREE)
+        return _joining_at(address, place.processes, place.rank, launchers.cards_for(place))
+    # mpirun and Kubernetes are also how one starts a job array, whose shards work alone.
+    is_shard = getattr(settings, "shard", None) is not None
+    if place is None or (is_shard and place.launcher != "slurm"):
+        is_pod_of_job = launchers.is_in_indexed_kubernetes_job() and not is_shard
+        return {} if is_pod_of_job or _is_on_cloud_tpu() else None
+    cards = launchers.cards_for(place)
+    if place.launcher != "slurm" and (
+        address := os.environ.get("JAX_COORDINATOR_ADDRESS") or launchers.mpi_coordinator(place)
+    ):
+        return _joining_at(address, place.processes, place.rank, cards)
+    return {
+        "cluster_detection_method": place.launcher,
+        "num_processes": place.processes,
+        "local_device_ids": cards,
+    }
+
+
+def _joining_at(address: str, count: int, index: int, cards: list[int] | None) -> dict[str, Any]:
+    return {
+        "coordinator_address": address,
+        "num_processes": count,
+        "process_id": index,
+        "local_device_ids": cards,
+        "cluster_detection_method": "deactivate",
+        # Otherwise JAX listens on every interface, where anyone could join.
+        "coordinator_bind_address": address if _is_local(address) else None,
+    }
 
 
 def leave_after_failure(status: int) -> None:
@@ -112,20 +144,12 @@ def _say_goodbye() -> None:
         _companion = None
 
 
-def _is_local(host: str) -> bool:
+def _is_local(address: str) -> bool:
+    host = address.rpartition(":")[0]
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-def _gpus_of_task(tasks: int) -> list[int] | None:
-    """None leaves it to JAX, which gives the k-th task on a node the k-th GPU."""
-    visible = re.findall(r"[^,]+", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
-    has_node_to_itself = os.environ.get("SLURM_STEP_NUM_NODES") == str(tasks)
-    if "JAX_LOCAL_DEVICE_IDS" not in os.environ and (has_node_to_itself or len(visible) == 1):
-        return list(range(len(visible))) or None
-    return None
 
 
 def _is_on_cloud_tpu() -> bool:

@@ -118,8 +118,8 @@ class RunSettings(ModelSettings, ReadSettings, OutputSettings):
     distributed: Annotated[
         bool,
         Help(
-            "Share the work with the other processes of a job: under srun, on a Cloud TPU, or"
-            " after jax.distributed.initialize().",
+            "Share the work with the other processes of a job: under srun or mpirun, in a"
+            " Kubernetes Job, on a Cloud TPU, or after jax.distributed.initialize().",
             decides_result=False,
         ),
     ] = True

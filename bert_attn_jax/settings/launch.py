@@ -7,11 +7,17 @@ from typing import Annotated
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.base import Help, PathLike, Settings
 
+ALL_THREE = "give all of --coordinator_address, --num_processes, --process_id"
+
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchSettings(Settings):
     coordinator_address: Annotated[
-        str | None, Help("HOST:PORT of process 0, for a job of several processes started by hand.")
+        str | None,
+        Help(
+            "HOST:PORT of process 0, for a job of several processes started by hand or by mpirun."
+            " To choose a process's GPUs, set CUDA_VISIBLE_DEVICES for it."
+        ),
     ] = None
     num_processes: Annotated[
         int | None, Help("With --coordinator_address: how many processes there are.", minimum=1)
@@ -28,11 +34,12 @@ class LaunchSettings(Settings):
         address, count, number = self.coordinator_address, self.num_processes, self.process_id
         if address is None and count is None and number is None:
             return
-        if address is None or count is None or number is None:
-            raise BertAttnError("give all of --coordinator_address, --num_processes, --process_id")
+        # A launcher may tell the other two.
+        if address is None or (count is None) != (number is None):
+            raise BertAttnError(ALL_THREE)
         if not re.fullmatch(r"[^/\s]+:[0-9]{1,5}", address):
             raise BertAttnError(f"--coordinator_address must be HOST:PORT, but is {address!r}")
-        if number >= count:
+        if number is not None and count is not None and number >= count:
             raise BertAttnError(f"--process_id must be from 0 to {count - 1}, but is {number}")
 
 

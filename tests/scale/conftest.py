@@ -3,6 +3,7 @@ import functools
 import pytest
 
 from bert_attn_jax.cli.main import run
+from tests.scale.processes import LAUNCHER_VARIABLES
 from tests.scale.runs import arguments, write_treebank
 
 
@@ -32,5 +33,6 @@ def _model_loaded_once(small_model, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _no_cluster(monkeypatch):
-    """These tests may themselves run under srun."""
-    monkeypatch.delenv("SLURM_STEP_NUM_TASKS", raising=False)
+    """These tests may themselves run under srun or mpirun, or in a Kubernetes Job."""
+    for name in LAUNCHER_VARIABLES:
+        monkeypatch.delenv(name, raising=False)

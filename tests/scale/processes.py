@@ -12,19 +12,27 @@ from tests.scale.object_store import free_port
 
 # Only so that a hang fails its test. Nothing is timed.
 PATIENCE = 600
+# Without these, no cluster is detected.
+LAUNCHER_VARIABLES = (
+    "SLURM_STEP_NUM_TASKS",
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_SIZE",
+    "JOB_COMPLETION_INDEX",
+)
 
 
 class Process:
-    def __init__(self, arguments, devices, program):
+    def __init__(self, arguments, devices, program, variables):
         environment = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith("SLURM_") and not name.lower().endswith("_proxy")
+            if name not in LAUNCHER_VARIABLES and not name.lower().endswith("_proxy")
         }
         environment |= {
             "JAX_PLATFORMS": "cpu",
             "JAX_NUM_CPU_DEVICES": str(devices),
             "HF_HUB_OFFLINE": "1",
+            **variables,
         }
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.popen = subprocess.Popen(
@@ -64,9 +72,9 @@ class Process:
         self._log.close()
 
 
-def started(*arguments, devices=2, program=("-m", "bert_attn_jax")):
+def started(*arguments, devices=2, program=("-m", "bert_attn_jax"), **variables):
     """One process, which is killed when the `with` block ends."""
-    return contextlib.closing(Process(arguments, devices, program))
+    return contextlib.closing(Process(arguments, devices, program, variables))
 
 
 @contextlib.contextmanager

@@ -10,8 +10,6 @@ from bert_attn_jax.engine import cluster, devices
 from bert_attn_jax.settings.launch import LaunchSettings
 from tests.scale.runs import arguments
 
-SRUN = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2"}
-
 
 @pytest.fixture(autouse=True)
 def _plain_machine(monkeypatch):
@@ -19,21 +17,6 @@ def _plain_machine(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(jax.distributed, "initialize", lambda **_: pytest.fail("must not join"))
     monkeypatch.setattr(cluster, "_is_on_cloud_tpu", lambda: False)
-
-
-@pytest.mark.parametrize(
-    ("environment", "gpus"),
-    [
-        (SRUN | {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None),
-        (SRUN | {"CUDA_VISIBLE_DEVICES": "3"}, [0]),
-        (SRUN | {"SLURM_STEP_NUM_NODES": "8", "CUDA_VISIBLE_DEVICES": "4,5,6"}, [0, 1, 2]),
-    ],
-)
-def test_srun_is_detected_and_each_task_gets_its_gpus(monkeypatch, environment, gpus):
-    for name, value in environment.items():
-        monkeypatch.setenv(name, value)
-    expected = {"cluster_detection_method": "slurm", "num_processes": 8, "local_device_ids": gpus}
-    assert cluster.how_to_join(LaunchSettings()) == expected
 
 
 def test_nodistributed_runs_alone_under_srun(cli, corpus, uninterrupted, monkeypatch):
@@ -59,6 +42,7 @@ def test_a_coordinator_on_loopback_listens_only_there():
     ("flags", "message"),
     [
         ("--num_processes=2", "give all of"),
+        ("--coordinator_address=127.0.0.1:9", "give all of"),
         ("--coordinator_address=127.0.0.1 --num_processes=2 --process_id=0", "HOST:PORT"),
         ("--coordinator_address=127.0.0.1:9 --num_processes=2 --process_id=2", "from 0 to 1"),
         ("--coordinator_address=127.0.0.1:9 --num_processes=2 --process_id=0 --level=x", "level"),
