@@ -40,7 +40,7 @@ def initial_state(parameters: Parameters) -> State:
 
 
 class Devices:
-    """`count` of this host's devices, by default all, and as many on every other host."""
+    """`count` of this host's devices, by default all, and likewise on every other host."""
 
     def __init__(self, count: int | None = None) -> None:
         local = jax.local_devices()[:count]
@@ -99,6 +99,11 @@ def _weighted(loss: Loss, parameters: Parameters, example: Example, weight: Arra
         return jnp.sum(jax.vmap(loss, (None, 0))(parameters, example) * weight)
 
 
+def _over(devices: tuple[Any, ...]) -> dict[str, Any]:
+    """Without the size, pmap asserts that every process of the job has equally many devices."""
+    return {"devices": devices, "axis_size": len(devices)}
+
+
 @functools.lru_cache(maxsize=64)
 def compiled_step(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., tuple[State, Array]]:
     def step(state: State, rate: Array, example: Example, weight: Array) -> tuple[State, Array]:
@@ -110,7 +115,7 @@ def compiled_step(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., tuple[S
 
     # To update in place, XLA on a CPU first copies the parameters and both moments.
     donated = () if devices[0].platform == "cpu" else 0
-    return jax.pmap(step, _AXIS, devices=devices, donate_argnums=donated)
+    return jax.pmap(step, _AXIS, **_over(devices), donate_argnums=donated)
 
 
 @functools.lru_cache(maxsize=64)
@@ -118,4 +123,4 @@ def compiled_loss(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., Array]:
     def mean_loss(parameters: Parameters, example: Example, weight: Array) -> Array:
         return jax.lax.psum(_weighted(loss, parameters, example, weight), _AXIS)
 
-    return jax.pmap(mean_loss, _AXIS, devices=devices)
+    return jax.pmap(mean_loss, _AXIS, **_over(devices))

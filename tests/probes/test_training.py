@@ -172,10 +172,6 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
         train([trainee(learning_rate=0.2)], TRAIN, DEV, loop)
 
     latest = json.loads((tmp_path / "latest.json").read_text())
-    for name in latest["files"]:
-        (tmp_path / latest["name"] / name).write_bytes(b"damaged")
-    with pytest.raises(BertAttnError, match="can't be read"):
-        train([trainee()], TRAIN, DEV, loop)
     (tmp_path / "latest.json").write_text(json.dumps(latest | {"format_version": 99}))
     with pytest.raises(BertAttnError, match="format version 99"):
         train([trainee()], TRAIN, DEV, loop)

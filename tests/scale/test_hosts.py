@@ -77,6 +77,48 @@ def test_from_python_all_return_the_result_and_one_may_work_alone(corpus, uninte
         assert_same("extract", tmp_path / name, uninterrupted("extract"), tolerance=1e-6)
 
 
+TRAINING = """
+import sys, jax, bert_attn_jax
+address, number, corpus, folder, model = sys.argv[1:]
+jax.distributed.initialize(
+    address, 2, int(number), cluster_detection_method="deactivate", coordinator_bind_address=address
+)
+jax.devices()
+settings = dict(train=corpus, dev=corpus, model=model, max_length=16, report=False, epochs=2)
+settings |= dict(tasks="depth", layers=1, ranks=2, baselines="none", cache_dir=f"{folder}/features")
+bert_attn_jax.probe_structure(**settings, output_dir=f"{folder}/together")
+if number == "1":
+    settings |= dict(output_dir=f"{folder}/alone", distributed=False)
+    trained = bert_attn_jax.probe_structure(**settings)
+    sys.modules["bert_attn_jax.probes.training"].Training.run_epoch = None
+    assert bert_attn_jax.probe_structure(**settings) == trained, "from its checkpoint"
+else:
+    jax.jit(lambda x: x + 1)(1)
+"""
+
+
+def test_a_later_process_trains_alone_and_shared_steps_are_never_cached(corpus, tmp_path):
+    address, program = f"127.0.0.1:{free_port()}", ("-c", TRAINING)
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "xla")}
+    cache["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    given = (corpus, tmp_path, SMALL_MODEL)
+    # The processes of a job need not have equally many devices.
+    with (
+        started(address, 0, *given, program=program, **cache) as first,
+        started(address, 1, *given, program=program, devices=1) as second,
+    ):
+        assert (second.wait(), first.wait()) == (0, 0), first.output + second.output
+    together, alone = (
+        json.loads((tmp_path / name / "structural_probe.json").read_text())["probes"][0]["training"]
+        for name in ("together", "alone")
+    )
+    assert alone["dev_loss"] == pytest.approx(together["dev_loss"], rel=1e-5)
+    # Only the first process could have had a hit. What it compiles by itself is still kept.
+    cached = {path.name.partition("-")[0] for path in (tmp_path / "xla").iterdir()}
+    assert {"jit_layer", "jit__lambda"} <= cached
+    assert not [name for name in cached if "step" in name or "mean_loss" in name]
+
+
 def test_one_process_with_bad_input_tells_the_other(corpus, tmp_path):
     command = [flag for flag in arguments("extract", corpus, tmp_path) if "--input" not in flag]
     with job(*command, each=lambda n: [f"--input={corpus}{'.lost' * n}"]) as members:
