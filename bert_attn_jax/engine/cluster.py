@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 from typing import Any
 
 import jax
@@ -46,7 +47,9 @@ def join(settings: LaunchSettings) -> None:
     )
     atexit.register(_say_goodbye)
     try:
-        with stopping.by_force():
+        with stopping.by_force(), warnings.catch_warnings():
+            # We say that below, in one line.
+            warnings.filterwarnings("ignore", "Kubernetes environment detected")
             jax.distributed.initialize(heartbeat_timeout_seconds=_lost_after, **arguments)
             jax.devices()
     # Each kind of cluster has errors of its own, Kubernetes' client above all.
