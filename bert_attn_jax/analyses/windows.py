@@ -102,7 +102,8 @@ def packs(items: Iterable[Item], count: CountPieces, room: int, seed: int) -> It
         if isinstance(run, Skipped):
             yield run
         elif run.pieces > room:
-            yield run.sentences[0].skipped("longer than --pack_length", f"{run.pieces} pieces")
+            size = f"at least {run.pieces} pieces"
+            yield run.sentences[0].skipped("longer than --pack_length", size)
         elif len(run.sentences) == 1:
             alone = run.sentences[0]
             yield run.joined(text=alone.text, words=alone.words, notes=(*alone.notes, ONE_SEGMENT))

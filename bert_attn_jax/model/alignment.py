@@ -6,21 +6,24 @@ was seen before costs one dictionary look-up.
 
 import dataclasses
 import functools
+import math
 import operator
 import re
-from collections.abc import Sequence
-from itertools import chain, count
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model
-from bert_attn_jax.model.long_inputs import Segments, split, truncate
-from bert_attn_jax.model.word_pieces import SPACES, WordPieces
+from bert_attn_jax.model.long_inputs import Pieces, Segments, split, truncate
+from bert_attn_jax.model.text_notes import UNSPACED, SpelledTokens, is_unspaced
+from bert_attn_jax.model.word_pieces import MOST_CHARACTERS, SPACES, WordPieces
 from bert_attn_jax.settings.common import TokenSettings
 
-_WORD_WITH_ITS_SPACE = re.compile(f"[{SPACES}]*[^{SPACES}]+")
+# The last word has the spaces after it too. For a blank text, this would take quadratic time.
+_WORD_WITH_ITS_SPACE = re.compile(f"[{SPACES}]*+[^{SPACES}]++(?:[{SPACES}]++\\Z)?")
 
 NO_PIECES = "a word gave no piece, so the unknown token stands in"
 
@@ -43,6 +46,8 @@ class Aligner:
         self._tokenizer, self._keeps_mask = tokenizer, settings.keep_mask
         self._long_inputs, self._all_ones = settings.long_inputs, settings.segment_ids == "ones"
         self._skips_malformed = getattr(settings, "malformed", "error") == "skip"
+        self._has_word_rows = getattr(settings, "level", None) == "word"
+        self._spelled = SpelledTokens(tokenizer, keeps_mask=settings.keep_mask)
         self._marks_pairs = (
             settings.segment_ids == "pairs"
             and tokenizer.marks_second_segment
@@ -72,42 +77,100 @@ class Aligner:
         self._spaced.learn(words[0] for words in simple if words)
         self._after_space.learn(chain.from_iterable(filter(None, simple)))
         finished = self._from_simple_words(items, simple, first_index)
-        spaced = [
-            _spaced_words(item) if done is None and isinstance(item, Sentence) else []
-            for item, done in zip(items, finished, strict=True)
-        ]
-        self._spaced.learn(chain.from_iterable(chain.from_iterable(spaced)))
+        others = {
+            place: item
+            for place, (item, done) in enumerate(zip(items, finished, strict=True))
+            if done is None and isinstance(item, Sentence)
+        }
+        segmented = dict(zip(others, self._segments(list(others.values())), strict=True))
         encoded: list[Encoded | Skipped] = []
-        for index, item, words, done in zip(count(first_index), items, spaced, finished):
+        for place, (item, done) in enumerate(zip(items, finished, strict=True)):
             if done is not None:
                 encoded.append(done)
-                continue
-            if isinstance(item, Skipped):
+            elif isinstance(item, Skipped):
                 encoded.append(item)
-                continue
-            segments = self._from_words(item, words) if words else self._from_tokens(item)
-            for part in [segments] if isinstance(segments, Skipped) else self._fit(segments):
-                encoded.append(part if isinstance(part, Skipped) else self._finish(part, index))
+            elif isinstance(segments := segmented[place], Skipped):
+                encoded.append(segments)
+            else:
+                encoded += [
+                    part if isinstance(part, Skipped) else self._finish(part, first_index + place)
+                    for part in self._fit(segments)
+                ]
         return encoded
 
     def count_pieces(self, sentence: Sentence) -> int:
-        """The sentence's pieces without the special tokens, however many they are."""
-        spaced = _spaced_words(sentence)
-        if not spaced:
+        """Its pieces without the special tokens. Counting may stop once past `max_length`."""
+        if sentence.text is None and sentence.words is None:
             segments = self._from_tokens(sentence)
             return 0 if isinstance(segments, Skipped) else sum(map(len, segments.pieces))
-        self._spaced.learn(chain.from_iterable(spaced))
-        return sum(len(self._spaced.known[word]) or 1 for word in chain.from_iterable(spaced))
+        found = [self._leading(words, self.max_length)[1] for words in _spaced_words(sentence)]
+        return sum(len(pieces) or 1 for pieces in chain.from_iterable(found))
+
+    def _segments(self, sentences: list[Sentence]) -> Iterator[Segments | Skipped]:
+        # Words are learned together, for speed. Learning may forget, so huge inputs come first.
+        huge = {
+            place: self._from_huge(sentence)
+            for place, sentence in enumerate(sentences)
+            if sentence.tokens is None and sentence.characters > MOST_CHARACTERS
+        }
+        spaced = [
+            [] if place in huge else list(map(list, _spaced_words(sentence)))
+            for place, sentence in enumerate(sentences)
+        ]
+        self._spaced.learn(chain.from_iterable(chain.from_iterable(spaced)))
+        for place, (sentence, words) in enumerate(zip(sentences, spaced, strict=True)):
+            if words:
+                yield self._from_words(sentence, words, list(map(self._spaced.look_up, words)))
+            else:
+                yield huge[place] if place in huge else self._from_tokens(sentence)
+
+    def _from_huge(self, sentence: Sentence) -> Segments:
+        """With only as many words as it takes to skip it or cut it."""
+        is_pair = bool(sentence.text_pair or sentence.words_pair)
+        # A pair is truncated by the sizes of both its segments.
+        needs_all = self._long_inputs == ("truncate" if is_pair else "split")
+        enough = math.inf if needs_all else self.max_length
+        found = [self._leading(words, enough) for words in _spaced_words(sentence)]
+        return self._from_words(sentence, [one[0] for one in found], [one[1] for one in found])
+
+    def _leading(self, words: Iterable[str], enough: float) -> tuple[list[str], list[Pieces]]:
+        """Words and their pieces, until these are more than enough."""
+        kept: list[str] = []
+        pieces: list[Pieces] = []
+        size = 0
+        for block in _blocks(words):
+            if len(block[0]) > MOST_CHARACTERS:
+                found = [self._spaced.leading(block[0], self.max_length)]
+            else:
+                self._spaced.learn(block)
+                found = self._spaced.look_up(block, kept[-1][-MOST_CHARACTERS:] if kept else "")
+            kept += block
+            pieces += found
+            size += sum(map(len, found)) + found.count(())
+            if size > enough:
+                break
+        return kept, pieces
+
+    def _noted(self, sentence: Sentence, text: str, notes: tuple[str, ...] = ()) -> Sentence:
+        """With these notes, and with those that its text calls for."""
+        called_for = self._spelled.notes(text)
+        if self._has_word_rows and sentence.words is None and is_unspaced(text):
+            called_for += (UNSPACED,)
+        if not (notes or called_for):
+            return sentence
+        notes += tuple(note for note in called_for if note not in sentence.notes)
+        return dataclasses.replace(sentence, notes=sentence.notes + notes)
 
     def _from_simple_words(
         self, items: Sequence[Any], simple: Sequence[list[str] | None], first_index: int
     ) -> list[Encoded | None]:
         """A short cut for most lines of plain text, on which a GPU would otherwise wait.
 
-        None for an input that needs more care: a word has no piece, or it is too long.
+        None for an input that needs more care, as when a word has no piece, or it is too long.
         """
         first, later = self._spaced.known.__getitem__, self._after_space.known.__getitem__
         opening, closing = (self._tokenizer.cls_id,), (self._tokenizer.sep_id,)
+        needs_context = self._spaced.needs_context
         finished: list[Encoded | None] = [None] * len(items)
         for place, words in enumerate(simple):
             if words is None:
@@ -115,9 +178,10 @@ class Aligner:
             rows = [opening, *map(later, words), closing]
             rows[1] = first(words[0])
             ids: list[int] = functools.reduce(operator.iadd, rows, [])
-            if len(ids) <= self.max_length and all(rows):
+            sentence = items[place]
+            if len(ids) <= self.max_length and all(rows) and not needs_context(sentence.text):
                 finished[place] = Encoded(
-                    sentence=items[place],
+                    sentence=self._noted(sentence, sentence.text),
                     ids=ids,
                     row_sizes=list(map(len, rows)),
                     words=tuple(words),
@@ -128,17 +192,21 @@ class Aligner:
                 )
         return finished
 
-    def _from_words(self, sentence: Sentence, spaced: list[list[str]]) -> Segments:
-        pieces = list(map(self._spaced.known.__getitem__, chain.from_iterable(spaced)))
+    def _from_words(
+        self, sentence: Sentence, spaced: list[list[str]], found: list[list[Pieces]]
+    ) -> Segments:
+        first, second = spaced
+        pieces = found[0] + found[1]
         if sentence.words is not None:
-            words = sentence.words + (sentence.words_pair or ())
+            words = sentence.words[: len(first)] + (sentence.words_pair or ())[: len(second)]
         else:
-            words = tuple([word.strip(SPACES) for word in chain.from_iterable(spaced)])
+            words = tuple([word.strip(SPACES) for word in first + second])
         if missing := pieces.count(()):
             pieces = [ids or (self._tokenizer.unknown_id,) for ids in pieces]
-            sentence = dataclasses.replace(sentence, notes=sentence.notes + (NO_PIECES,) * missing)
-        separators = self._tokenizer.separator_ids if len(words) > len(spaced[0]) else ()
-        return Segments(sentence, words, pieces, len(spaced[0]), separators)
+        text = "".join(first) + ("\n" + "".join(second) if second else "")
+        sentence = self._noted(sentence, text, (NO_PIECES,) * missing)
+        separators = self._tokenizer.separator_ids if second else ()
+        return Segments(sentence, words, pieces, len(first), separators)
 
     def _from_tokens(self, sentence: Sentence) -> Segments | Skipped:
         tokenizer = self._tokenizer
@@ -192,7 +260,10 @@ class Aligner:
         if self._long_inputs == "split" and not segments.separators:
             return split(segments, room)
         reason = f"longer than {self.max_length} pieces (see --long_inputs)"
-        return [segments.sentence.skipped(reason, f"{size + self.max_length - room} pieces")]
+        sentence = segments.sentence
+        if sentence.tokens is None and sentence.characters > MOST_CHARACTERS:
+            return [sentence.skipped(reason, f"over {MOST_CHARACTERS:,} characters")]
+        return [sentence.skipped(reason, f"{size + self.max_length - room} pieces")]
 
     def _finish(self, segments: Segments, index: int) -> Encoded:
         first = segments.first_segment_words
@@ -225,30 +296,46 @@ class Aligner:
 
 def split_text(text: str) -> list[str]:
     """The words of plain text: what lies between spaces."""
-    return [word.strip(SPACES) for word in _WORD_WITH_ITS_SPACE.findall(text)]
+    return [word.strip(SPACES) for word in _words_with_spaces(text)]
 
 
 def _simple_words(item: Sentence | Skipped) -> list[str] | None:
     """The words of one segment of text, if they lie between single ordinary spaces."""
     if isinstance(item, Skipped) or item.words is not None or not item.text or item.text_pair:
         return None
+    if len(item.text) >= MOST_CHARACTERS:
+        return None
     words = item.text.split(" ")
     # No other kind of space is printable.
     return words if item.text.isprintable() and all(words) else None
 
 
-def _spaced_words(sentence: Sentence) -> list[list[str]]:
+def _spaced_words(sentence: Sentence) -> list[Iterable[str]]:
     """For each segment, its words as the tokenizer is to see them; nothing for `tokens`."""
     if sentence.words is not None:
-        return [
-            [" " + word for word in part or ()] for part in (sentence.words, sentence.words_pair)
-        ]
+        return [map(" ".__add__, part or ()) for part in (sentence.words, sentence.words_pair)]
     if sentence.text is None:
         return []
-    segments = []
-    for text in (sentence.text, sentence.text_pair or ""):
-        words = _WORD_WITH_ITS_SPACE.findall(text)
-        if words and text[-1] in SPACES:
-            words[-1] += text[len(text.rstrip(SPACES)) :]
-        segments.append(words)
-    return segments
+    return [_words_with_spaces(text or "") for text in (sentence.text, sentence.text_pair)]
+
+
+def _words_with_spaces(text: str) -> Iterable[str]:
+    if not text.lstrip(SPACES):
+        return ()
+    if len(text) <= MOST_CHARACTERS:
+        return _WORD_WITH_ITS_SPACE.findall(text)
+    return (match[0] for match in _WORD_WITH_ITS_SPACE.finditer(text))
+
+
+def _blocks(words: Iterable[str]) -> Iterator[list[str]]:
+    """Runs of at most MOST_CHARACTERS. A longer word stands alone."""
+    block: list[str] = []
+    size = 0
+    for word in words:
+        size += len(word)
+        if size > MOST_CHARACTERS and block:
+            yield block
+            block, size = [], len(word)
+        block.append(word)
+    if block:
+        yield block

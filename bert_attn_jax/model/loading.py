@@ -17,7 +17,8 @@ from bert_attn_jax.model.checkpoint import read_checkpoint, with_pytorch_names
 from bert_attn_jax.model.config import EncoderConfig, parse_config
 from bert_attn_jax.model.encoder import Encoder
 from bert_attn_jax.model.repository import Repository
-from bert_attn_jax.model.tokenizer import Tokenizer, load_tokenizer
+from bert_attn_jax.model.tokenizer import Tokenizer
+from bert_attn_jax.model.tokenizer_loading import load_tokenizer
 from bert_attn_jax.model.weights import build_encoder, random_encoder
 from bert_attn_jax.settings.common import DEFAULT_MODEL, ModelSource
 
@@ -87,8 +88,6 @@ def load_model(model: ModelSource = DEFAULT_MODEL) -> Model:
         )
     repository = Repository(os.fspath(model))
     config = parse_config(repository.read_json("config.json"), repository.name)
-    if (repository.folder / "adapter_config.json").exists():
-        raise BertAttnError(f"{repository.name} has an adapter: merge it into the weights first")
     tokenizer = load_tokenizer(repository)
     encoder = build_encoder(read_checkpoint(repository), config, repository.name)
     pieces = tokenizer.backend.get_vocab_size(with_added_tokens=True)

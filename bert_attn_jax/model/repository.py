@@ -1,11 +1,13 @@
 """A model's files, from a folder or from the Hugging Face hub."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
 from typing import Any
 
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.adapter import ADAPTER, refuse_adapter, refuse_hub_adapter
 
 # Google's original archives, by the name of the folder that they unpack to.
 _HUB_TWINS = {
@@ -34,11 +36,13 @@ class Repository:
     def __init__(self, name: str) -> None:
         self.name = name
         self.revision: str | None = None
-        # Whether a file was taken to be missing only because the hub could not be asked.
-        self.unreachable = False
+        # Files that were taken to be absent because HF_HUB_OFFLINE forbade asking for them.
+        self.unasked: set[str] = set()
         self.folder = Path(name).expanduser()
         if self.folder.is_dir():
             _refuse_tensorflow(self.folder)
+            if (self.folder / ADAPTER).is_file():
+                refuse_adapter(self.folder)
             if not (self.folder / "config.json").is_file():
                 raise BertAttnError(f"{name} is not a model's folder: it has no config.json")
         elif self.folder.exists():
@@ -48,28 +52,41 @@ class Repository:
             self.folder = _download_config(self.name, revision or None).parent
             # Every other file comes from this commit, whatever is pushed meanwhile.
             self.revision = self.folder.name
+            if (self.folder / ADAPTER).is_file():
+                refuse_hub_adapter(self.name)
 
     def find(self, file: str) -> Path | None:
-        """The file's local path, after a download if need be; None if there is no such file."""
+        """The file's local path, after a download if need be; None if there is no such file.
+
+        Only the hub's 404 says that there is none. Any other failure is an error.
+        """
         if Path(file).name != file:
             raise BertAttnError(f"{self.name} refers to {file!r}, which is outside its folder")
         if (self.folder / file).is_file():
             return self.folder / file
         if self.revision is None:
             return None
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
-        if try_to_load_from_cache(self.name, file, revision=self.revision) is not None:
-            return None  # The cache remembers that the hub has none.
+        # The hub's client remembers the hub's own 404s, but not a mirror's.
+        absence = self.folder.parent.parent / ".bert_attn_absent" / self.revision / file
+        if absence.exists() or try_to_load_from_cache(self.name, file, revision=self.revision):
+            return None
+        if constants.HF_HUB_OFFLINE:
+            self.unasked.add(file)
+            return None
         try:
             return Path(hf_hub_download(self.name, file, revision=self.revision))
-        except errors.EntryNotFoundError as error:
-            self.unreachable |= isinstance(error, errors.LocalEntryNotFoundError)
-            return None
         except Exception as error:
-            raise BertAttnError(
-                f"could not download {file} of {self.name}: {first_line(error)}"
-            ) from error
+            if not _is_absent(error):
+                raise BertAttnError(
+                    f"could not download {file} of {self.name}: {_failure(error)}. Try again; or,"
+                    " if the cache has all the model's files, set HF_HUB_OFFLINE=1"
+                ) from error
+        with contextlib.suppress(OSError):
+            absence.parent.mkdir(parents=True, exist_ok=True)
+            absence.touch()
+        return None
 
     def read_json(self, file: str) -> dict[str, Any]:
         """The file's content, or nothing if there is no such file."""
@@ -87,6 +104,36 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
+def _status(error: BaseException | None) -> int | None:
+    """Of the HTTP answer behind an error, if there was one."""
+    while error is not None:
+        if status := getattr(getattr(error, "response", None), "status_code", None):
+            return status
+        error = error.__cause__
+    return None
+
+
+def _is_absent(error: Exception) -> bool:
+    from huggingface_hub import errors
+
+    lacks_more = errors.RepositoryNotFoundError | errors.RevisionNotFoundError
+    return _status(error) == 404 and not isinstance(error, lacks_more)
+
+
+def _failure(error: Exception) -> str:
+    if status := _status(error):
+        return f"the hub answered with status {status}"
+    return first_line(error.__cause__ or error).rstrip(".")
+
+
+def _has_adapter(name: str, revision: str | None) -> bool:
+    from huggingface_hub import hf_hub_download
+
+    with contextlib.suppress(Exception):
+        return bool(hf_hub_download(name, ADAPTER, revision=revision))
+    return False
+
+
 def _download_config(name: str, revision: str | None) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
@@ -94,19 +141,22 @@ def _download_config(name: str, revision: str | None) -> Path:
         return Path(hf_hub_download(name, "config.json", revision=revision))
     except errors.HFValidationError:
         problem = "there is no such folder, and it is not a hub name"
-    except errors.LocalEntryNotFoundError:
-        problem = (
-            "it is no folder here, it is not in the Hugging Face cache, and the hub gave no copy."
-            " Check the name and the network"
-        )
     except errors.GatedRepoError:
         problem = "it is gated. Accept its terms on huggingface.co and set HF_TOKEN"
     except errors.RevisionNotFoundError:
         problem = f"it has no revision {revision}"
-    except (errors.RepositoryNotFoundError, errors.EntryNotFoundError):
-        problem = "it is neither a folder nor a model on the hub. If it is private, set HF_TOKEN"
     except Exception as error:
-        problem = f"it is no folder here, and the hub answered: {first_line(error)}"
+        if _is_absent(error) and _has_adapter(name, revision):
+            refuse_hub_adapter(name)
+        if _status(error) == 404 or isinstance(error, errors.RepositoryNotFoundError):
+            problem = (
+                "it is neither a folder nor a model on the hub. If it is private, set HF_TOKEN"
+            )
+        else:
+            problem = (
+                "it is no folder here, it is not in the Hugging Face cache, and the hub gave no"
+                f" copy ({_failure(error)}). Check the name and the network"
+            )
     raise BertAttnError(f"can't load the model {name}: {problem}")
 
 

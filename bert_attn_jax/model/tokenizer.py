@@ -1,59 +1,73 @@
-"""The model's own tokenizer, as transformers builds it.
+"""A model's tokenizer, set up to split one word at a time."""
 
-Importing transformers takes seconds, so what it builds is cached, under a hash of the files that
-it was built from.
-"""
-
-import contextlib
 import functools
 import hashlib
-import importlib.metadata
 import json
-import os
 import re
 from typing import Any
 
 import tokenizers
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import Folder, user_cache
-from bert_attn_jax.model.repository import Repository, first_line
 
-_SETTINGS_FILES = (
-    "config.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
+# What BERT and RoBERTa call their special tokens.
+USUAL_NAMES = {
+    "unk": ("[UNK]", "<unk>"),
+    "mask": ("[MASK]", "<mask>"),
+    "pad": ("[PAD]", "<pad>"),
+    "cls": ("[CLS]", "<s>"),
+    "sep": ("[SEP]", "</s>"),
+}
+# Tokenizers that differ are likely to differ on these.
+TRIAL_TEXTS = (
+    "It is one of the 2 U.S. cities, isn't it?",
+    "Rose saw a rose . The well-known (COVID-19) cost $1,000.50 in 2020 ...",
+    "Zoë's cafe\u0301 «ÉTÉ» \ufb01ne ½ 東京 へ ようこそ 한국어 Привет العربية",
 )
-_VOCABULARY_FILES = (
-    ("tokenizer.json",),
-    ("vocab.txt",),
-    ("vocab.json", "merges.txt"),
-    ("sentencepiece.bpe.model",),
-)
-_CACHE_VERSION = 1
+_MARKERS_STAY_WHOLE = "markers stay whole"
 
 
 class Tokenizer:
-    """Splits words into pieces. Text that spells a special token stays ordinary text."""
+    """Splits words into pieces.
 
-    def __init__(self, definition: str, special: dict[str, str | None], model: str) -> None:
-        self._definition = definition
-        self.fingerprint = hashlib.sha256(definition.encode()).hexdigest()
-        self.backend = self._new_backend(definition, special)
-        self._special = special
+    Text that spells one of the model's own special tokens, which `special` names by role, stays
+    ordinary text. Any other added token, such as the marker [e1], stays whole.
+    """
+
+    def __init__(
+        self, definition: str, special: dict[str, str | None], model: str, digest: str = ""
+    ) -> None:
+        self._definition, self._special = definition, special
+        self._digest = digest or hashlib.sha256(definition.encode()).hexdigest()
+        self.reserved = frozenset(filter(None, special.values()))
+        added, _ = _added_tokens(definition)
+        self.special_ids = frozenset(one["id"] for one in added if one["special"])
+        others = [one for one in added if one["content"] not in self.reserved]
+        self._markers = frozenset(
+            one["content"]
+            for one in others
+            # CamemBERT fills gaps in its vocabulary with names such as <s>NOTUSED.
+            if one["special"] and not one["content"].endswith("NOTUSED")
+        )
+        self.added_words = self._markers | {one["content"] for one in others if not one["special"]}
+        self.backend = self._new_backend(self._markers)
+        self.fingerprint = self._digest
+        if self._markers:
+            # Release 0.1.0 cut markers up, so its files must not pass for this tokenizer's.
+            salted = f"{self._digest} {_MARKERS_STAY_WHOLE}"
+            self.fingerprint = hashlib.sha256(salted.encode()).hexdigest()
         self.mask_token = special["mask"]
         unknown_id, self.mask_id, self.pad_id = (
             self.backend.token_to_id(special[name] or "") for name in ("unk", "mask", "pad")
         )
 
-        word = self.backend.encode("a", add_special_tokens=False).ids
-        single, pair = self.backend.encode("a"), self.backend.encode("a", "a")
-        if unknown_id is None or single.ids[1:-1] != word:
+        if unknown_id is None or not _frames_inputs(self.backend):
             raise BertAttnError(
                 f"{model} is not supported: its tokenizer must have an unknown token, and put one"
                 " special token before a sentence and one after"
             )
+        word = self.backend.encode("a", add_special_tokens=False).ids
+        single, pair = self.backend.encode("a"), self.backend.encode("a", "a")
         self.unknown_id: int = unknown_id
         self.cls_id: int = single.ids[0]
         self.sep_id: int = single.ids[-1]
@@ -63,7 +77,7 @@ class Tokenizer:
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         # A pickled backend would forget that special tokens are ordinary text.
-        return Tokenizer, (self._definition, self._special, "the model")
+        return Tokenizer, (self._definition, self._special, "the model", self._digest)
 
     @functools.cached_property
     def vocabulary(self) -> list[str]:
@@ -75,11 +89,6 @@ class Tokenizer:
         return table
 
     @functools.cached_property
-    def special_ids(self) -> frozenset[int]:
-        added = self.backend.get_added_tokens_decoder()
-        return frozenset(piece_id for piece_id, token in added.items() if token.special)
-
-    @functools.cached_property
     def space_mark(self) -> str:
         """What a piece that follows a space starts with; nothing for WordPiece."""
         pieces = self.backend.encode("a a", add_special_tokens=False).tokens
@@ -88,12 +97,7 @@ class Tokenizer:
     @functools.cached_property
     def backend_with_mask(self) -> tokenizers.Tokenizer:
         """Like `backend`, but it reads the mask token as itself."""
-        definition = json.loads(self._definition)
-        for token in definition["added_tokens"]:
-            if token["content"] == self.mask_token:
-                # The space before it belongs to it, as to any other word.
-                token.update(special=False, lstrip=True)
-        return self._new_backend(json.dumps(definition), self._special)
+        return self._new_backend(self._markers | {self.mask_token or ""})
 
     def with_lower_casing(self, lower: bool) -> "Tokenizer":
         """Itself if it already does so, or if it has no such switch, as only BERT's has."""
@@ -111,15 +115,23 @@ class Tokenizer:
     def starts_word(self, piece: str) -> bool:
         return piece.startswith(self.space_mark) if self.space_mark else not piece.startswith("##")
 
-    @staticmethod
-    def _new_backend(definition: str, special: dict[str, str | None]) -> tokenizers.Tokenizer:
+    def _new_backend(self, whole: frozenset[str]) -> tokenizers.Tokenizer:
+        """One that reads special tokens as ordinary text, except those in `whole`."""
+        definition = self._definition
+        if whole:
+            added, place = _added_tokens(definition)
+            for token in added:
+                token["special"] &= token["content"] not in whole
+                # The space before the mask belongs to it, as to any other word.
+                token["lstrip"] |= token["content"] == self._special["mask"]
+            definition = definition[: place.start] + json.dumps(added) + definition[place.stop :]
         backend = tokenizers.Tokenizer.from_str(definition)
         backend.no_truncation()
         backend.no_padding()
         backend.encode_special_tokens = True
-        if isinstance(backend.model, tokenizers.models.Unigram):
+        names = [name for name in self.reserved if len(name) > 1]
+        if names and isinstance(backend.model, tokenizers.models.Unigram):
             # These vocabularies hold "<s>" as a piece too, so it has to be cut in two.
-            names = {name for name in special.values() if name and len(name) > 1}
             starts = "|".join(f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in names)
             cut = tokenizers.pre_tokenizers.Split(tokenizers.Regex(starts), "merged_with_previous")
             steps = [backend.pre_tokenizer, cut] if backend.pre_tokenizer else [cut]
@@ -128,79 +140,30 @@ class Tokenizer:
 
     def _require_word_boundaries(self, model: str) -> None:
         """Words are tokenized one at a time, which is exact unless a piece can span a space."""
-        added = self.backend.get_added_tokens_decoder().values()
-        for text in ["It is one of the 2 U.S. cities, isn't it?"] + [
-            f"a {token.content} a" for token in added if not token.special and " " in token.content
-        ]:
-            by_word = self.backend.encode_batch(
-                re.findall(r" *[^ ]+", text), add_special_tokens=False
-            )
-            whole = self.backend.encode(text, add_special_tokens=False).ids
-            if [piece for word in by_word for piece in word.ids] != whole:
+        spanning = [f"a {word} a" for word in sorted(self.added_words) if " " in word.strip()]
+        for text in (*TRIAL_TEXTS, *spanning):
+            if not is_same_by_word(self.backend, re.findall(r" *[^ ]+", text)):
                 raise BertAttnError(
                     f"{model} is not supported: its tokenizer joins words across spaces, as in"
                     f" {text!r}, so pieces can't be aligned with words"
                 )
 
 
-def load_tokenizer(repository: Repository) -> Tokenizer:
-    vocabulary = next((n for n in _VOCABULARY_FILES if all(map(repository.find, n))), None)
-    if vocabulary is None:
-        raise BertAttnError(
-            f"{repository.name} has no tokenizer: expected tokenizer.json or vocab.txt."
-            " Copy them from the model that it was trained from"
-        )
-    digest = hashlib.sha256(
-        f"{_CACHE_VERSION} {importlib.metadata.version('transformers')}"
-        f" {tokenizers.__version__}".encode()
+def _added_tokens(definition: str) -> tuple[list[dict[str, Any]], slice]:
+    """With their place in the text. Parsing a large vocabulary too would take a second."""
+    start = definition.index("[", definition.index('"added_tokens":'))
+    added, end = json.JSONDecoder().raw_decode(definition, start)
+    return added, slice(start, end)
+
+
+def _frames_inputs(backend: tokenizers.Tokenizer) -> bool:
+    """Whether it puts one special token before a sentence and one after."""
+    return backend.encode("a").ids[1:-1] == backend.encode("a", add_special_tokens=False).ids
+
+
+def is_same_by_word(backend: tokenizers.Tokenizer, words: list[str]) -> bool:
+    """Whether these words, each with its spaces, get the same ids alone as in one text."""
+    whole, *alone = (
+        backend.encode(text, add_special_tokens=False).ids for text in ("".join(words), *words)
     )
-    for name in _SETTINGS_FILES + vocabulary:
-        if path := repository.find(name):
-            digest.update(name.encode() + path.read_bytes())
-
-    cache, entry = user_cache("tokenizers"), f"{digest.hexdigest()}.json"
-    built = None
-    if cache is not None:
-        with contextlib.suppress(OSError, BertAttnError):
-            built = Folder(cache).read_json(entry)
-    if built is None:
-        built = _build(repository, vocabulary)
-        if cache is not None:
-            with contextlib.suppress(OSError):
-                Folder(cache).write_json(entry, built)
-    return Tokenizer(built["definition"], built["special"], repository.name)
-
-
-def _build(repository: Repository, vocabulary: tuple[str, ...]) -> dict[str, Any]:
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-    from transformers import AutoTokenizer
-
-    options = {}
-    if "do_lower_case" not in repository.read_json("tokenizer_config.json"):
-        # Left to itself, transformers would lower-case the input of a cased BERT.
-        if vocabulary == ("vocab.txt",):
-            options["do_lower_case"] = not _has_capitals(repository)
-        elif vocabulary == ("tokenizer.json",):
-            normalizer = repository.read_json("tokenizer.json").get("normalizer") or {}
-            if "lowercase" in normalizer:
-                options["do_lower_case"] = normalizer["lowercase"]
-    try:
-        built = AutoTokenizer.from_pretrained(
-            repository.folder, local_files_only=True, trust_remote_code=False, **options
-        )
-        definition = built.backend_tokenizer.to_str()
-    except Exception as error:
-        raise BertAttnError(
-            f"can't build a fast tokenizer for {repository.name}: {first_line(error)}"
-        ) from error
-    names = ("unk", "mask", "pad", "cls", "sep", "bos", "eos")
-    return {
-        "definition": definition,
-        "special": {name: getattr(built, f"{name}_token") for name in names},
-    }
-
-
-def _has_capitals(repository: Repository) -> bool:
-    text = (repository.folder / "vocab.txt").read_text("utf-8", "replace")
-    plain = [piece for piece in text.split() if not piece.startswith(("[", "<"))]
-    return sum(piece != piece.lower() for piece in plain) > 0.001 * len(plain)
+    return whole == [piece for ids in alone for piece in ids]

@@ -1,16 +1,24 @@
 """The pieces of single words, from the tokenizer the first time and from memory after that."""
 
+import bisect
+import functools
+import re
 from collections.abc import Iterable, Sequence
-from itertools import filterfalse, groupby
+from itertools import accumulate, filterfalse, groupby
 
 import tokenizers
 
 from bert_attn_jax.model.long_inputs import Pieces
+from bert_attn_jax.model.tokenizer import is_same_by_word
 
 # Without the control characters that Python counts as space, but BERT deletes.
 SPACES = " \t\n\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
+# The tokenizer takes up to a kilobyte for each character, so longer text reaches it in parts.
+MOST_CHARACTERS = 10_000
+# Cutting a word changes its last pieces: up to 100 in WordPiece, and a few in other models.
+_UNSETTLED_PIECES = 1000
 _MOST_REMEMBERED = 60_000
 _WORDS_IN_A_TEXT = 100
 # Rare as words, yet a single piece in most vocabularies.
@@ -46,8 +54,59 @@ class WordPieces:
             self._learn_together([w for w in new if w.isascii() and self._divider not in w])
         rest = list(filterfalse(known.__contains__, new))
         for word, ids in zip(rest, self._encode([self._prefix + w for w in rest]), strict=True):
-            is_blank = not word.strip(SPACES) or self._bare_space.issuperset(ids)
-            known[word] = () if is_blank else tuple(ids)
+            known[word] = self._unless_blank(word, ids)
+
+    def look_up(self, words: Sequence[str], before: str = "") -> list[Pieces]:
+        """The pieces of known words that follow each other, and `before`, in a text."""
+        if not self.needs_context(text := before + "".join(words)):
+            return list(map(self.known.__getitem__, words))
+        ends = list(accumulate(map(len, words), initial=len(before)))
+        found: list[list[int]] = [[] for _ in ends]
+        whole = self._backend.encode(text, add_special_tokens=False)
+        for piece, (start, _) in zip(whole.ids, whole.offsets, strict=True):
+            found[min(bisect.bisect_right(ends, start), len(words))].append(piece)
+        return list(map(self._unless_blank, words, found[1:]))
+
+    def needs_context(self, text: str) -> bool:
+        """Whether a word of this text may get other pieces alone than in its place."""
+        return self._context is not None and self._context.search(text) is not None
+
+    def leading(self, word: str, most: int) -> Pieces:
+        """The first pieces of a huge word, from no more of it than they take.
+
+        Its length alone tells nothing, as blanks may give no piece, and any run may give one.
+        """
+        end = estimate = 0
+        wanted = enough = most + _UNSETTLED_PIECES
+        while True:
+            while estimate < wanted and end < len(word):
+                estimate += len(self._encode([word[end : end + MOST_CHARACTERS]])[0])
+                end += MOST_CHARACTERS
+            [ids] = self._encode([word[:end]])
+            if end >= len(word):
+                return self._unless_blank(word, ids)[:most]
+            if len(ids) >= enough:
+                return tuple(ids[:most])
+            wanted = 2 * estimate
+
+    @functools.cached_property
+    def _context(self) -> re.Pattern[str] | None:
+        """Finds what changes the next word's pieces in this tokenizer, if anything does.
+
+        A marker may swallow the space after it. And a tokenizer that puts a space before its
+        input would put one before a word that follows a tab.
+        """
+        trials = [(gap, ["a", f"{gap}a"]) for gap in (*SPACES[1:], "  ")]
+        trials += [
+            (token.content, ["a", f" {token.content}", " a"])
+            for token in self._backend.get_added_tokens_decoder().values()
+            if (token.rstrip or token.content.endswith(" ")) and not token.special
+        ]
+        found = [cause for cause, words in trials if not is_same_by_word(self._backend, words)]
+        return re.compile("|".join(map(re.escape, found)), re.IGNORECASE) if found else None
+
+    def _unless_blank(self, word: str, ids: list[int]) -> Pieces:
+        return () if not word.strip(SPACES) or self._bare_space.issuperset(ids) else tuple(ids)
 
     def _learn_together(self, words: Sequence[str]) -> None:
         """Many words in one text, with a divider between: a text costs more than a word does."""

@@ -10,6 +10,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model, load_model
+from bert_attn_jax.model.unknown import count_unknown, unknown_caution
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.common import ModelSettings
 from bert_attn_jax.settings.extract import AttendSettings, TextOrWords
@@ -56,6 +57,8 @@ def encode_all(
         for note in dict.fromkeys(one.sentence.notes):
             logger.warning("%s: %s", one.sentence.where, note)
         sequences.append(one)
+    if caution := unknown_caution(*count_unknown(sequences, model.tokenizer.unknown_id)):
+        logger.warning("%s", caution)
     return sequences
 
 

@@ -6,7 +6,7 @@ Imports are most of this command's time, so each kind of input imports only what
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -15,6 +15,7 @@ import numpy as np
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
+from bert_attn_jax.model.unknown import unknown_caution
 from bert_attn_jax.numbering import choose_heads
 from bert_attn_jax.report.viewer.maps import Axis, SentenceMaps, Tree
 from bert_attn_jax.settings.base import declared
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _FORWARD_PASS = [*(setting.name for setting in declared(TokenSettings)), "precision"]
+# A store does not say which is its tokenizer's.
+_USUAL_UNKNOWN = ("[UNK]", "<unk>")
 
 Entry = TypeVar("Entry", Item, Sentence | Skipped)
 
@@ -111,7 +114,9 @@ def _from_model(settings: ViewSettings, sentence: Sentence) -> Viewed:
     item, norms = maps_and_norms(model, settings, sentence, layers, heads)
     maps = _maps(item, "token", model.name, layers, heads, settings.pooling)
     made_with = _made_with(model.name, model.revision, settings.as_json())
-    return Viewed(dataclasses.replace(maps, value_norms=norms, made_with=made_with), model.identity)
+    notes = _notes(item, model.tokenizer.pieces([model.tokenizer.unknown_id]))
+    maps = dataclasses.replace(maps, value_norms=norms, notes=_for_page(notes), made_with=made_with)
+    return Viewed(maps, model.identity)
 
 
 def _store(settings: ViewSettings) -> "Store | None":
@@ -143,13 +148,16 @@ def _from_store(settings: ViewSettings, store: "Store") -> Viewed:
     pooling = stored["pooling"] if store.level == "word" else settings.pooling
     maps = _maps(item, store.level, model["name"], layers, heads, pooling)
     places = np.ix_(np.searchsorted(store.layers, layers), np.searchsorted(store.heads, heads))
+    notes = _notes(item, _USUAL_UNKNOWN)
+    for one in notes:
+        logger.warning("%s: %s", item.sentence.where, one)
     note = "A store has no value norms, so there is no norm weighting here."
     if item.attention.dtype == np.float16:
         note += " It holds float16, so a weight's last digit may be one off the model's."
     maps = dataclasses.replace(
         maps,
         attention=item.attention[places],
-        notes=(*maps.notes, note),
+        notes=(*_for_page(notes), note),
         made_with=_made_with(model["name"], model["revision"], stored),
     )
     viewed = Viewed(maps, lambda: model)
@@ -158,6 +166,17 @@ def _from_store(settings: ViewSettings, store: "Store") -> Viewed:
 
         viewed.require_model(load_model(settings.model).provenance(), "--model")
     return viewed
+
+
+def _notes(item: Item, unknown: Collection[str]) -> list[str]:
+    pairs = zip(item.tokens, item.word_of_token, strict=True)
+    are_unknown = [piece in unknown for piece, word in pairs if word >= 0]
+    caution = unknown_caution(sum(are_unknown), len(are_unknown))
+    return [*dict.fromkeys(item.sentence.notes), *filter(None, [caution])]
+
+
+def _for_page(notes: Iterable[str]) -> tuple[str, ...]:
+    return tuple(f"Note: {note}." for note in notes)
 
 
 def _made_with(model: str, revision: str | None, settings: Mapping[str, Any]) -> str:
@@ -212,5 +231,4 @@ def _maps(
         pooling=pooling,
         tree=tree,
         source=f"{os.path.basename(sentence.source)}, line {sentence.line}" * bool(sentence.source),
-        notes=tuple(f"Note: {note}." for note in dict.fromkeys(sentence.notes)),
     )

@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import shlex
 import shutil
@@ -8,7 +9,6 @@ import numpy as np
 import pytest
 from flax.serialization import msgpack_serialize
 from flax.traverse_util import unflatten_dict
-from huggingface_hub import errors
 from safetensors.numpy import load_file, save_file
 
 from bert_attn_jax import BertAttnError, attend, load_model
@@ -127,29 +127,92 @@ def test_missing_and_unknown_tensors_are_refused_by_name(folder):
         load_model(folder)
 
 
-def test_a_pickle_is_never_loaded(folder):
+def have_pytorch(monkeypatch, version):
+    real = importlib.metadata.version
+
+    def installed(name):
+        if name == "torch" and version is None:
+            raise importlib.metadata.PackageNotFoundError(name)
+        return version if name == "torch" else real(name)
+
+    monkeypatch.setattr("importlib.metadata.version", installed)
+
+
+def follow_advice(folder, monkeypatch):
+    with pytest.raises(BertAttnError) as refusal:
+        load_model(folder)
+    _, _, code, *arguments = shlex.split(str(refusal.value).splitlines()[-1])
+    monkeypatch.undo()
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.setattr("sys.argv", ["-c", *arguments])
+    exec(code, {})
+
+
+@pytest.mark.parametrize("version", [None, "2.5.1+cpu"])
+def test_a_pickle_is_not_opened_without_a_safe_reader(folder, monkeypatch, version):
     take_tensors(folder)
     (folder / "pytorch_model.bin").write_bytes(b"cos\nabort\n(tR.")
-    with pytest.raises(BertAttnError, match=r"(?s)is a pickle.*save_pretrained"):
+    have_pytorch(monkeypatch, version)
+    with pytest.raises(BertAttnError, match=r'(?s)pip install "torch>=2\.6".*save_pretrained'):
         load_model(folder)
 
 
 @pytest.mark.torch
-def test_the_conversion_that_is_advised_keeps_the_weights_and_adds_no_head(folder, monkeypatch):
+def test_a_pickle_of_more_than_tensors_is_refused(folder):
+    import torch
+
+    take_tensors(folder)
+    torch.save({"where": folder}, folder / "pytorch_model.bin")
+    with pytest.raises(BertAttnError, match="Python objects, which are never loaded"):
+        load_model(folder)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("converts", [False, True])
+def test_a_cased_pickle_keeps_its_weights_and_case_and_gains_no_head(folder, monkeypatch, converts):
     import torch
 
     tensors = {name: array for name, array in take_tensors(folder).items() if "cls." not in name}
     change_config(folder, architectures=["BertForSequenceClassification"])
     torch.save({k: torch.tensor(v) for k, v in tensors.items()}, folder / "pytorch_model.bin")
-    with pytest.raises(BertAttnError) as refusal:
-        load_model(folder)
-    _, _, code, argument = shlex.split(str(refusal.value).splitlines()[-1])
-    monkeypatch.chdir(folder.parent)
-    monkeypatch.setattr("sys.argv", ["-c", argument])
-    exec(code, {})
-    model = load_model("converted")
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (folder / name).unlink()
+    shutil.copy(Repository("google-bert/bert-base-cased").find("vocab.txt"), folder)
+    if converts:
+        have_pytorch(monkeypatch, None)
+        follow_advice(folder, monkeypatch)
+    model = load_model("converted" if converts else folder)
+    assert model.tokenizer.backend.encode("Rose saw a rose").tokens[1::3] == ["Rose", "rose"]
     assert model.encoder.head is None
     np.testing.assert_array_equal(model.encoder.blocks[1].query.weight[...], tensors[QUERY])
+
+
+def test_an_adapter_is_named_as_one(tmp_path):
+    settings = {"peft_type": "LORA", "base_model_name_or_path": "some/base", "task_type": "SEQ_CLS"}
+    (tmp_path / "adapter_config.json").write_text(json.dumps(settings))
+    with pytest.raises(BertAttnError, match=r"(?s)is an adapter.*SequenceClass.*merge.* some/base"):
+        load_model(tmp_path)
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(BertAttnError, match=r"is an adapter.*the library that made it"):
+        load_model(tmp_path)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("has_tokenizer", [False, True])
+def test_the_merge_that_is_advised_applies_the_adapter(folder, monkeypatch, has_tokenizer):
+    peft = pytest.importorskip("peft")
+    from transformers import AutoModelForSequenceClassification
+
+    base = AutoModelForSequenceClassification.from_pretrained(str(folder), num_labels=5)
+    tuned = peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False))
+    tuned.save_pretrained(adapter := folder.parent / "adapter")
+    if has_tokenizer:
+        shutil.copy(folder / "tokenizer.json", adapter)
+    follow_advice(adapter, monkeypatch)
+    merged, layer = load_model("merged"), base.bert.encoder.layer[1].attention.self.query
+    expected = (layer.weight + layer.get_delta_weight("default")).detach().numpy()
+    np.testing.assert_allclose(merged.encoder.blocks[1].query.weight[...], expected, atol=1e-6)
+    assert merged.tokenizer.fingerprint == load_model(folder).tokenizer.fingerprint
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "flax_model.msgpack"])
@@ -173,28 +236,9 @@ def test_a_tensorflow_checkpoint_is_told_its_twin(tmp_path):
         load_model(tmp_path)
 
 
-def test_an_unreachable_hub_and_a_missing_folder(monkeypatch, tmp_path):
+def test_a_missing_folder(tmp_path):
     with pytest.raises(BertAttnError, match="no such folder"):
         load_model(tmp_path / "absent")
-
-    def offline(*_, **__):
-        raise errors.LocalEntryNotFoundError("offline")
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(BertAttnError, match=r"some/model: .*Check the name and the network"):
-        load_model("some/model")
-
-
-def test_weights_that_were_never_downloaded_are_blamed_on_the_network(monkeypatch, folder):
-    def only_the_config(name, file, **_):
-        if file != "config.json":
-            raise errors.LocalEntryNotFoundError("offline")
-        return folder / file
-
-    take_tensors(folder)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", only_the_config)
-    with pytest.raises(BertAttnError, match=r"the weights of some/model .* Check the network"):
-        load_model("some/model")
 
 
 @pytest.mark.torch

@@ -199,3 +199,22 @@ def test_a_stores_page_needs_neither_jax_nor_matplotlib(store):
         "sys.exit(bool({'jax', 'matplotlib'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("Paris is the [MASK] of France.", "--keep_mask"),
+        ("ฉันชอบกินข้าว วันนี้อากาศดีมาก", "100.0% of the pieces"),
+        ("我们今天去公园散步。", "words are cut at spaces"),
+    ],
+)
+def test_notes_are_in_the_terminal_and_on_the_page(cli, tmp_path, small_model, text, note):
+    (tmp_path / "in.txt").write_text(text + "\n", "utf-8")
+    options = {"model": small_model, "level": "word", "layers": 2, "progress": False}
+    bert_attn_jax.extract(tmp_path / "in.txt", tmp_path / "store", **options)
+    for given in (text, f"--input={tmp_path / 'store'}"):
+        flags = (f"--model={SMALL_MODEL}", "--level=word", f"--output={tmp_path / 'page.html'}")
+        status, _, printed = cli("view", given, *flags, "--overwrite")
+        assert (status, printed.count(note)) == (0, 1)
+        assert note in (tmp_path / "page.html").read_text("utf-8")
