@@ -38,7 +38,7 @@ def from_tokenizer_json(repository: Repository) -> tuple[str, Special, str]:
         own.post_processor = rebuilt.post_processor
     special = _special(own, definition["model"], settings)
     if rebuilt:
-        _add_later_tokens(own, rebuilt, [settings, repository.read_json("added_tokens.json")])
+        _add_later_tokens(own, rebuilt, _listed_tokens(repository, settings))
     already = {one.content for one in own.get_added_tokens_decoder().values() if one.special}
     own.add_special_tokens(sorted(set(filter(None, special.values())) - already))
 
@@ -96,16 +96,21 @@ def _special(own: tokenizers.Tokenizer, model: dict[str, Any], settings: dict[st
     return special
 
 
-def _add_later_tokens(
-    own: tokenizers.Tokenizer, rebuilt: tokenizers.Tokenizer, settings: list[dict[str, Any]]
-) -> None:
-    """Those that only the other files list. A class's own defaults are not among them."""
-    config, listed = settings[0], set(settings[1])
+def _listed_tokens(repository: Repository, settings: dict[str, Any]) -> set[str]:
+    """The added tokens that the other files name. A class's own defaults are not among them."""
+    listed = set(repository.read_json("added_tokens.json"))
     for key in ("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"):
-        tokens = config.get(key) or ()
+        tokens = settings.get(key) or ()
         for token in tokens.values() if isinstance(tokens, dict) else tokens:
-            listed.add(token.get("content") if isinstance(token, dict) else token)
-    listed -= {one.content for one in own.get_added_tokens_decoder().values()}
+            listed.add(token["content"] if isinstance(token, dict) else token)
+    return listed
+
+
+def _add_later_tokens(
+    own: tokenizers.Tokenizer, rebuilt: tokenizers.Tokenizer, listed: set[str]
+) -> None:
+    """Those that tokenizer.json lacks, where they get the ids that transformers gives them."""
+    listed = listed - {one.content for one in own.get_added_tokens_decoder().values()}
     for piece_id, token in sorted(rebuilt.get_added_tokens_decoder().items()):
         found = own.token_to_id(token.content) if token.content in listed else -1
         if piece_id == (own.get_vocab_size() if found is None else found):

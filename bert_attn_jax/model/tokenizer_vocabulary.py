@@ -127,6 +127,7 @@ def _make_japanese(backend: tokenizers.Tokenizer, settings: dict[str, Any], mode
             f"{model} has no tokenizer.json, and its {_JAPANESE} makes pieces with Python code,"
             " which is not run here. Add a tokenizer.json that gives the same ids"
         )
+    cutting: list[pre_tokenizers.PreTokenizer]
     if not settings.get("do_word_tokenize", True):
         normalizing, cutting = [], [pre_tokenizers.WhitespaceSplit()]
     elif cutter == "basic":
