@@ -27,6 +27,11 @@ class OutputFile:
     def exists(self) -> bool:
         return self._folder.exists(self.name)
 
+    def remove(self) -> None:
+        """Removes the owner's earlier file of this name, and no other."""
+        if isinstance(self._folder, OutputFolder) and self._folder.is_intact(self.name):
+            self._folder.remove(self.name)
+
     def require_space(self, size: float) -> None:
         if (free := self._folder.free_bytes()) is not None and size > free:
             raise BertAttnError(

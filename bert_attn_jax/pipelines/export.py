@@ -12,6 +12,7 @@ from bert_attn_jax.compat.hdf5 import write_hdf5
 from bert_attn_jax.compat.head_distances import head_distances
 from bert_attn_jax.compat.output import OutputFile
 from bert_attn_jax.compat.pickles import StreamedList, write_pickle
+from bert_attn_jax.compat.treebank import treebank_lines
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
 from bert_attn_jax.model.long_inputs import TRUNCATED
@@ -40,6 +41,8 @@ def export(settings: ExportSettings) -> str:
     write = {"pickle": _attention, "distances": _distances, "hdf5": _word_vectors}[format_]
     with output.create() as file:
         write(folder, settings, file)
+    if format_ == "hdf5":
+        _treebank(Store(folder), OutputFile(f"{output.path}.conllu", owner="export"))
     return output.path
 
 
@@ -94,6 +97,23 @@ def _word_vectors(folder: Folder, settings: ExportSettings, file: IO[bytes]) -> 
     logger.info("The first axis holds hidden layers %s", list(store.hidden_layers))
     attributes = {"model": store.manifest["model"]["name"], "hidden_layers": store.hidden_layers}
     write_hdf5(_items(store, settings), store.level, attributes, file)
+
+
+def _treebank(store: Store, output: OutputFile) -> None:
+    """The trees that go with the vectors, which Hewitt's code pairs with them by their order."""
+    without = sum(item.sentence.heads is None or bool(item.sentence.words_pair) for item in store)
+    if without or store.manifest["skipped"]:
+        output.remove()
+        if without < len(store):
+            logger.warning(
+                "No treebank is written beside the vectors, as some sentences were skipped or cut,"
+                " or have no tree"
+            )
+        return
+    with output.create() as file:
+        for item in store:
+            file.write("".join(treebank_lines(item.sentence)).encode("utf-8", "backslashreplace"))
+    logger.info("Give Hewitt's code %s as its treebank: it has a row for each vector", output.path)
 
 
 def _with_attention(folder: Folder) -> Store:

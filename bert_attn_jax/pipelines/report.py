@@ -10,6 +10,7 @@ from bert_attn_jax.pipelines.output import write_csv
 from bert_attn_jax.report.atlas_page.page import PAGE_FILE, atlas_page
 from bert_attn_jax.report.build import write_report
 from bert_attn_jax.report.comparison.build import compared_scores, read_sides, write_comparison
+from bert_attn_jax.report.comparison.maps import CHANGE_COLUMNS, head_changes
 from bert_attn_jax.report.document import Report
 from bert_attn_jax.report.files import (
     REPORT_FILE,
@@ -24,7 +25,17 @@ from bert_attn_jax.settings.base import PathLike, takes
 from bert_attn_jax.settings.report import ReportSettings
 
 RECORD_VERSION = 1
-_SCORE_COLUMNS = ("result", "score", "a", "b", "change", "a_at", "b_at")
+_SCORE_COLUMNS = (
+    "result",
+    "score",
+    "a",
+    "b",
+    "change",
+    "a_at",
+    "b_at",
+    "a_direction",
+    "b_direction",
+)
 
 
 @takes(ReportSettings)
@@ -54,6 +65,8 @@ def make_report(settings: ReportSettings) -> Report:
     output.write_json(REPORT_RECORD, {**record, "scores": scores}, indent=1)
     rows = ([score[column] for column in _SCORE_COLUMNS] for score in scores)
     write_csv(output, "comparison.csv", _SCORE_COLUMNS, rows)
+    if changes := list(head_changes(a.results, b.results)):
+        write_csv(output, "comparison_heads.csv", CHANGE_COLUMNS, changes)
     return write_comparison(a, b, output, progress=settings.progress)
 
 

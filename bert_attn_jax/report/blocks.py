@@ -127,3 +127,5 @@ class Score:
     interval: Sequence[float | None] | None = None
     # Where the value was reached, such as a head or a layer.
     detail: str = ""
+    # In which a head was read as a parser.
+    direction: str = ""

@@ -102,6 +102,8 @@ class Shard:
             raise DamagedFile(
                 f"the store lacks {folder.path_of(stem)}.arrow or .json. {_AGAIN}"
             ) from None
+        except DamagedFile as error:
+            raise DamagedFile(f"{error}. {_AGAIN}") from None
         if size != record["bytes"]:
             raise self._damaged(f"it has {size:,} bytes, not {record['bytes']:,}")
         with self._reading():

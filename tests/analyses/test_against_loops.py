@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from bert_attn_jax import analyze
+from bert_attn_jax import analyze, attend
 from bert_attn_jax.analyses.importance import Masking
 from bert_attn_jax.analyses.syntax import DIRECTIONS
 from bert_attn_jax.analyses.windows import packs, windows
@@ -267,3 +267,26 @@ def test_a_users_function_never_sees_an_empty_input(small_model, tmp_path, platf
     jax.effects_barrier()
     assert result["means"]["value"] == pytest.approx((9 * (count - 1) + 4) / count)
     assert min(lengths) == 4
+
+
+@pytest.mark.parametrize("platform", ["cpu", pytest.param("tpu", marks=pytest.mark.slow)])
+def test_a_users_function_sees_the_hidden_states(small_model, tmp_path, platform):
+    lines = ["the unflappable cat sat", "dogs bark", "a"]
+    (tmp_path / "text.txt").write_text("\n".join(lines))
+
+    def own(seen):
+        return {"pieces": seen.hidden.sum(axis=1), "first_word": seen.word_hidden()[-1, 1]}
+
+    def width(seen):
+        return seen.hidden.shape[-1]
+
+    settings = {"analyses": [], "custom": [own, width], "report": False, "progress": False}
+    with laid_out_for(platform):
+        results = analyze(tmp_path / "text.txt", tmp_path / "out", model=small_model, **settings)
+    states = [attend(line, model=small_model, hidden_layers="0-2").hidden for line in lines]
+    means = results["custom_own"]["means"]
+    pieces = np.mean([one.sum(axis=1) for one in states], axis=0)
+    np.testing.assert_allclose(means["pieces"], pieces, atol=1e-4)
+    first_word = np.mean([one[-1, 1] for one in states], axis=0)
+    np.testing.assert_allclose(means["first_word"], first_word, atol=1e-4)
+    assert results["custom_width"]["means"]["value"] == 128

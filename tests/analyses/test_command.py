@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import get_args
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -208,3 +209,50 @@ def test_demo_writes_every_result_and_says_where_the_report_is(cli, tmp_path, mo
     for name in ("surface", "distances", "syntax", "coreference", "importance"):
         result = json.loads(Path("bert-attn-demo", f"{name}.json").read_text("utf-8"))
         assert result["notice"] == SAMPLE_NOTICE
+
+
+def test_an_edit_that_shows_only_in_long_inputs_is_noticed(run):
+    def up_to(most):
+        return lambda seen: seen.mask[:most].sum()
+
+    for most in (20, 40):
+        assert run("a " * 50, custom=up_to(most))["custom_lambda"]["means"]["value"] == most
+
+
+def test_an_edit_deep_in_a_large_constant_is_noticed(run, small_model):
+    weights = np.zeros(small_model.config.vocabulary_size, np.float32)
+    for value in (1, 2):
+        weights[small_model.tokenizer.backend.token_to_id("cat")] = value
+        result = run("the cat", custom=lambda seen: jnp.array(weights)[seen.ids].sum())
+        assert result["custom_lambda"]["means"]["value"] == value
+
+
+def test_a_function_that_calls_back_into_python_is_never_resumed(run):
+    factor = [1]
+
+    def scaled(seen):
+        shape = jax.ShapeDtypeStruct((), jnp.int32)
+        return jax.pure_callback(lambda n: np.int32(n * factor[0]), shape, seen.length)
+
+    for factor[0] in (1, 2):
+        assert run("a b", custom=scaled)["custom_scaled"]["means"]["value"] == 4 * factor[0]
+
+
+def test_a_function_that_only_suits_short_inputs_still_runs_on_them(run):
+    def placed(seen):
+        return (jnp.arange(32)[: len(seen.ids)] * seen.mask).sum()
+
+    assert run("a b", custom=placed)["custom_placed"]["means"]["value"] == 0 + 1 + 2 + 3
+
+
+def test_every_result_has_the_share_of_unknown_pieces(run, tmp_path, caplog):
+    results = run("ꯃꯤ ꯇꯩ the cat\n" + "a " * 20, max_length=8, report=False)
+    for name, result in results.items():
+        assert json.loads((tmp_path / f"out/{name}.json").read_text("utf-8")) == result
+        assert result["unknown_share"] == 0.5
+        assert list(result["skipped_inputs"]["sentences"].values()) == [1]
+        assert result["cautions"][0].startswith("50.0% of the pieces (2 of 4)")
+    assert len(results) == 2 and "50.0% of the pieces" in caplog.text
+    caplog.clear()
+    clean = run("the cat", overwrite=True)["surface"]
+    assert (clean["unknown_share"], clean["cautions"], "unknown" in caplog.text) == (0, [], False)

@@ -145,3 +145,21 @@ def test_refusals(stores, stored, tmp_path, monkeypatch):
         export(whole, tmp_path / "a.h5")
     assert mine.read_text() == "mine"
     assert list(tmp_path.iterdir()) == [mine]
+
+
+def test_hdf5_comes_with_a_treebank_of_one_row_for_each_vector(small_model, stored, tmp_path):
+    words = ["1\tcan\tcan\tAUX\tMD\t_\t3\taux", "2\tnot\tnot\tPART\tRB\t_\t3\tadvmod"]
+    words += ["3\t# 1\t# 1\tVERB\tVB\tA=B\t0\troot"]
+    rows = ["1-2\tcannot" + "\t_" * 6, *words, "3.1\tswim" + "\t_" * 6]
+    corpus = tmp_path / "dev.conllu"
+    corpus.write_text("# text = cannot\n" + "".join(f"{row}\t_\t_\n" for row in rows))
+    store = extract(corpus, tmp_path / "out", model=small_model, hidden_layers=[1])
+    treebank = tmp_path / "dev.hdf5.conllu"
+    treebank.write_text("mine")
+    with h5py.File(export(store.path, tmp_path / "dev.hdf5")) as file:
+        assert file["0"].shape[1] == 3
+    assert treebank.read_text() == "".join(f"{row}\t_\t_\n" for row in words) + "\n"
+    assert Path(f"{treebank}.kept").read_text() == "mine"
+    # Not all of these have trees, and the earlier treebank would not match.
+    export(stored().path, tmp_path / "dev.hdf5", overwrite=True)
+    assert not treebank.exists()

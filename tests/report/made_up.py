@@ -92,6 +92,7 @@ class MadeUp:
             "predictions": {way: (answers + k) % length for k, way in enumerate(DIRECTIONS)},
         }
         examples = [{"sentence": 0, "attention": self.attention(length + 2)}]
+        examples[0]["attention"][2:5, 1] = examples[0]["attention"][1, 2:5] = 1
         panel = {"head": self.names[0], "accuracy": 0.5, "examples": examples}
         ways = zip(("det", "obj", "<b>$y$"), DIRECTIONS * 2, strict=False)
         panels = [{**panel, "relation": name, "direction": way} for name, way in ways]
@@ -121,6 +122,7 @@ class MadeUp:
             "predictions": dict.fromkeys(CANDIDATES, np.arange(self.size)[:, None] % 60),
         }
         examples = [{"window": 0, "attention": self.attention(len(words) + 2)}]
+        examples[0]["attention"][61, 31] = 1
         panel = {"head": self.names[0], "accuracy": 0.5, "examples": examples}
         return {"windows": [window], "panels": [panel]}
 

@@ -123,3 +123,31 @@ def test_nothing_is_overwritten_unasked():
     assert "B: c" in make_report("a", "c", output_dir="out", overwrite=True).html
     with pytest.raises(BertAttnError, match="holds a run"):
         make_report("a", "b", output_dir="b", overwrite=True)
+
+
+def test_a_heads_accuracy_is_compared_in_one_direction_at_a_time():
+    # Head 1-2 swaps its directions, so its better one stays at 0.9. Head 2-1 gains a little.
+    for name, forward, backward, other in (("a", 0.9, 0.1, 0.5), ("b", 0.2, 0.9, 0.6)):
+        folder = make_run(name, analyses=["syntax"])
+        result = folder.read_json("syntax.json")
+        table = result["table"]["det"]
+        table["dependent_to_head"]["accuracy"] = [[0, forward], [other, 0]]
+        table["head_to_dependent"]["accuracy"] = [[0, backward], [0, 0]]
+        folder.write_json("syntax.json", result)
+    report = make_report("a", "b")
+    expected = "Head 1-2 changed most: +80.0\xa0pts in accuracy on det (determiner), parent → word."
+    assert report.findings["Maps of heads"] == expected
+    assert "either" not in {s["variant"] for s in data_of(report.html, "comparison")["statistics"]}
+    text = Folder("a_vs_b").read_bytes("comparison_heads.csv").decode()
+    rows = list(csv.DictReader(text.splitlines()))
+    assert len(rows) == len(result["table"]) * 2 * 4
+    changed = [
+        (r["variant"], f"{r['layer']}-{r['head']}", float(r["change"]))
+        for r in rows
+        if float(r["change"])
+    ]
+    assert changed == [
+        ("dependent_to_head", "1-2", -0.7),
+        ("dependent_to_head", "2-1", 0.1),
+        ("head_to_dependent", "1-2", 0.8),
+    ]

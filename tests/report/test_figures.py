@@ -157,3 +157,25 @@ def test_no_label_covers_another_in_a_comparison(size, tmp_path, drawn, monkeypa
     a, b = make_run(tmp_path / ("$a$" * 30), 24, 16), make_run(tmp_path / "_b", *size, seed=1)
     make_report(a.path, b.path, output_dir=tmp_path / "both")
     assert [label_faults(draw, monkeypatch) for draw in drawn] == [[]] * 3
+
+
+@pytest.mark.parametrize("has_a_hit", [True, False])
+def test_figure_five_shows_hits_only(has_a_hit):
+    words = ["Mira", "plums", "she", "them"]
+    attention = np.zeros((6, 6))
+    # "she" gives its right answer more than "them" does, but a wrong one more still.
+    attention[3, 1:3] = 0.4, 0.6
+    attention[4, 1:3] = 0.1, 0.3 * has_a_hit
+    shared = {"special_tokens": {"cls": "[CLS]", "sep": "[SEP]"}}
+    example = {"window": 0, "sentence": 0, "attention": attention}
+    panel = {"head": "1-1", "accuracy": 0.5, "examples": [example]}
+    anaphors = [{"word": 2, "antecedents": [0]}, {"word": 3, "antecedents": [1]}]
+    windows = shared | {"windows": [{"words": words, "anaphors": anaphors}], "panels": [panel]}
+    sentences = shared | {
+        "sentences": [{"words": words, "heads": [-1, 0, 0, 1], "relations": list("rrxx")}],
+        "panels": [panel | {"relation": "x", "direction": "dependent_to_head"}],
+    }
+    for figures in (figure_five(None, windows), figure_five(sentences, None)):
+        texts = [text for figure in figures for text in figure.draw().axes[0].texts]
+        bold = {text.get_text() for text in texts if text.get_weight() == "bold"}
+        assert bold & set(words) == ({"them", "plums"} if has_a_hit else set())

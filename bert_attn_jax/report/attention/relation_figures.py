@@ -41,8 +41,8 @@ def figure_five(syntax_examples: Result | None, coreference_examples: Result | N
         "A word on the left attends to the words on the right: the darker the line, the more. The"
         " word being scored and its lines are orange, and the right answer is in bold on the other"
         " side. All other lines are faded. Special tokens and the word itself never count as"
-        f" answers.{chosen} Percentages are for the whole corpus; each word is the clearest of a"
-        " few cases, not a typical one."
+        f" answers.{chosen} Percentages are for the whole corpus; each word is the clearest hit"
+        " among a few cases, not a typical one."
     )
     title = "Figure 5. Heads that follow a relation"
     return [Figure("figure5_relations", lambda: draw_panels(panels), title, caption)]
@@ -75,23 +75,26 @@ def draw_scores(rows: Sequence[str], series: Sequence[Series], measure: str) -> 
 
 
 def _syntax_panels(examples: Result) -> list[Panel]:
-    found = [_syntax_panel(panel, examples) for panel in examples["panels"] if panel["examples"]]
+    found = filter(None, (_syntax_panel(panel, examples) for panel in examples["panels"]))
     return [panel for _, panel in sorted(found, key=lambda pair: pair[0] < _CLEAR_LINK)]
 
 
-def _syntax_panel(panel: Result, examples: Result) -> tuple[float, Panel]:
-    """The strongest link to a parent in the panel's sentences: its weight, and a panel of it."""
+def _syntax_panel(panel: Result, examples: Result) -> tuple[float, Panel] | None:
+    """The strongest hit in the panel's sentences: its weight, and a panel of it."""
     forward = panel["direction"] == "dependent_to_head"
     links = []
     for number, example in enumerate(panel["examples"]):
         sentence = examples["sentences"][example["sentence"]]
+        attention = grid(example["attention"]) if forward else grid(example["attention"]).T
         for word, relation in enumerate(sentence["relations"]):
-            if relation == panel["relation"]:
-                # Position 0 is the first special token.
-                here, parent = word + 1, sentence["heads"][word] + 1
-                source, target = (here, parent) if forward else (parent, here)
-                weight = example["attention"][source][target] if parent else -1
-                links.append((weight, number, here, parent))
+            # Position 0 is the first special token.
+            here, parent = word + 1, sentence["heads"][word] + 1
+            if relation == panel["relation"] and parent:
+                rivals = np.delete(attention[here], [0, here, -1])
+                if attention[here, parent] >= rivals.max():
+                    links.append((attention[here, parent], number, here, parent))
+    if not links:
+        return None
     weight, number, here, parent = max(links)
     example = panel["examples"][number]
     return weight, Panel(
@@ -101,12 +104,12 @@ def _syntax_panel(panel: Result, examples: Result) -> tuple[float, Panel]:
         grid(example["attention"]),
         sources=[here] if forward else (),
         targets=() if forward else [here],
-        answers=[parent] if parent else (),
+        answers=[parent],
     )
 
 
 def _coreference_panels(examples: Result) -> list[Panel]:
-    """Marks the mention whose link to an antecedent is strongest."""
+    """Marks the strongest hit: a mention that attends to an antecedent above all earlier words."""
     panel = examples["panels"][0]
     links = []
     for number, example in enumerate(panel["examples"]):
@@ -115,6 +118,8 @@ def _coreference_panels(examples: Result) -> list[Panel]:
             for antecedent in anaphor["antecedents"]:
                 here, there = anaphor["word"] + 1, antecedent + 1
                 weight = example["attention"][here][there]
+                if weight < max(example["attention"][here][1:here]):
+                    continue
                 # A repeated word would show only that the head can match strings.
                 words = {window["words"][word].lower() for word in (anaphor["word"], antecedent)}
                 links.append((weight * (len(words) > 1), weight, number, here, there))

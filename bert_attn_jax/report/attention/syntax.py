@@ -63,7 +63,13 @@ def section(result: Result, results: Results) -> Section:
 
 def scores(result: Result) -> list[Score]:
     return [
-        Score(relation, row["accuracy"], interval=row["interval"], detail=row["head"])
+        Score(
+            relation,
+            row["accuracy"],
+            interval=row["interval"],
+            detail=row["head"],
+            direction=row["direction"],
+        )
         for relation, row in result["relations"].items()
     ]
 

@@ -60,6 +60,8 @@ def compared_scores(a: Side, b: Side) -> list[dict[str, Any]]:
             "change": difference(row),
             "a_at": row[1].detail if row[1] else "",
             "b_at": row[2].detail if row[2] else "",
+            "a_direction": row[1].direction if row[1] else "",
+            "b_direction": row[2].direction if row[2] else "",
         }
         for name in _shared(a, b)
         for row in paired_scores(name, (a.results.by_name[name], b.results.by_name[name]))

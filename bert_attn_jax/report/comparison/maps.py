@@ -1,12 +1,13 @@
 """Both runs' heads side by side and, for models of one size, what changed in each head."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from bert_attn_jax.numbering import head_name
+from bert_attn_jax.report.attention import wording
 from bert_attn_jax.report.attention.statistics import EITHER, Statistic, all_statistics
 from bert_attn_jax.report.blocks import Block, Change, Column, Note, Section, Table, Widget
 from bert_attn_jax.report.head_map.encoding import as_shown, colour_scales, described, encoded
@@ -15,13 +16,15 @@ from bert_attn_jax.report.results import Results
 from bert_attn_jax.report.tables import change
 
 MOST_CHANGES = 25
+CHANGE_COLUMNS = ("result", "statistic", "variant", "layer", "head", "a", "b", "change")
 
 Pair = tuple[Statistic, Statistic]
 
 
 def paired_statistics(a: Results, b: Results) -> list[Pair]:
     """Those that both runs have, in one format, and under one name where the models' differ."""
-    of_b = {statistic.key: statistic for statistic in all_statistics(b.by_name)}
+    # A head's better direction may be another in each run, so the two can't be subtracted.
+    of_b = {s.key: s for s in all_statistics(b.by_name) if s.variant != EITHER}
     return [_alike(s, of_b[s.key]) for s in all_statistics(a.by_name) if s.key in of_b]
 
 
@@ -34,6 +37,16 @@ def largest_changes(pairs: Sequence[Pair]) -> list[tuple[Pair, tuple[int, int]]]
             found += [(size[place], (a, b), place) for place in np.ndindex(size.shape)]
     found.sort(key=lambda entry: -entry[0])
     return [(pair, (at[0], at[1])) for size, pair, at in found[:MOST_CHANGES] if size > 0]
+
+
+def head_changes(a: Results, b: Results) -> Iterator[list[Any]]:
+    """Rows under `CHANGE_COLUMNS`: every statistic of every head, if the models are of one size."""
+    for first, second in paired_statistics(a, b):
+        if first.values.shape == second.values.shape:
+            for layer, head in np.ndindex(first.values.shape):
+                x, y = first.values[layer, head], second.values[layer, head]
+                values = [None if np.isnan(one) else round(float(one), 9) for one in (x, y, y - x)]
+                yield [*first.key, layer + 1, head + 1, *values]
 
 
 def maps_section(a: Results, b: Results) -> Section | None:
@@ -95,13 +108,15 @@ def _is_main(statistic: Statistic) -> bool:
         return statistic.name in ("previous", "self", "next", "cls", "sep", "punctuation")
     if statistic.analysis == "coreference":
         return statistic.key[1:] == ("all", "earlier_words")
-    return statistic.variant == EITHER and not statistic.rare
+    return statistic.analysis == "syntax" and not statistic.rare
 
 
 def _name(statistic: Statistic) -> str:
     if statistic.analysis == "surface":
         return f"attention {statistic.label[0].lower()}{statistic.label[1:]}"
-    return f"accuracy on {statistic.label if statistic.analysis == 'syntax' else 'coreference'}"
+    if statistic.analysis == "syntax":
+        return f"accuracy on {statistic.label}, {wording.DIRECTIONS[statistic.variant]}"
+    return f"accuracy on coreference, {wording.CANDIDATES[statistic.variant]}"
 
 
 def _encoded_pair(pair: Pair, same_size: bool) -> dict[str, Any]:
@@ -127,5 +142,6 @@ def _changes_table(changes: Sequence[tuple[Pair, tuple[int, int]]]) -> Table:
             for (a, b), place in changes
         ],
         "The largest changes of single heads. Being the largest of many, they overstate the truth"
-        " on a small corpus: look for 95% intervals, in grey, that lie apart.",
+        " on a small corpus: look for 95% intervals, in grey, that lie apart."
+        " comparison_heads.csv has every change.",
     )

@@ -87,6 +87,11 @@ def _finding(rows: Sequence[Row]) -> str:
     return f"Largest change: {row[0]}, from {before} to {after} ({change(by, _format(row))})."
 
 
+def _where(score: Score) -> str | None:
+    direction = wording.DIRECTIONS.get(score.direction)
+    return f"{score.detail}, {direction}" if direction else score.detail or None
+
+
 def _apart(row: Row) -> str | None:
     ends = grid([_estimate(score).interval or (None, None) for score in row[1:]])
     if np.isnan(ends).any():
@@ -107,13 +112,13 @@ def _table(rows: Sequence[Row], of_relations: bool) -> Table:
         for score in row[1:]:
             found.append(_estimate(score, _format(row)))
             if has_details:
-                found.append(score.detail or None if score else None)
+                found.append(_where(score) if score else None)
         found.append(Change(difference(row), _format(row)))
         return [*found, _apart(row)] if has_intervals else found
 
     caption = "Change is B less A."
     if of_relations:
-        caption = f"The accuracy of each run's own best head. {caption}"
+        caption = f"The accuracy of each run's own best head, in its own best direction. {caption}"
     if has_intervals:
         caption += (
             " Small grey numbers are 95% intervals. If they lie apart, the change is unlikely to be"
