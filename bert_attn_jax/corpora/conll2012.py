@@ -10,7 +10,7 @@ from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
 from bert_attn_jax.settings.reading import ReadSettings
 
-BEGIN_DOCUMENT = re.compile(r"^#\s*begin document", re.IGNORECASE | re.MULTILINE)
+_BEGIN_DOCUMENT = re.compile(r"#\s*begin document", re.IGNORECASE)
 
 _DOCUMENT, _PART, _NUMBER, _WORD, _TAG = range(5)
 _NOTHING = ("-", "_", "")
@@ -26,7 +26,7 @@ def read_conll2012(source: Source, settings: ReadSettings, documents: Documents)
         for is_comment, group in itertools.groupby(numbered, lambda row: row[1].lstrip()[0] == "#"):
             numbers, lines = zip(*group, strict=True)
             if is_comment:
-                if any(BEGIN_DOCUMENT.match(line.lstrip()) for line in lines):
+                if any(_BEGIN_DOCUMENT.match(line.lstrip()) for line in lines):
                     documents.end()
                 continue
             try:

@@ -1,4 +1,4 @@
-"""CoNLL-U, its older form CoNLL-X, and CoNLL-U Plus."""
+"""CoNLL-U, CoNLL-U Plus, and their kin: CoNLL-X, CoNLL-2009 and CoreNLP's columns."""
 
 import bisect
 import re
@@ -16,6 +16,8 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.reading import ReadSettings
 
 COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+_CONLL_2009 = ("ID", "FORM", "LEMMA", "", "XPOS", "", "FEATS", "", "HEAD", "", "DEPREL", "")
+_CORENLP = ("ID", "FORM", "LEMMA", "XPOS", "", "HEAD", "DEPREL")
 # CONJ is the first release's name for CCONJ.
 UPOS_TAGS = frozenset(
     {"ADJ", "ADP", "ADV", "AUX", "CCONJ", "CONJ", "DET", "INTJ", "NOUN", "NUM", "PART", "PRON"}
@@ -26,7 +28,8 @@ _NEW_DOCUMENT = re.compile(r"#\s*newdoc(?![a-z])", re.IGNORECASE)
 
 
 def read_conllu(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
-    layout = _Layout()
+    columns: Sequence[str] = ()
+    entity_fields = None
     fields: dict[str, Any] = {}
     carried = 0
     for first, block in line_blocks(source, settings.encoding):
@@ -40,7 +43,8 @@ def read_conllu(source: Source, settings: ReadSettings, documents: Documents) ->
                 rows.append(line)
                 numbers.append(number)
         if "global.columns" in fields:
-            layout = _Layout(fields.pop("global.columns").upper().split())
+            columns = tuple(fields.pop("global.columns").upper().split())
+        entity_fields = fields.get("global.Entity", entity_fields)
         if not rows:
             # Comments that a blank line sets apart belong to the sentence that follows.
             carried += sum(map(len, block))
@@ -51,7 +55,11 @@ def read_conllu(source: Source, settings: ReadSettings, documents: Documents) ->
                 )
             continue
         try:
-            yield _sentence(source.name, layout.split(rows, numbers), numbers, fields, documents)
+            # The first sentence that can be read settles the columns for the file.
+            tried = columns or _columns_of(_cells(rows[0]))
+            table = _table(rows, numbers, tried)
+            yield _sentence(source.name, table, numbers, fields, entity_fields, documents)
+            columns = tried
         except Malformed as fault:
             yield fault.skipped(source.name, numbers[0])
         fields, carried = {}, 0
@@ -66,41 +74,49 @@ def _keep_comment(line: str, fields: dict[str, Any]) -> None:
         fields.setdefault("comments", []).append(comment)
 
 
-class _Layout:
-    """Splits rows into the ten columns of CoNLL-U."""
+def _cells(line: str) -> list[str]:
+    if "\t" not in line.strip():
+        return line.split()
+    return [cell.strip(" ") for cell in line.rstrip("\t ").split("\t")]
 
-    def __init__(self, names: Sequence[str] | None = None) -> None:
-        self._names = names
-        self._width = len(names) if names else 0
 
-    def split(self, rows: list[str], numbers: list[int]) -> list[list[str]]:
-        if self._width == 10 and not self._names:
-            # The usual case, without a Python step for each cell.
-            text = "\t".join(["", *rows, ""])
-            table = [row.split("\t") for row in rows]
-            if set(map(len, table)) == {10} and "\t " not in text and " \t" not in text:
-                return table
-        return list(map(self._split_row, rows, numbers))
+def _columns_of(cells: list[str]) -> Sequence[str]:
+    """The formats differ in their width, and in where the head's number stands."""
+    kinds = "".join("9" if cell.isdecimal() else "_" if cell == "_" else "a" for cell in cells[:13])
+    if re.fullmatch(r".{6}[_a].(9[9_]|_9)...", kinds):
+        return _CONLL_2009
+    if re.fullmatch(r".{5}(9[_a]|__)", kinds):
+        return _CORENLP
+    # Some parsers leave out CoNLL-X's last two columns.
+    return COLUMNS[:8] if len(cells) == 8 else COLUMNS
 
-    def _split_row(self, line: str, number: int) -> list[str]:
-        cells = line.split("\t") if "\t" in line.strip() else line.split()
-        cells = [cell.strip(" ") for cell in cells]
-        # Some parsers leave out CoNLL-X's last two columns, but then on every row.
-        if not self._width:
-            self._width = 8 if len(cells) in (8, 9) and not any(cells[8:]) else 10
-        if len(cells) < self._width or any(cells[self._width :]):
-            found = max(index + 1 for index, cell in enumerate(cells) if cell)
+
+def _table(rows: list[str], numbers: list[int], columns: Sequence[str]) -> list[list[str]]:
+    """The rows in the ten columns of CoNLL-U."""
+    if columns is COLUMNS:
+        # The usual case, without a Python step for each cell.
+        text = "\t".join(["", *rows, ""])
+        table = [row.split("\t") for row in rows]
+        if set(map(len, table)) == {10} and "\t " not in text and " \t" not in text:
+            return table
+    if "FORM" not in columns or "ID" not in columns:
+        raise Malformed("expected ID and FORM among the global.columns")
+    table, width = list(map(_cells, rows)), len(columns)
+    is_even = len({len(cells) for cells in table if cells[0].isdecimal()}) == 1
+    for cells, row, number in zip(table, rows, numbers, strict=True):
+        found = len(cells)
+        cells += [""] * (min(row.count("\t") + 1, width) - found) * ("\t" in row.strip())
+        # In some rows alone, more columns may come of a tab in a word or of a lost line end.
+        is_aligned = 10 < found < 19 and cells[6].isdecimal() and re.match(r"[_\d]", cells[8])
+        may_have_more = columns is _CONLL_2009 or (columns is COLUMNS and (is_even or is_aligned))
+        if len(cells) < width or (found > width and not may_have_more):
             raise Malformed(
-                f"expected {self._width} columns with tabs between them, but found {found}"
-                f" in {shown(line)}",
+                f"expected {width} columns with tabs between them, but found {found}"
+                f" in {shown(row)}",
                 number,
             )
-        if self._names:
-            by_name = dict(zip(self._names, cells, strict=False))
-            if "FORM" not in by_name or "ID" not in by_name:
-                raise Malformed("expected ID and FORM among the global.columns", number)
-            return [by_name.get(name, "_") for name in COLUMNS]
-        return [*cells[: self._width], "_", "_"][:10]
+    places = {name: place for place, name in enumerate(columns)}
+    return [[row[places[name]] if name in places else "_" for name in COLUMNS] for row in table]
 
 
 def _word_rows(table: list[list[str]], numbers: list[int]) -> list[int]:
@@ -123,6 +139,7 @@ def _sentence(
     table: list[list[str]],
     numbers: list[int],
     fields: dict[str, Any],
+    entity_fields: str | None,
     documents: Documents,
 ) -> Sentence:
     kept = _word_rows(table, numbers)
@@ -134,7 +151,7 @@ def _sentence(
         for index, cells in enumerate(table)
         if "Entity=" in cells[9]
     ]
-    mentions, notes = entity_mentions(entities) if entities else ((), ())
+    mentions, notes = entity_mentions(entities, entity_fields) if entities else ((), ())
     # CoNLL-X has any coarse tag set where CoNLL-U has the universal one.
     is_universal = UPOS_TAGS.issuperset(coarse)
     return Sentence(

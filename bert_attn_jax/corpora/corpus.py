@@ -12,16 +12,18 @@ from bert_attn_jax.corpora.dependency_text import read_dependency_text
 from bert_attn_jax.corpora.detection import detect_format
 from bert_attn_jax.corpora.finding import find, kind_by_name
 from bert_attn_jax.corpora.json_files import read_json, read_json_lines
+from bert_attn_jax.corpora.other_kinds import NotACorpus
 from bert_attn_jax.corpora.parquet import read_parquet
 from bert_attn_jax.corpora.penn import unescaped
 from bert_attn_jax.corpora.plain_text import read_text
 from bert_attn_jax.corpora.semcor import read_semcor
 from bert_attn_jax.corpora.sense_xml import read_sense_xml
 from bert_attn_jax.corpora.sentence import Skipped
-from bert_attn_jax.corpora.source import NotACorpus, Source
+from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import MALFORMED, Documents, Stream
 from bert_attn_jax.corpora.tables import read_table
 from bert_attn_jax.corpora.watch import InputWatch
+from bert_attn_jax.corpora.withheld import RESTORE, WITHHELD, is_withheld
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.base import Paths
 from bert_attn_jax.settings.reading import ReadSettings
@@ -57,21 +59,33 @@ class Corpus:
     ) -> None:
         self._files = files
         self._settings = settings
-        self.files = tuple(source.name for source, _ in files)
+        self.files = tuple(source.given for source, _ in files)
         self.formats = tuple(format_ for _, format_ in files)
         self.passed_over = passed_over
-        self.watch = InputWatch(self.files)
+        self.watch = InputWatch(source for source, _ in files)
 
     def __iter__(self) -> Stream:
         documents = Documents()
         stop_at_faults = self._settings.malformed == "error"
         unescape = self._settings.penn_escapes == "unescape"
         item = None
+        any_read = any_withheld = False
         for source, format_ in self._files:
             documents.end()
+            withheld = False
             for item in _READERS[format_](source, self._settings, documents):
                 if not isinstance(item, Skipped):
-                    yield unescaped(item) if unescape else item
+                    may_be_filler = item.heads or format_ in ("conllu", "conll2012")
+                    withheld = (
+                        is_withheld(item, after_withheld=withheld) if may_be_filler else False
+                    )
+                    if withheld:
+                        any_withheld = True
+                        source.warn(f"{WITHHELD}. Such sentences are skipped. {RESTORE}", item.line)
+                        yield item.skipped(WITHHELD)
+                    else:
+                        any_read = True
+                        yield unescaped(item) if unescape else item
                 elif item.reason == MALFORMED and stop_at_faults:
                     raise BertAttnError(
                         f"{item.source}:{item.line}: {item.detail}.\n"
@@ -80,6 +94,8 @@ class Corpus:
                     )
                 else:
                     yield item
+        if any_withheld and not any_read:
+            raise BertAttnError(f"{_listed(self.files)}: {WITHHELD}. {RESTORE}")
         if item is None:
             raise BertAttnError(f"expected a corpus, but {_listed(self.files)} has no sentences")
 

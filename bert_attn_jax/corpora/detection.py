@@ -1,201 +1,147 @@
-"""Which format a file has. Its content decides; its extension settles what that leaves open.
+"""Which format a file has.
 
-Plain text is what is left at the end, so whatever else is recognisable is read as what it is or
-refused by name. Read as sentences, a table or a treebank would give numbers that look right.
+A known extension decides. Under any other name, the content decides only for formats that can't be
+mistaken for prose. The rest is plain text, and a doubt about that is told to the user.
 """
 
 import json
 import re
 
-from bert_attn_jax.corpora.conll2012 import BEGIN_DOCUMENT
-from bert_attn_jax.corpora.conllu import UPOS_TAGS
-from bert_attn_jax.corpora.decoding import first_lines
-from bert_attn_jax.corpora.source import NotACorpus, Source
-from bert_attn_jax.corpora.table_layout import COLUMN_NAME, NO_DELIMITER, find_layout, first_row
+from bert_attn_jax.corpora.decoding import encoding_of, first_lines, without_surrogates
+from bert_attn_jax.corpora.other_kinds import NotACorpus, refuse_binary, refuse_other_text, share
+from bert_attn_jax.corpora.source import Source
+from bert_attn_jax.corpora.table_layout import NO_DELIMITER, find_layout
 from bert_attn_jax.settings.reading import ReadSettings
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
-_ROWS_JUDGED = 100
+_JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
 _CHARACTERS_JUDGED = 2000
+_MAY_BE_TABLE = "read as plain text. If it is a table, give --input_format=csv"
 
-_JSON_OBJECT = re.compile(r"""(\[\s*+)?\{\s*+["']""")
-_CONLLU_ROW = re.compile(
-    r"\d+([-.]\d+)?((\t[^\t]*+){5}\t ?(\d+|_) ?\t.*|( ++\S++){5} ++(\d+|_) ++\S++( ++\S++){2})"
+# A format, a mark that stands somewhere in the file's start, and the row that most lines are.
+_WORD_ROWS = (
+    ("conllu", r"^#\s*+global\.columns\s*+=", None),
+    # A table with numbered rows differs in having a header above them.
+    ("conllu", r"\A(#.*+\n)*+(\d|[^\t\n]*+$)", r"\d[-.\d]*+(\t[^\t]*+){5,7}\t ?(\d+|_) ?\t.*"),
+    ("conllu", r"(?i)\t0\troot$", r"\d+(\t[^\t]*+){4}\t\d+\t\S+"),
+    ("conllu", r" _( |$)", r"\d[-.\d]*+( ++\S++){5} ++(\d+|_)( ++\S++){3,}+"),
+    ("conll2012", r"(?i)^#\s*+begin document(?! [a-z]++ )", None),
+    ("conllu", r"^#\s*+(sent_id|newdoc id)\s*+=", None),
+    ("conll2012", r"\s[-_]$|\(\d", r"\S++(\s++\d++){2}(\s++\S++(?=\s))++\s++([-_]|\S*[()*]\S*+)"),
+    ("dependency_text", r"(?i)\s0-root$|^\S++\s++0-\w", r"(\S++\s++){1,3}?\d+-[^\W\d]\S*+"),
 )
-_CONLL2012_ROW = re.compile(r"\S++\s++\d++\s++\d++(\s++\S++){2,}+")
-_DEPENDENCY_ROW = re.compile(r"(\S++\s++){1,3}?\d+-[^\W\d]\S*+")
-
-# Universal and Penn parts of speech.
-_TAG = (
-    rf"(?:{'|'.join(sorted(UPOS_TAGS - {'_'}))}|NNP?S?|VB[DGNPZ]?|(?:JJ|RB)[RS]?|(?:PRP|WP)\$?"
-    r"|[PW]?DT|WRB|IN|TO|C[CD]|MD|POS|RP|EX|FW|UH|LS|-[LR]RB-|``|''|(?<=[/_])[.,:$#])"
-)
-
-_AS_TEXT = "or read its lines as sentences with --input_format=text"
-_OTHER_KINDS = (
-    (
-        r"(\S++\s++){1,2}[^\s%]++%[1-5]:\d\d:\d\d:.*",
-        "a file of gold sense keys",
-        "Give it as --gold, and the XML file as the corpus",
-    ),
-    (r"[^\s%]++%[1-5]:\S++ \d{8} \d+ \d+", "WordNet's sense index", "Give it as --sense_index"),
-    (
-        r"(?=(?:[^.]*+\.){6})\S++(\s++-?\d++(\.\d*+)?(e[-+]?\d++)?(?!\S)){8,}+.{0,20}",
-        "a file of word vectors",
-        "Give it as --word_vectors",
-    ),
-    (
-        r"\( ?\(?[A-Z][A-Z$=\d-]*+( ?\(.*| [^\s()]++\)++( ?\(.*)?)?",
-        "a file of constituency trees",
-        f"Convert them to dependencies in CoNLL-U, {_AS_TEXT}",
-    ),
-    (
-        rf"(\S++\s++){{1,3}}(O|[BI]-[A-Za-z_-]++|{_TAG}(\s++\d++\s++\S++)?)",
-        "a file with a word and its tags on each line",
-        f"Convert it to CoNLL-U or to JSON with words, {_AS_TEXT}",
-    ),
-    (
-        rf"(?=(\S++\s++){{2}})(?=.*[/_][A-Z])((?>\S+[/_]{_TAG}(?!\S))\s*+)++",
-        "text with a tag attached to each word",
-        f"Remove the tags, {_AS_TEXT}",
-    ),
+# A tag and then words, as in a chat log, is prose. Tagfiles differ from XML in their bare values.
+_SEMCOR = r"(?is)<(contextfile \w+=[^\"']|(context|p|s) \w+=[^\"'].*<wf )"
+_SENSE_XML = (
+    r"(?s)(?=<[!?]|<[^<>]*+>\s*+(<|$))"
+    r".*(<(contextfile|corpus)\b[^<>]*+>\s*+(<|$)|<(wf|instance)[\s>]|<!ENTITY)"
 )
 
 
 def detect_format(source: Source, settings: ReadSettings) -> str:
     """One of the values of `input_format`. Raises NotACorpus for a file of another kind."""
-    with source.open() as file:
-        start = file.read(5)
-    is_parquet = start == b"PAR1\x15"
-    if is_parquet and settings.input_format not in ("auto", "parquet"):
-        raise NotACorpus(source.name, "a Parquet file", "Leave out --input_format")
-    if is_parquet or (start and settings.input_format == "parquet"):
+    asked, suffix = settings.input_format, source.suffix
+    if source.start.startswith(b"PAR1\x15"):
+        if asked not in ("auto", "parquet"):
+            raise NotACorpus(source, "a Parquet file", "Leave out --input_format")
         return "parquet"
-    sample = first_lines(source, settings.encoding)
-    rows = [row for line in sample if (row := line.strip())]
+    if source.start and (asked == "parquet" or (asked == "auto" and suffix in (".parquet", ".pq"))):
+        return "parquet"
+    sample = _checked_sample(source, settings.encoding)
+    rows = [row[:_CHARACTERS_JUDGED] for line in sample if (row := line.strip())]
     if not rows:
-        raise NotACorpus(source.name, "empty", "Expected at least one sentence")
-    if settings.input_format != "auto":
-        return settings.input_format
-    if source.suffix in _TABLE_SUFFIXES and settings.text_column is not None:
-        return "csv"
-    heads = [row[:_CHARACTERS_JUDGED] for row in rows]
-    found = _markup(source, heads) or _json(source, rows) or _word_rows(heads)
-    if found:
+        raise NotACorpus(source, "empty", "Expected at least one sentence")
+    if asked != "auto":
+        return asked
+    if suffix in (".csv", ".tsv", ".tab", ".psv"):
+        # A treebank is tab-separated too, but has no header.
+        may_be_treebank = settings.text_column is None and re.search(r"^#|\d", rows[0])
+        return (_word_rows(rows) if may_be_treebank else None) or "csv"
+    if suffix == ".json" or suffix in _JSON_LINES_SUFFIXES:
+        return _json(suffix, sample, rows) or "json"
+    if found := _markup(rows) or _word_rows(rows) or _json(suffix, sample, rows):
         return found
-    if _is_table(source, sample, settings):
+    if "conll" not in suffix and _names_its_text(source, sample, settings):
         return "csv"
-    for pattern, kind, advice in _OTHER_KINDS:
-        if _share(re.compile(pattern), heads) > 0.6:
-            raise NotACorpus(source.name, kind, advice)
-    if "conll" in source.suffix:
+    refuse_other_text(source, rows)
+    if "conll" in suffix:
         return "conllu"
-    if source.suffix in (".parquet", ".pq"):
-        return "parquet"
-    return "csv" if _has_columns(sample, rows, settings) else "text"
+    return "csv" if _has_columns(source, sample, rows, settings) else "text"
 
 
-def _share(pattern: re.Pattern[str], rows: list[str]) -> float:
-    rows = rows[:_ROWS_JUDGED]
-    return sum(bool(pattern.fullmatch(row)) for row in rows) / max(len(rows), 1)
+def _checked_sample(source: Source, asked: str | None) -> list[str]:
+    sample = first_lines(source, asked)
+    refuse_binary(source, sample, encoding_of(source, asked))
+    if asked and (as_utf8 := first_lines(source, None)) != sample:
+        text = "".join(as_utf8)
+        if not text.isascii() and without_surrogates(text) == text:
+            source.warn(f"looks like UTF-8, so --encoding={asked} will garble its accents")
+    return sample
 
 
-def _markup(source: Source, rows: list[str]) -> str | None:
-    if not rows[0].startswith("<"):
-        return None
-    start = "\n".join(rows[:_ROWS_JUDGED])
-    if re.match(r"<(contextfile|context|p|s) \w+=[^\"']", start, re.IGNORECASE):
+def _markup(rows: list[str]) -> str | None:
+    start = "\n".join(rows[:100])
+    if re.match(_SEMCOR, start):
         return "semcor"
-    if re.search(r"<(contextfile|corpus|wf|instance)[\s>]|<!ENTITY", start):
-        return "sense_xml"
-    is_markup = re.match(r"<\?xml|<!doctype|<html|<doc id=", start, re.IGNORECASE)
-    if is_markup or source.suffix == ".xml":
-        raise NotACorpus(
-            source.name,
-            "XML or HTML, but neither SemCor nor in Raganato et al.'s format",
-            f"Save its text with a sentence on each line, {_AS_TEXT}",
-        )
-    return None
-
-
-def _json(source: Source, rows: list[str]) -> str | None:
-    by_line = source.suffix in (".jsonl", ".ndjson")
-    start = " ".join(row[:100] for row in rows[:3])
-    try:
-        first = json.loads(rows[0], strict=False)
-    except (ValueError, RecursionError):
-        first = None
-    if isinstance(first, dict):
-        return "jsonl"
-    if re.match(r"\[\s*+\{", start) and (_JSON_OBJECT.match(start) or by_line):
-        return "json"
-    if isinstance(first, list) and all(isinstance(item, str) for item in first):
-        # A list on each line is a sentence's words; a list alone is a corpus's sentences.
-        return "jsonl" if first and (by_line or len(rows) > 1) else "json"
-    if rows[0] == "{" and _JSON_OBJECT.match(start):
-        return "json"
-    if by_line or (len(rows) > 1 and _share(re.compile(r'\{\s*+".*\}'), rows) >= 0.5):
-        return "jsonl"
-    is_list = re.match(r'\[\s*+(\[\s*+)?"(?:[^"\\]|\\.)*+("\s*+[,\]]|$)', start)
-    if source.suffix == ".json" or _JSON_OBJECT.match(start) or (is_list and _may_be_list(rows)):
-        return "json"
-    return None
-
-
-def _may_be_list(rows: list[str]) -> bool:
-    """Prose can open with a quotation in brackets, but then goes on after it."""
-    return len(rows) == 1 or rows[0].endswith(("[", ","))
+    return "sense_xml" if re.match(_SENSE_XML, start) else None
 
 
 def _word_rows(rows: list[str]) -> str | None:
-    comments = "\n".join(row for row in rows if row.startswith("#"))
-    data = [row for row in rows if not row.startswith("#")]
-    if re.search(r"^#\s*global\.columns\s*=", comments, re.MULTILINE):
-        return "conllu"
-    # A table with numbered rows differs in having a header above them.
-    has_header = any("\t" in row and not row[0].isdigit() for row in data[:1])
-    if not has_header and _share(_CONLLU_ROW, data) >= 0.5:
-        return "conllu"
-    if BEGIN_DOCUMENT.search(comments):
-        return "conll2012"
-    if re.search(r"^#\s*(sent_id|newdoc id)\s*=", comments, re.MULTILINE):
-        return "conllu"
-    if len(data) > 1 and _share(_CONLL2012_ROW, data) > 0.9:
-        first, second = data[0].split(), data[1].split()
-        if first[:2] == second[:2] and (first[2], second[2]) in (
-            ("0", "1"),
-            ("0", "0"),
-            ("1", "2"),
-        ):
-            return "conll2012"
-    has_root = any(re.search(r"\s0-(?i:root)$", row) for row in rows)
-    if _share(_DEPENDENCY_ROW, rows) >= (0.5 if has_root else 0.9) and (has_root or len(rows) > 4):
-        return "dependency_text"
+    start, data = "\n".join(rows), [row for row in rows if not row.startswith("#")]
+    for format_, mark, row in _WORD_ROWS:
+        if re.search(mark, start, re.MULTILINE) and (not row or share(row, data or rows) >= 0.5):
+            return format_
     return None
 
 
-def _is_table(source: Source, sample: list[str], settings: ReadSettings) -> bool:
-    if source.suffix in _TABLE_SUFFIXES:
-        return True
-    if "conll" in source.suffix:
-        return False
-    if settings.delimiter is not None:
-        return True
+def _json(suffix: str, sample: list[str], rows: list[str]) -> str | None:
+    try:
+        first = json.loads(next(filter(str.strip, sample)), strict=False)
+    except (ValueError, RecursionError):
+        first = None
+    by_line = suffix in _JSON_LINES_SUFFIXES
+    if isinstance(first, list) and all(isinstance(item, str) for item in first):
+        # A list on each line is a sentence's words; a list alone is a corpus's sentences.
+        return "jsonl" if first and (by_line or len(rows) > 1) else "json"
+    start = "\n".join(rows[:3])
+    if re.match(r"""\[\s*+\{\s*+["'}]|\{\n["']""", start):
+        return "json"
+    if by_line or isinstance(first, dict) or (rows[1:] and share(r'\{\s*+".*\}', rows) >= 0.5):
+        return "jsonl"
+    # Prose can open with a quotation in brackets, but then goes on after it.
+    opening = r"""\{\s*+["']|\[\s*+(\[\s*+)?"([^"\\]|\\.?)*+("[\s,\]\[]*+("|$)|$)"""
+    return "json" if re.match(opening, start) else None
+
+
+def _names_its_text(source: Source, sample: list[str], settings: ReadSettings) -> bool:
+    """Whether it is a table with a text column."""
     layout = find_layout(sample, settings)
-    if layout is None or settings.text_column is not None:
-        return layout is not None
+    if settings.delimiter is not None or settings.text_column is not None or not layout.has_text:
+        return settings.delimiter is not None or layout.has_text
     if layout.delimiter == NO_DELIMITER:
         return source.suffix != ".txt" and not layout.titles and layout.names == ("text",)
-    # "Words, words, words." is no header.
-    is_prose = layout.delimiter != "\t" and layout.names[-1].endswith((".", "!", "?"))
-    return not is_prose and layout.fit >= (0.9 if layout.titles else 0.5)
-
-
-def _has_columns(sample: list[str], rows: list[str], settings: ReadSettings) -> bool:
-    """Whether it is a table with no column of a known name, whose reader will then ask for one."""
-    if len(rows) > 1 and sum("\t" in row for row in rows) > 0.9 * len(rows):
-        return True
-    layout = first_row(sample, settings)
-    if layout.fit < 0.9 or layout.titles or f"{layout.delimiter} " in rows[0]:
+    if layout.fit < (0.9 if layout.titles else 0.5):
         return False
-    return all(map(COLUMN_NAME.fullmatch, layout.names))
+    # Prose has a space after its commas, a full stop, and no column of numbers.
+    header, *below = map(str.strip, filter(str.strip, sample[layout.skip - 1 :]))
+    is_prose = re.search(r"[,;|] |[.!?]$", header) and share(r"\d+[,;|].*|.*[,;|] ?\d+", below) < 1
+    if is_prose and layout.delimiter != "\t":
+        source.warn(_MAY_BE_TABLE)
+        return False
+    return True
+
+
+def _has_columns(
+    source: Source, sample: list[str], rows: list[str], settings: ReadSettings
+) -> bool:
+    """Whether it is a table with no text column of a known name, whose reader will ask for one."""
+    if len(rows) > 1 and share(r"[^\t]*+\t.*", rows) > 0.9:
+        return True
+    layout = find_layout(sample, settings)
+    header, edge = sample[layout.skip - 1].strip(), re.escape(layout.delimiter)
+    # Neither "one, two" nor "1,000" has columns.
+    is_prose = re.search(f"{edge} ", header) or not re.search(rf"\D{edge}|{edge}\D", header)
+    if is_prose or layout.fit < 0.9:
+        return False
+    if layout.titles or not layout.is_all_names:
+        source.warn(_MAY_BE_TABLE)
+    return layout.is_all_names and not layout.titles

@@ -23,6 +23,8 @@ class HashingReader(io.BufferedIOBase):
                 self._at_end(self._hashed, self._digest.hexdigest())
         return block
 
+    read1 = read
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         return self._file.seek(offset, whence)
 

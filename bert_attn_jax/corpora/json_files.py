@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,144 +14,111 @@ from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.reading import ReadSettings
 
-_SPACE = re.compile(r"[\s\ufeff]*")
+_NOT_SPACE = re.compile(r"[^\s\ufeff]|\Z")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise Malformed(f"expected each field once, but found {shown(key)} twice")
-            seen.add(key)
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise Malformed(f"expected each field once, but found {shown(key)} twice")
     return record
 
 
 # Not strict, so that a tab typed inside a string is read as one.
 _DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_without_repeats)
-_LENIENT_DECODER = json.JSONDecoder(strict=False)
 
 
 def read_json_lines(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
-    records = Records(source.name, settings, documents)
+    records = Records(source, settings, documents)
     for number, line in enumerate(lines(source, settings.encoding), 1):
-        if not (line := line.strip()):
-            continue
-        try:
-            record = _DECODER.decode(line)
-        except (ValueError, RecursionError) as error:
-            yield Malformed(_describe(error)).skipped(source.name, number)
-        except Malformed as fault:
-            yield fault.skipped(source.name, number)
-        else:
-            yield records.read(record, number)
+        if line := line.strip():
+            try:
+                record, end = _DECODER.raw_decode(line)
+                if end < len(line):
+                    raise json.JSONDecodeError("Extra data", line, end)
+            except (ValueError, RecursionError, Malformed) as error:
+                record = Malformed(_describe(error))
+            yield from records.read(record, number)
 
 
 def read_json(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
-    records = Records(source.name, settings, documents)
+    records = Records(source, settings, documents)
     for line, value in json_values(source, settings.encoding):
-        if isinstance(value, Malformed):
-            yield value.skipped(source.name, line)
-        else:
-            yield records.read(value, line)
+        yield from records.read(value, line)
 
 
 def json_values(source: Source, encoding: str | None) -> Iterator[tuple[int, Any]]:
-    """A list's items with their lines; also values that follow each other, as jq and cat give."""
-    return _Scanner(source, encoding).items()
+    """A list's items with their lines; also values that follow each other, as jq and cat give.
+
+    The standard decoder reads each. ijson knows no lines, refuses the NaN that Python writes, and
+    turns half a surrogate pair into other characters.
+    """
+    pieces = blocks(source, encoding)
+    text, position, line = "", 0, 1
+    in_list = after_item = ended = False
+
+    def read_on() -> None:
+        """Doubles the text in hand, so that decoding a long record again stays linear."""
+        nonlocal text, position, ended
+        held, more, size = len(text) - position, [text[position:]], 0
+        if held > MAX_CHARACTERS:
+            raise BertAttnError(
+                f"{source.name}:{line}: this record is longer than the limit of"
+                f" {MAX_CHARACTERS:,} characters. Give a list with one object for each sentence"
+            )
+        while not ended and size <= min(held, MAX_CHARACTERS - held):
+            ended = (piece := next(pieces, None)) is None
+            more.append(piece or "")
+            size += len(more[-1])
+        text, position = "".join(more), 0
+
+    while True:
+        start = _NOT_SPACE.search(text, position).start()  # type: ignore[union-attr]
+        line, position = line + text.count("\n", position, start), start
+        mark = text[start : start + 1]
+        if not mark and not ended:
+            read_on()
+        elif mark == ("]" if in_list else "[") or (after_item and mark == ","):
+            in_list, after_item, position = mark != "]", False, start + 1
+        elif after_item:
+            found = shown(mark) if mark else "the end of the file"
+            raise BertAttnError(f"{source.name}:{line}: expected , or ] but found {found}. Mend it")
+        elif not mark and not in_list:
+            return
+        else:
+            try:
+                value, end = _decoded(text, start)
+            except (ValueError, RecursionError) as error:
+                end = getattr(error, "pos", start)
+                # No token but a string is long, so any other error far from the end is real.
+                if ended or not ("Unterminated" in str(error) or end > len(text) - 16):
+                    line += text.count("\n", start, end)
+                    raise BertAttnError(
+                        f"{source.name}:{line}: {_describe(error)}. Mend it"
+                    ) from None
+                read_on()
+                continue
+            # A number may go on in the next block.
+            if isinstance(value, int | float) and end > len(text) - 3 and not ended:
+                read_on()
+                continue
+            yield line, value
+            line, position, after_item = line + text.count("\n", start, end), end, in_list
+
+
+def _decoded(text: str, start: int) -> tuple[Any, int]:
+    try:
+        return _DECODER.raw_decode(text, start)
+    except Malformed as repeated:
+        return repeated, json.JSONDecoder(strict=False).raw_decode(text, start)[1]
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, RecursionError):
-        return TOO_DEEP
-    if not isinstance(error, json.JSONDecodeError):
+    if isinstance(error, json.JSONDecodeError):
+        rest = error.doc[error.pos : error.pos + 30]
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        return f"expected JSON, but found {shown(rest) if rest else 'its end'} ({cause})"
+    if isinstance(error, ValueError):
         return "expected JSON, but found a number with thousands of digits"
-    rest = error.doc[error.pos : error.pos + 30]
-    cause = error.msg.removesuffix(" at").removesuffix(" starting")
-    return f"expected JSON, but found {shown(rest) if rest else 'its end'} ({cause})"
-
-
-class _Scanner:
-    """Holds only as much text as the value being decoded needs, and knows its line."""
-
-    def __init__(self, source: Source, encoding: str | None) -> None:
-        self._name = source.name
-        self._blocks = blocks(source, encoding)
-        self._text = ""
-        self._position = 0
-        self._line = 1
-
-    def items(self) -> Iterator[tuple[int, Any]]:
-        while character := self._peek():
-            if character != "[":
-                yield self._line, self._value()
-                continue
-            self._position += 1
-            while self._peek() != "]":
-                yield self._line, self._value()
-                if (character := self._peek()) == ",":
-                    self._position += 1
-                elif character != "]":
-                    found = shown(character) if character else "the end of the file"
-                    raise self._refusal(f"expected , or ] after a record, but found {found}")
-            self._position += 1
-
-    def _peek(self) -> str:
-        """The next character that is not a space, or nothing at the end."""
-        while True:
-            space = _SPACE.match(self._text, self._position)
-            assert space
-            self._advance(space.end())
-            if self._position < len(self._text):
-                return self._text[self._position]
-            if not self._read_more():
-                return ""
-
-    def _value(self) -> Any:
-        decoder, fault = _DECODER, None
-        while True:
-            try:
-                value, end = decoder.raw_decode(self._text, self._position)
-            except Malformed as repeated:
-                # Decode once more, only to find where the record ends.
-                decoder, fault = _LENIENT_DECODER, repeated
-            except json.JSONDecodeError as error:
-                # No token but a string is long, so any other error far from the end is real.
-                may_be_cut = "Unterminated" in error.msg or error.pos > len(self._text) - 16
-                if not (may_be_cut and self._read_more()):
-                    self._advance(error.pos)
-                    raise self._refusal(_describe(error)) from None
-            except (ValueError, RecursionError) as error:
-                raise self._refusal(_describe(error)) from None
-            else:
-                # A number may go on in the next block.
-                is_whole = not isinstance(value, int | float) or end < len(self._text) - 2
-                if is_whole or not self._read_more():
-                    self._advance(end)
-                    return fault or value
-
-    def _advance(self, position: int) -> None:
-        self._line += self._text.count("\n", self._position, position)
-        self._position = position
-
-    def _read_more(self) -> bool:
-        """Doubles the text in hand, so that decoding a long record again stays linear."""
-        held = len(self._text) - self._position
-        if held > MAX_CHARACTERS:
-            raise self._refusal(
-                f"this record is longer than the limit of {MAX_CHARACTERS:,} characters",
-                "Give a list with one object for each sentence",
-            )
-        more, size = [], 0
-        for block in self._blocks:
-            more.append(block)
-            size += len(block)
-            if size > min(held, MAX_CHARACTERS - held):
-                break
-        if size:
-            self._text, self._position = "".join([self._text[self._position :], *more]), 0
-        return size > 0
-
-    def _refusal(self, detail: str, advice: str = "Mend the file there") -> BertAttnError:
-        return BertAttnError(f"{self._name}:{self._line}: {detail}. {advice}")
+    return TOO_DEEP if isinstance(error, RecursionError) else str(error)

@@ -10,6 +10,7 @@ CROSSES_SENTENCES = "mention left out: it runs past the end of its sentence"
 NEVER_OPENED = "closing bracket ignored: its mention does not start in this sentence"
 DISCONTINUOUS = "mention left out: it is discontinuous"
 NO_WORDS = "mention left out: it has only empty nodes"
+TYPE_ONLY = "mention left out: it has a type, but no entity id"
 REPEATED = "mention left out: it is given twice"
 
 # "(name", "(name)" or "name)"
@@ -29,10 +30,13 @@ class Brackets:
         self._open.setdefault(entity, []).append(start)
 
     def close(self, entity: str, end: int) -> None:
-        if not self._open.get(entity):
+        if self._open.get(entity):
+            self.add(self._open[entity].pop(), end, entity)
+        else:
             self._notes.append(NEVER_OPENED)
-            return
-        mention = Mention(self._open[entity].pop(), end, entity)
+
+    def add(self, start: int, end: int, entity: str) -> None:
+        mention = Mention(start, end, entity)
         if part := _PART.search(entity):
             if part[1] == "1":
                 self._notes.append(DISCONTINUOUS)
@@ -51,10 +55,15 @@ class Brackets:
 
 
 def entity_mentions(
-    rows: Iterable[tuple[int, bool, str, int]],
+    rows: Iterable[tuple[int, bool, str, int]], declared: str | None
 ) -> tuple[tuple[Mention, ...], tuple[str, ...]]:
-    """Reads CorefUD. A row is (words before it, whether it is a word, its MISC column, line)."""
-    brackets = Brackets()
+    """Reads CorefUD. A row is (words before it, whether it is a word, its MISC column, line).
+
+    `declared` is the file's global.Entity, which names the fields in a bracket.
+    """
+    brackets, types = Brackets(), []
+    names = (declared or "")[:200].lower().split("-")
+    may_have_ids = not declared or not {"eid", "grp", "id"}.isdisjoint(names)
     for position, is_word, misc, line in rows:
         for attribute in misc.split("|"):
             if not attribute.startswith("Entity="):
@@ -62,11 +71,18 @@ def entity_mentions(
             value = attribute.removeprefix("Entity=")
             for name, opens, closes in split_brackets(value, line):
                 entity = _entity_id(name)
+                # Undeclared, an id is told from a type, as in (place), by having a digit.
+                if names[0] not in ("eid", "grp") and not (
+                    may_have_ids and re.search(r"\d", entity)
+                ):
+                    types += [TYPE_ONLY] * opens
+                    continue
                 if opens:
                     brackets.open(entity, position)
                 if closes:
                     brackets.close(entity, position + is_word)
-    return brackets.finish()
+    mentions, notes = brackets.finish()
+    return mentions, (*notes, *types)
 
 
 def _entity_id(name: str) -> str:

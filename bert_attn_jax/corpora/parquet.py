@@ -14,7 +14,7 @@ def read_parquet(source: Source, settings: ReadSettings, documents: Documents) -
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    records = Records(source.name, settings, documents)
+    records = Records(source, settings, documents)
     number = 0
     with source.open() as file:
         try:
@@ -25,7 +25,7 @@ def read_parquet(source: Source, settings: ReadSettings, documents: Documents) -
             for batch in table.iter_batches(batch_size=512, use_threads=False):
                 for row in zip(*map(_values, batch.columns), strict=True):
                     number += 1
-                    yield records.read(dict(zip(names, row, strict=True)), number)
+                    yield from records.read(dict(zip(names, row, strict=True)), number)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             cause = "".join(filter(str.isprintable, str(error).partition("\n")[0][:120]))
             raise BertAttnError(

@@ -3,13 +3,17 @@
 import base64
 import functools
 import math
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from bert_attn_jax.corpora.clusters import document_sentences, is_document
 from bert_attn_jax.corpora.conllu import UPOS_TAGS
 from bert_attn_jax.corpora.decoding import without_surrogates
 from bert_attn_jax.corpora.heads import checked_heads
 from bert_attn_jax.corpora.limits import MAX_CHARACTERS, MAX_NESTING, MAX_WORDS
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import EMPTY, Documents, Malformed, shown
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.reading import ReadSettings
@@ -33,6 +37,10 @@ BAD_CHARACTER = "half a surrogate pair replaced with U+FFFD"
 NOT_FINITE = "NaN or infinity in a field replaced with null"
 NOT_TEXT = "bytes that are not UTF-8 kept as Base64"
 UNUSED_HEADS = "heads not used as a tree: the record has no list of words"
+OTHER_WORDS = (
+    "words or tokens read as the input, though they don't spell the record's text"
+    " (--text_column chooses)"
+)
 TOO_DEEP = f"this record is nested deeper than the limit of {MAX_NESTING} levels"
 
 
@@ -76,21 +84,24 @@ def _roles(names: tuple[str, ...], text_column: str | None, pair_column: str | N
 class Records:
     """Turns the records of one file into sentences."""
 
-    def __init__(self, source: str, settings: ReadSettings, documents: Documents) -> None:
-        self._source = source
+    def __init__(self, source: Source, settings: ReadSettings, documents: Documents) -> None:
+        self._source, self._warn = source.name, source.warn
         self._text_column = None if settings.text_column is None else str(settings.text_column)
         self._pair_column = None if settings.pair_column is None else str(settings.pair_column)
         self._documents = documents
         self._document: Any = None
         self._has_read_one = False
 
-    def read(self, record: Any, line: int) -> Sentence | Skipped:
+    def read(self, record: Any, line: int) -> Sequence[Sentence | Skipped]:
+        """`record` may be the fault that kept it from being decoded."""
         try:
-            return self._sentence(record, line)
+            if isinstance(record, Malformed):
+                raise record
+            return self._sentences(record, line)
         except Malformed as fault:
-            return fault.skipped(self._source, line)
+            return [fault.skipped(self._source, line)]
 
-    def _sentence(self, record: Any, line: int) -> Sentence | Skipped:
+    def _sentences(self, record: Any, line: int) -> Sequence[Sentence | Skipped]:
         if isinstance(record, str | list) and not self._text_column:
             if isinstance(record, list) and record and all(map(_is_phrase, record)):
                 raise Malformed(
@@ -103,19 +114,29 @@ class Records:
         if not isinstance(fields, dict):
             raise Malformed(f"expected an object with text or words, but found {shown(fields)}")
         roles = _roles(tuple(fields), self._text_column, self._pair_column)
+        if not roles.inputs and not self._text_column and is_document(fields):
+            self._has_read_one = True
+            return document_sentences(fields, notes, self._source, line, self._documents)
         self._require_columns(roles, fields, line)
         given = [name for name in roles.inputs if not _is_blank(fields[name])]
         if len(roles.inputs) > 1:
             given = [name for name in given if not _is_count_or_ids(name, fields[name])]
         if not given:
-            return Skipped(self._source, line, EMPTY)
+            return [Skipped(self._source, line, EMPTY)]
         name = given[0]
         segments = self._segments(name, roles, fields)
+        if len(given) > 1 and not _spells(segments, fields.get(given[-1])):
+            notes.append(OTHER_WORDS)
+            self._warn(
+                f"{name} is the input, but does not spell the text. To read the text, give"
+                f" --text_column={given[-1]}",
+                line,
+            )
         heads, relations = _tree(segments, roles, fields, notes)
         if roles.document and fields[roles.document] != self._document:
             self._document = fields[roles.document]
             self._documents.end()
-        return Sentence(
+        sentence = Sentence(
             source=self._source,
             line=line,
             document=self._documents.current(),
@@ -126,6 +147,7 @@ class Records:
             **segments,
             **_tags(segments, roles, fields),
         )
+        return [sentence]
 
     def _require_columns(self, roles: _Roles, fields: dict[str, Any], line: int) -> None:
         if roles.inputs and (roles.pairs or not self._pair_column):
@@ -180,6 +202,19 @@ def _is_count_or_ids(name: str, value: Any) -> bool:
     if isinstance(value, list):
         return all(isinstance(item, int) for item in value)
     return isinstance(value, int | float) or (isinstance(value, str) and value.isdecimal())
+
+
+def _spells(segments: dict[str, Any], text: Any) -> bool:
+    """Whether a list that outranks a text is that text cut up, rather than its keywords, say."""
+    if not isinstance(text, str) or "text" in segments:
+        return True
+    if "tokens" in segments:
+        return len(segments["tokens"]) >= len(text.split())
+    if (words := "".join(segments["words"])) == text.replace(" ", ""):
+        return True
+    # Tokenizers rewrite quotes, case and contractions, so only most of the letters must agree.
+    ours, theirs = (Counter(filter(str.isalnum, one.casefold())) for one in (words, text))
+    return 2 * (ours & theirs).total() >= 0.85 * (ours + theirs).total()
 
 
 def _segment(name: str, value: Any, form: str) -> str | tuple[str, ...]:
@@ -252,10 +287,14 @@ def _as_json(value: Any, notes: list[str], depth: int) -> Any:
     if depth > MAX_NESTING:
         raise Malformed(TOO_DEEP)
     if isinstance(value, list | tuple):
-        return [_as_json(item, notes, depth + 1) for item in value]
+        # Most items are words, which need no call.
+        return [
+            item if type(item) is str and item.isascii() else _as_json(item, notes, depth + 1)
+            for item in value
+        ]
     if isinstance(value, dict):
         return {
-            _as_json(str(key), notes, depth): _as_json(item, notes, depth + 1)
+            key if key.isascii() else _as_json(key, notes, depth): _as_json(item, notes, depth + 1)
             for key, item in value.items()
         }
     # Parquet has types that JSON lacks.

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from bert_attn_jax.corpora.decoding import lines
-from bert_attn_jax.corpora.finding import find, kind_by_name
+from bert_attn_jax.corpora.finding import resource_files
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Stream, shown
@@ -20,10 +20,7 @@ def read_gold_keys(paths: Paths, encoding: str | None = None) -> dict[str, tuple
     """Maps each instance to its keys. In a folder, the files with "key" in their names are read."""
     gold: dict[str, tuple[str, ...]] = {}
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        sources, searched = find(os.fspath(path))
-        if searched:
-            sources = [source for source in sources if not kind_by_name(source.name)]
-            sources = [s for s in sources if "key" in os.path.basename(s.name).lower()] or sources
+        sources = resource_files(path, "(?i)key")
         if not sum(_read_file(source, encoding, gold) for source in sources):
             raise BertAttnError(f"expected gold sense keys, but {path} has none")
     return gold

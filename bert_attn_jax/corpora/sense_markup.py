@@ -12,7 +12,7 @@ from bert_attn_jax.errors import BertAttnError
 
 WORD_ELEMENTS = frozenset({"wf", "punc", "instance"})
 _SENTENCE_ELEMENTS = ("s", "sentence")
-_DOCUMENT_ELEMENTS = ("context", "text")
+_DOCUMENT_ELEMENTS = ("context", "text", "document")
 
 BAD_KEY = "sense tag left out: it has no lemma, or no valid sense key"
 
@@ -37,6 +37,8 @@ class Word(NamedTuple):
 def read_word(element: str, attributes: Mapping[str, str], text: str) -> Word:
     """`_` joins the parts of a compound, and is read as a space unless it is the whole word."""
     text = " ".join(text.replace("_", " ").split()) or text.strip()
+    if element == "word":
+        return _ufsac_word(attributes, text)
     if element != "instance" and "lexsn" not in attributes:
         return Word(text)
     lemma = "_".join(attributes.get("lemma", "").lower().split())
@@ -54,6 +56,15 @@ def read_word(element: str, attributes: Mapping[str, str], text: str) -> Word:
         fault="expected an instance to have an id, a lemma, and NOUN, VERB, ADJ or ADV as its"
         f" pos, but found {shown(dict(attributes), 80)}",
     )
+
+
+def _ufsac_word(attributes: Mapping[str, str], text: str) -> Word:
+    keys = tuple(map(plain_key, attributes.get("wn30_key", "").split(";")))
+    if not SENSE_KEY.fullmatch(keys[0]):
+        is_tagged = any(name.endswith("_key") for name in attributes)
+        return Word(text, note=BAD_KEY * is_tagged)
+    lemma = keys[0].partition("%")[0]
+    return Word(text, SenseTag(0, lemma, part_of_speech(keys[0]), keys, attributes.get("id", "")))
 
 
 class SenseSentences:
@@ -76,7 +87,7 @@ class SenseSentences:
         if name in _DOCUMENT_ELEMENTS:
             self.end_of_sentences()
             self._documents.end()
-            self._document_name = attributes.get("filename", "")
+            self._document_name = attributes.get("id" if name == "document" else "filename", "")
         elif name in _SENTENCE_ELEMENTS:
             self.end_of_sentences()
             self._line = line

@@ -1,4 +1,4 @@
-"""Sense-tagged XML: Raganato et al.'s format, and NLTK's copy of SemCor.
+"""Sense-tagged XML: Raganato et al.'s format, UFSAC, and NLTK's copy of SemCor.
 
 No entity is expanded but XML's own five, and no DTD or other file is ever fetched.
 """
@@ -15,13 +15,16 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.reading import ReadSettings
 
 _OTHER_ENTITY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)[\w.:-]{1,60};")
+# Having been read as ASCII, a file is not UTF-16, whatever it says.
+_DECLARATION = re.compile(rb"""(?i)\s*<\?xml[^>]*encoding=["'](?!utf|ucs|unicode)([\w-]+)""")
 _NO_ENTITIES = "which is never expanded. Write out its characters"
 
 
 def read_sense_xml(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
     sentences = SenseSentences(source.name, documents)
     parser = _Parser(source.name, sentences)
-    for block in blocks(source, settings.encoding):
+    declared = _DECLARATION.match(source.start)
+    for block in blocks(source, settings.encoding or (declared and declared[1].decode()) or None):
         parser.feed(block)
         yield from sentences.take()
     parser.feed("", final=True)
@@ -91,6 +94,8 @@ class _Parser:
             self._sentences.fault(f"expected a word's text, but found <{name}>", self._line())
         if name in WORD_ELEMENTS:
             self._word, self._text = (name, attributes, self._line()), []
+        elif name == "word" and "surface_form" in attributes:
+            self._word, self._text = (name, attributes, self._line()), [attributes["surface_form"]]
         else:
             self._sentences.start(name, attributes, self._line())
 

@@ -1,17 +1,12 @@
-"""One input file as bytes: local or remote, compressed or not, or a copy of a pipe."""
+"""One input file as bytes: local or remote, compressed or not."""
 
-import bz2
 import contextlib
 import functools
-import gzip
 import hashlib
+import logging
 import lzma
 import os
 import re
-import shutil
-import sys
-import tempfile
-import weakref
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any, cast
@@ -20,64 +15,62 @@ from bert_attn_jax.corpora.hashing import HashingReader
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 
+_log = logging.getLogger(__name__)
+
 STANDARD_INPUT = "<stdin>"
 
 _GLANCE_BYTES = 1 << 16
-_COMPRESSIONS: tuple[tuple[re.Pattern[bytes], Any], ...] = (
-    (re.compile(rb"\x1f\x8b"), gzip),
-    (re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)"), bz2),
-    (re.compile(rb"\xfd7zXZ\x00"), lzma),
-)
-
-
-class NotACorpus(BertAttnError):
-    """A file of another kind: refused when it is named, passed over when found in a folder."""
-
-    def __init__(self, name: str, kind: str, advice: str) -> None:
-        super().__init__(f"{name} is {kind}. {advice}")
-        self.kind = kind
+# By fsspec's names. A pipe has no extension, and a browser unpacks x.gz without renaming it.
+_COMPRESSION = re.compile(rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh\d(?:1AY&|\x17rE8))|(?P<xz>\xfd7zXZ)")
 
 
 class Source:
-    """`name` is what messages and records show; `path` is where the bytes are."""
+    """`given` is the path as the user knows it, and `path` is where the bytes are.
 
-    def __init__(self, name: str, path: str | None = None) -> None:
-        self.name = name
-        self.path = path or name
+    `name` is `given` for messages and records, where a byte that is not UTF-8 stands as \\xe9.
+    """
+
+    def __init__(self, given: str, path: str | None = None) -> None:
+        self.given, self.path = given, path or given
+        self.name = given.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        # The extension in lower case, leaving aside that of the compression.
+        self.suffix = os.path.splitext(re.sub(r"\.(gz|gzip|bz2|xz)$", "", self.name.lower()))[1]
         self._fingerprint: dict[str, Any] = {}
-
-    @property
-    def suffix(self) -> str:
-        """The extension in lower case, leaving aside that of the compression."""
-        name = re.sub(r"\.(gz|gzip|bz2|xz)$", "", self.name.lower())
-        return os.path.splitext(name)[1]
+        self._warnings: set[str] = set()
 
     @contextlib.contextmanager
     def stored(self) -> Iterator[IO[bytes]]:
+        system, path = remote_path(self.path) if "://" in self.path else (None, self.path)
         try:
-            with _open_remote(self.path) if "://" in self.path else open(self.path, "rb") as file:
+            with system.open(path, "rb") if system else open(path, "rb") as file:
                 yield cast(IO[bytes], HashingReader(file, self._note_fingerprint))
         except OSError as error:
             raise BertAttnError(f"can't read {self.name}: {error.strerror or error}") from None
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The content, decompressed if its first bytes call for that."""
+        """The content, decompressed."""
         with self.stored() as file:
-            start = file.read(10)
+            compression = _COMPRESSION.match(file.read(8))
             file.seek(0)
-            module = next((m for magic, m in _COMPRESSIONS if magic.match(start)), None)
-            if module is None:
+            if not compression:
                 yield file
                 return
+            from fsspec.compression import compr
+
             try:
-                with module.open(file, "rb") as content:
-                    yield cast(IO[bytes], content)
+                yield compr[compression.lastgroup](file, mode="rb")
             except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
                 raise BertAttnError(
                     f"{self.name} can't be decompressed ({error}). It is damaged or cut short:"
                     " fetch or compress it again"
                 ) from None
+
+    @functools.cached_property
+    def start(self) -> bytes:
+        """The first bytes of the content."""
+        with self.open() as file:
+            return file.read(512)
 
     @property
     def fingerprint(self) -> dict[str, Any]:
@@ -95,6 +88,12 @@ class Source:
             start = file.read(_GLANCE_BYTES)
             return file.seek(0, os.SEEK_END), hashlib.sha256(start).hexdigest()
 
+    def warn(self, message: str, line: int | None = None) -> None:
+        """Says it once, however often the file is read."""
+        if message not in self._warnings:
+            self._warnings.add(message)
+            _log.warning("%s: %s", f"{self.name}:{line}" if line else self.name, message)
+
     def _note_fingerprint(self, size: int, sha256: str) -> None:
         self._fingerprint = {"path": self.name, "bytes": size, "sha256": sha256}
 
@@ -108,42 +107,3 @@ def remote_path(url: str) -> tuple[Any, str]:
         return fsspec.core.url_to_fs(url)
     except (ImportError, OSError, TypeError, ValueError) as error:
         raise BertAttnError(f"can't reach {url}: {error}") from None
-
-
-def _open_remote(url: str) -> IO[bytes]:
-    system, path = remote_path(url)
-    return system.open(path, "rb")
-
-
-def spooled(name: str, pipe: IO[bytes]) -> Source:
-    """Copies a pipe to a temporary file, since a run reads its corpus more than once."""
-    handle, path = tempfile.mkstemp(prefix="bert-attn-input-")
-    source = Source(name, path)
-    weakref.finalize(source, _remove, path, os.getpid())
-    try:
-        with os.fdopen(handle, "wb") as copy:
-            shutil.copyfileobj(pipe, copy)
-    except OSError as error:
-        raise BertAttnError(
-            f"can't copy {name} to {os.path.dirname(path)}: {error.strerror or error}."
-            " Set TMPDIR to a folder with room, or name a file"
-        ) from None
-    return source
-
-
-def standard_input() -> Source:
-    if sys.stdin is None or sys.stdin.isatty():
-        raise BertAttnError("- stands for standard input, but nothing is piped in")
-    return _spooled_once(sys.stdin.buffer)
-
-
-@functools.lru_cache(maxsize=1)
-def _spooled_once(pipe: IO[bytes]) -> Source:
-    return spooled(STANDARD_INPUT, pipe)
-
-
-def _remove(path: str, owner: int) -> None:
-    # A forked worker that exits must leave the copy to its parent.
-    if os.getpid() == owner:
-        with contextlib.suppress(OSError):
-            os.unlink(path)

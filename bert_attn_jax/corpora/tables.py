@@ -2,7 +2,6 @@
 
 import csv
 import itertools
-import logging
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,38 +13,37 @@ from bert_attn_jax.corpora.records import INPUT_NAMES, LIST_NAMES, Records, plai
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
-from bert_attn_jax.corpora.table_layout import (
-    NO_DELIMITER,
-    Layout,
-    find_layout,
-    first_row,
-    looks_like_header,
-)
+from bert_attn_jax.corpora.table_layout import NO_DELIMITER, Layout, find_layout
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.reading import ReadSettings
-
-_log = logging.getLogger(__name__)
 
 REPEATED_HEADER = "the header row again"
 
 
 def read_table(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
-    sample = first_lines(source, settings.encoding)
-    layout = find_layout(sample, settings)
-    if layout is None:
-        raise _ask_for_column(source.name, sample, settings)
+    layout = find_layout(first_lines(source, settings.encoding), settings)
+    if not layout.has_text:
+        found = ", ".join(shown(name, 30) for name in layout.names[:12]) or "nothing"
+        raise BertAttnError(
+            f"{source.name}:{max(layout.skip, 1)}: expected a column named"
+            f" {settings.text_column or 'text'}, but found {found}.\nChoose one with --text_column"
+            " (its number, if there is no header row) and a pair's second with --pair_column, or"
+            " read whole lines with --input_format=text"
+        )
     if layout.titles:
         numbers = ", ".join(map(str, layout.titles))
-        _log.warning("%s: passed over what stands above the header (line %s)", source.name, numbers)
-    names = _distinct(layout, source.name, settings)
-    if not layout.has_header and looks_like_header(sample, layout, int(str(settings.text_column))):
-        _log.warning(
-            "%s: the first row looks like a header, but is read as an input, since --text_column"
-            " is a number. If it is a header, give the column's name",
-            source.name,
-        )
+        source.warn(f"passed over what stands above the header (line {numbers})")
+    if layout.has_header:
+        names = _distinct(layout, source.name, settings)
+    else:
+        names = [str(number) for number in range(1, len(layout.names) + 1)]
+        if layout.is_all_names and " " not in "".join(layout.names):
+            source.warn(
+                "the first row looks like a header, but is read as an input, since --text_column"
+                " is a number. If it is a header, give the column's name"
+            )
     parsers = _cell_parsers(names, settings)
-    records = Records(source.name, settings, documents)
+    records = Records(source, settings, documents)
     for line, cells in _rows(source, settings.encoding, layout):
         if isinstance(cells, Malformed):
             yield cells.skipped(source.name, line)
@@ -62,7 +60,7 @@ def read_table(source: Source, settings: ReadSettings, documents: Documents) -> 
             except Malformed as fault:
                 yield fault.skipped(source.name, line)
             else:
-                yield records.read(record, line)
+                yield from records.read(record, line)
 
 
 def _cell_parsers(names: list[str], settings: ReadSettings) -> dict[str, Callable[[str], Any]]:
@@ -75,16 +73,6 @@ def _cell_parsers(names: list[str], settings: ReadSettings) -> dict[str, Callabl
         for name in names
         if plain_name(name) in {*LIST_NAMES, *inputs}
     }
-
-
-def _ask_for_column(source: str, sample: list[str], settings: ReadSettings) -> BertAttnError:
-    guess = first_row(sample, settings)
-    found = ", ".join(shown(name, 30) for name in guess.names[:12]) or "nothing"
-    return BertAttnError(
-        f"{source}:{max(guess.skip, 1)}: expected a column named {settings.text_column or 'text'},"
-        f" but found {found}.\nChoose one with --text_column (its number, if there is no header"
-        " row) and a pair's second with --pair_column, or read whole lines with --input_format=text"
-    )
 
 
 def _distinct(layout: Layout, source: str, settings: ReadSettings) -> list[str]:

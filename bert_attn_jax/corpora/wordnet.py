@@ -56,7 +56,7 @@ class SenseIndex:
 
 def read_sense_index(path: str | os.PathLike[str], encoding: str | None = None) -> SenseIndex:
     """`path` is index.sense, or a WordNet folder that holds it."""
-    source = one_file(path, "WordNet senses", named="index.sense")
+    source = one_file(path, "WordNet senses", named=r"^index\.sense")
     numbers = {}
     for number, line in enumerate(lines(source, encoding), 1):
         if not (cells := line.split()):

@@ -24,7 +24,10 @@ InputFormat = Literal[
 class ReadSettings(Settings):
     input_format: Annotated[
         InputFormat,
-        Help("The files' format; csv covers TSV, and conllu CoNLL-X. By default, it is detected."),
+        Help(
+            "The files' format; csv covers TSV, and conllu its kin. By default, the extension"
+            " decides, or else the content."
+        ),
     ] = "auto"
     encoding: Annotated[
         str | None,

@@ -95,6 +95,32 @@ RAGANATO = """<?xml version="1.0" encoding="UTF-8" ?>
 </corpus>
 """
 
+CONLL2009 = (
+    "1\tZoë\tzoë\tzoe\tNNP\tNN\tsg\t_\t2\t0\tSBJ\tROOT\t_\t_\tA0\n"
+    "2\tran\trun\tran\tVBD\tVBN\tpast\t_\t0\t1\tROOT\tAPPO\tY\trun.02\t_\n"
+    "\n"
+    "1\tOh\toh\toh\tUH\tUH\t_\t_\t0\t0\tROOT\tROOT\t_\t_\n"
+)
+
+CORENLP = "1\tZoë\tZoë\tNNP\tPERSON\t2\tnsubj\n2\tran\trun\tVBD\tO\t0\tROOT\n\n"
+
+CLUSTERS = (
+    '{"doc_key": "tale", "sentences": [["Zoë", "ran", "."], ["The", "girl", "won"]],'
+    ' "speakers": [["a", "a", "a"], ["b", "b", "b"]], "clusters": [[[0, 0], [3, 4]], [[5, 5]]]}\n'
+)
+
+UFSAC = """<corpus>
+<document id="d0"><paragraph><sentence id="d0.s0">
+<word surface_form="Zoë" pos="NNP"/>
+<word surface_form="went" lemma="go" wn30_key="go%2:41:00::;go%2:38:00::" id="d0.s0.t0"/>
+</sentence></paragraph></document>
+<document id="d1"><paragraph><sentence id="d1.s0">
+<word surface_form="ice_cream" wn30_key="ice_cream%1:13:00::"/>
+<word surface_form="melts" wn16_key="melt%2:30:00::"/>
+</sentence></paragraph></document>
+</corpus>
+"""
+
 # File name: (format, content).
 CLEAN = {
     "a.txt": ("text", TEXT),
@@ -107,4 +133,8 @@ CLEAN = {
     "dev.txt": ("dependency_text", DEPENDENCY_TEXT),
     "br-a01": ("semcor", SEMCOR),
     "a.data.xml": ("sense_xml", RAGANATO),
+    "2009.txt": ("conllu", CONLL2009),
+    "corenlp.conll": ("conllu", CORENLP),
+    "clusters.jsonlines": ("jsonl", CLUSTERS),
+    "ufsac.xml": ("sense_xml", UFSAC),
 }

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from bert_attn_jax.corpora import mentions
-from tests.corpora.samples import CONLL2012, conllu, content
+from tests.corpora.samples import CLUSTERS, CONLL2012, conllu, content
 
 
 def corefud(*entities):
@@ -61,6 +61,53 @@ def test_entities_are_told_apart_where_the_type_comes_before_the_number(read):
     for text in (header + corefud(*entities), corefud(*entities)):
         found = read("a.conllu", text)[0].mentions
         assert found == ((0, 2, "1"), (2, 3, "2"), (3, 4, "1"))
+
+
+@pytest.mark.parametrize(
+    ("header", "entities"),
+    [
+        ("", ["(city)", "(city", "city)"]),
+        ("# global.Entity = etype-head\n", ["(city-1)", "(city-1)"]),
+    ],
+)
+def test_types_without_ids_are_no_coreference(read, header, entities):
+    for sentence in read("a.conllu", header + corefud(*entities) * 2):
+        assert sentence.mentions == ()
+        assert sentence.notes == (mentions.TYPE_ONLY,) * 2
+
+
+def test_a_declared_id_needs_no_digit(read):
+    [sentence] = read("a.conllu", "# global.Entity = eid-etype\n" + corefud("(ann-x)", "(ann-x)"))
+    assert sentence.mentions == ((0, 1, "ann"), (1, 2, "ann"))
+
+
+def test_clusters_count_words_through_the_document_with_ends_included(read):
+    first, second, third, _ = read("a.jsonl", CLUSTERS * 2)
+    assert (first.words, first.mentions) == (("Zoë", "ran", "."), ((0, 1, "0"),))
+    assert second.mentions == ((0, 2, "0"), (2, 3, "1"))
+    assert second.fields == {"doc_key": "tale", "speakers": ["b", "b", "b"]}
+    assert (second.document, third.document, third.line) == (0, 1, 2)
+
+
+def test_a_span_over_two_sentences_is_counted(read):
+    first, second = read("a.jsonl", CLUSTERS.replace("[3, 4]", "[0, 4]"))
+    assert (first.mentions, first.notes) == (((0, 1, "0"),), (mentions.CROSSES_SENTENCES,))
+    assert second.mentions == ((2, 3, "1"),)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("[5, 5]", "[5, 6]", "from 0 to 5, but found [5, 6]"),
+        ("[5, 5]", "[1, 0, 2]", "a span's first and last word"),
+        ('"speakers"', '"subtoken_map"', "a model's pieces"),
+        ('["Zoë", "ran", "."]', '"Zoë ran."', "expected sentences to be lists"),
+    ],
+)
+def test_faulty_clusters_name_the_line(refusal, old, new, cause):
+    message = refusal("a.jsonl", CLUSTERS + CLUSTERS.replace(old, new))
+    assert message.startswith("a.jsonl:2: ")
+    assert cause in message
 
 
 def test_conll2012(read):

@@ -42,6 +42,27 @@ def test_words_come_before_tokens_and_tokens_before_text(record):
     assert record({"tokens": ["Oslo", "is"]}, text_column="tokens").words == ("Oslo", "is")
 
 
+@pytest.mark.parametrize("name", ["words", "tokens"])
+def test_keywords_beside_a_text_are_pointed_out(read, caplog, name):
+    text = json.dumps({"text": "Figs ripen in the sun.", name: ["figs", "sun"]}) + "\n"
+    sentences = read("a.jsonl", text * 2)
+    assert caplog.text.count("give --text_column=text") == 1
+    assert [sentence.notes for sentence in sentences] == [(records.OTHER_WORDS,)] * 2
+
+
+def test_a_text_as_a_tokenizer_cuts_it_is_no_keywords(record, caplog):
+    sentence = record(
+        {"text": '"I can\'t," he said.', "words": ["``", "i", "ca", "n't", "he", "said"]}
+    )
+    assert (sentence.notes, caplog.text) == ((), "")
+
+
+def test_a_list_keeps_what_pythons_json_writes(read):
+    values = [{"text": "a\ud800b", "x": float("nan"), "id": 10**30}]
+    [sentence] = read("a.json", json.dumps(values))
+    assert (sentence.text, sentence.fields) == ("a\ufffdb", {"x": None, "id": 10**30})
+
+
 def test_counts_and_ids_beside_a_text_are_mere_fields(record):
     sentence = record({"text": "a b", "words": 2, "tokens": [101, 7, 8, 102]})
     assert (sentence.text, sentence.fields) == ("a b", {"words": 2, "tokens": [101, 7, 8, 102]})
@@ -152,7 +173,7 @@ def test_broken_json_names_the_line(refusal, name, text, expected):
 
 
 def test_a_list_may_break_between_blocks_anywhere(read, monkeypatch):
-    monkeypatch.setattr(decoding, "BLOCK_BYTES", 5)
+    monkeypatch.setattr(decoding, "BLOCK", 5)
     values = [{"text": "é😀\\" * n, "x": [1.5e-7, True, None] * n} for n in range(1, 30)]
     found = read("a.json", json.dumps(values, indent=1))
     assert [{"text": s.text, **s.fields} for s in found] == values

@@ -3,9 +3,12 @@
 BERT_ATTN_FUZZ=100 runs a hundred times as many cases.
 """
 
+import bz2
 import csv
+import gzip
 import io
 import json
+import lzma
 import os
 import random
 from xml.sax.saxutils import escape
@@ -41,6 +44,16 @@ SPLINTERS += [
     b"# global.columns = ID\n",
     b"words",
     b"sep=;",
+]
+SPLINTERS += [b"# global.Entity = etype\n", b"-1", b"0", b"\x1a", b"[[", b'"text": "a b",']
+
+OTHER_SETTINGS = [{"text_column": "2"}, {"text_column": "id"}, {"pair_column": "label"}]
+OTHER_SETTINGS += [{"delimiter": " "}, {"encoding": "shift_jis"}, {"encoding": "utf-16"}]
+OTHER_FORMS = [
+    lambda data: gzip.compress(data, mtime=0),
+    lambda data: bz2.compress(data, 1),
+    lambda data: lzma.compress(data, preset=0),
+    lambda data: data.decode(errors="replace").encode("utf-16"),
 ]
 
 
@@ -189,10 +202,15 @@ def test_a_damaged_corpus_is_read_soundly_or_refused_clearly(read, name):
     clean = text.encode() if text else parquet_bytes()
     for _ in range(100 * SCALE):
         data = damaged(rng, clean)
+        saved_as = rng.choice([name, "corpus.txt"])
+        settings = {"malformed": "skip", "input_format": rng.choice(["auto", format_])}
+        settings |= rng.choice([{}] * 12 + OTHER_SETTINGS)
+        if rng.random() < 0.1:
+            data = damaged(rng, rng.choice(OTHER_FORMS)(data))
         try:
-            items = read(name, data, malformed="skip", input_format=rng.choice(["auto", format_]))
+            items = read(saved_as, data, **settings)
         except BertAttnError as error:
-            assert_clear(error, name)
+            assert_clear(error, saved_as)
         else:
             for item in items:
                 assert_sound(item)

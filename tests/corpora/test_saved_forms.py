@@ -62,7 +62,7 @@ def test_latin_1_names_the_line_and_the_flag(read, refusal, name):
 
 @pytest.mark.parametrize("block_bytes", [1, 2, 3, 7])
 def test_block_boundaries_change_nothing(read, refusal, monkeypatch, block_bytes):
-    monkeypatch.setattr(decoding, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(decoding, "BLOCK", block_bytes)
     text = "x" * 1030 + "\r\né😀\r\r\nb\rc\r\n\r\n\ufeffd\x1a"
     for data in (text.encode(), text.encode("utf-16")):
         found = [(s.line, s.text, s.document) for s in read("a.txt", data)[1:]]
@@ -74,7 +74,7 @@ def test_utf8_that_is_read_in_another_encoding_is_pointed_out_once(read, caplog)
     read("a.txt", "café".encode("cp1252") + b" cat", encoding="cp1252")
     assert not caplog.text
     assert read("b.txt", "café", encoding="cp1252")[0].text == "cafÃ©"
-    assert caplog.text.count("b.txt looks like UTF-8") == 1
+    assert caplog.text.count("b.txt: looks like UTF-8") == 1
 
 
 def test_a_byte_order_mark_outranks_the_flag(read):
@@ -86,7 +86,7 @@ def test_xml_may_declare_its_encoding(read):
     assert read("a.xml", data)[0].words[0] == "Zoë"
 
 
-@pytest.mark.parametrize("encoding", ["klingon", "zlib", "unicode_escape", "a\x00"])
+@pytest.mark.parametrize("encoding", ["klingon", "zlib", "a\x00"])
 def test_an_unknown_encoding_is_refused(refusal, encoding):
     assert "is not a known text encoding" in refusal("a.txt", TEXT, encoding=encoding)
 
@@ -122,6 +122,17 @@ def test_a_line_is_an_input_and_a_blank_line_ends_a_document(read):
         "(A remark in brackets)",
         " ".join(map(str, range(600))),
         "one\ttab in a line\nbut not in this one",
+        "Sentence, in music, means\nA phrase, once stated, returns.\nThe cadence, if any, ends.",
+        "Words,words,words.\nOne,two,three.",
+        "It cost 1,000\nand then 2,500",
+        "1066 was a year in which 2 kings fought here\n1 of them had ruled for 9 months by then",
+        "<ann> hello\n<ben> is a <corpus> made of <wf> tags",
+        "<ann>\n<ben> is a <corpus> a text",
+        "<p class=note> opens a paragraph",
+        "Psalm 23 1 The Lord is my shepherd\nPsalm 23 2 He makes me lie down",
+        "# Begin document review here\nRead it twice.",
+        "\n".join(f"We won {n}-nil" for n in range(1, 7)),
+        '["Yes"], he wrote.',
         "42",
         "...",
     ],
@@ -145,7 +156,7 @@ def test_prose_is_not_taken_for_another_format(read, text):
         (pickle.dumps([{"text": "a"}]), "is a pickle"),
         ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (gzip.compress(TEXT.encode())[:-9], "damaged or cut short"),
-        ("fine\n" * 300 + "a\x00b\n", "a.txt:301: expected text, but found a NUL byte"),
+        ("fine\n" * 300 + "a\x00b\n", "a.txt:301: expected UTF-8 text, but found the byte 0x00"),
         ("<!DOCTYPE html>\n<html><p>Not found</p></html>", "XML or HTML"),
         ("d0.s0.t0 art%1:09:00::\n", "gold sense keys"),
         ("art%1:09:00:: 05638987 3 7\n", "sense index"),
@@ -155,6 +166,10 @@ def test_prose_is_not_taken_for_another_format(read, text):
         ("Cats NNS\nsleep VBP\nwell ADV\n. .\n", "a word and its tags"),
         ("Cats NNS 2 nsubj\nsleep VBP 0 root\n", "a word and its tags"),
         ("The/DT and/or/CC cat/NN ./.\nIt_PRON is_AUX so_ADV\n", "a tag attached to each word"),
+        ("Ann|NNP|B-PER ate|VBD|O .|.|O\n", "a tag attached to each word"),
+        ("Ann/B-PER ate/O figs/O\n", "a tag attached to each word"),
+        ("Ann S-PER\nate O\nin O\nOslo S-LOC\n", "a word and its tags"),
+        ("post id,post body,up votes\n1,Figs are ripe.,7\n2,Rain again.,0\n", "--text_column"),
         ("1\tA numbered sentence.\n2\tAnother one.\n", "--text_column"),
         ("key,review\n7,Fine film\n", "found 'key', 'review'"),
         ("# sent_id = 1\n# text = Nothing follows\n", "has no sentences"),
@@ -163,6 +178,33 @@ def test_prose_is_not_taken_for_another_format(read, text):
 )
 def test_what_is_no_corpus_is_refused_by_its_cause(refusal, data, cause):
     assert cause in refusal("a.txt", data)
+
+
+def test_a_known_extension_decides(read, refusal):
+    assert read("a.csv", 'text\n{"a": 1}\n{"b": 2}\n')[0].text == '{"a": 1}'
+    assert "XML or HTML" in refusal("a.xml", "Just a sentence.\n")
+    assert "--input_format=text" in refusal("a.iob", "Ann|x ate|y\n")
+
+
+@pytest.mark.parametrize(
+    "text", ["key, text, label\nx, Figs, y\n", "1,Figs are ripe.,7\n2,Rain again.,0\n"]
+)
+def test_text_that_may_be_a_table_is_told_the_flag(read, caplog, text):
+    assert [s.text for s in read("a.txt", text)] == text.splitlines()
+    assert caplog.text.count("give --input_format=csv") == 1
+
+
+def test_a_table_with_spaces_after_its_commas_is_known_by_its_numbers(read):
+    assert [s.text for s in read("a.txt", "id, text\n1, Figs\n2, Rain\n")] == ["Figs", "Rain"]
+
+
+def test_a_byte_order_that_is_given_outranks_one_that_is_guessed(read):
+    assert read("a.txt", "一只猫".encode("utf-16-be"), encoding="utf-16-be")[0].text == "一只猫"
+
+
+def test_half_a_character_of_utf_16_has_a_line(refusal):
+    data = "a\n".encode("utf-16") + "a\n".encode("utf-16-le") * 200 + b"\x00\xd8a\x00"
+    assert refusal("a.txt", data).startswith("a.txt:202: expected UTF-16 text")
 
 
 def test_the_flag_overrides_detection(read):

@@ -9,7 +9,7 @@ from bert_attn_jax.corpora import sense_markup
 from bert_attn_jax.corpora.sense_keys import read_gold_keys, with_gold_keys
 from bert_attn_jax.corpora.wordnet import read_sense_index
 from bert_attn_jax.errors import BertAttnError
-from tests.corpora.samples import RAGANATO, SEMCOR, content
+from tests.corpora.samples import RAGANATO, SEMCOR, UFSAC, content
 
 INDEX = """go%2:41:00:: 02372326 2 10
 go%2:38:00:: 01835496 1 20
@@ -96,6 +96,15 @@ def test_raganato_xml_with_its_keys(read, write):
 )
 def test_faulty_xml_names_the_line(refusal, old, new, expected):
     assert refusal("a.xml", RAGANATO.replace(old, new)).startswith(expected)
+
+
+def test_ufsac(read):
+    first, second = read("a.xml", UFSAC)
+    assert first.words == ("Zoë", "went")
+    assert first.senses == ((1, "go", "VERB", ("go%2:41:00::", "go%2:38:00::"), "d0.s0.t0"),)
+    assert (second.words, second.document) == (("ice cream", "melts"), 1)
+    assert [tag.keys for tag in second.senses] == [("ice_cream%1:13:00::",)]
+    assert second.notes == (sense_markup.BAD_KEY,)
 
 
 def with_doctype(doctype, old=">Go<", new=">&e;<"):

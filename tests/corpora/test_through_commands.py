@@ -3,12 +3,14 @@
 import csv
 import dataclasses
 import json
+import os
 
 import numpy as np
 import pytest
 
 import bert_attn_jax as attn
 from bert_attn_jax import BertAttnError
+from bert_attn_jax.corpora.corpus import open_corpus
 from tests.corpora.samples import conllu
 
 AWKWARD = ["don't", "U.S.", "10 000", "\u200b", "[SEP]", "#", "_", "-LRB-", "=1+1", "中文", "cat"]
@@ -45,6 +47,25 @@ def test_each_word_of_a_windows_treebank_gets_its_own_row(write, given, small_mo
     pieces = attn.attend(twice.words, model=small_model, hidden_layers=0)
     np.testing.assert_allclose(twice.hidden, pieces.hidden, atol=1e-5)
     assert np.abs(twice.hidden[0, 2] - twice.hidden[0, 5]).max() > 0.1
+
+
+def test_a_file_name_that_is_not_utf_8(write, given, tmp_path):
+    path = write(os.fsdecode(b"corpus/caf\xe9.txt"), "The cat sat.\n" + "a " * 600)
+    (item,) = attn.extract(path, **given)
+    assert item.sentence.source == f"{tmp_path}/corpus/caf\\xe9.txt"
+    assert "caf\\xe9.txt" in (given["output_dir"] / "extract.skipped.csv").read_text()
+    corpus = open_corpus(tmp_path / "corpus")
+    os.truncate(path, 3)
+    with pytest.raises(BertAttnError, match="changed while"):
+        corpus.watch.require_unchanged([item.sentence.source])
+
+
+@pytest.mark.slow
+def test_a_report_on_a_file_whose_name_is_not_utf_8(write, given):
+    attn.analyze(write(os.fsdecode(b"caf\xe9.conllu"), ORDINARY), progress=False, **given)
+    assert "e9.conllu" in (given["output_dir"] / "report.html").read_text()
+    record = json.loads((given["output_dir"] / "analyze.run.json").read_text())
+    assert record["inputs"]["input"][0]["path"].endswith("/caf\\xe9.conllu")
 
 
 def test_words_under_the_name_of_tokens_are_told_their_flag(write, given, cli):

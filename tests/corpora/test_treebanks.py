@@ -1,9 +1,11 @@
 """CoNLL-U, CoNLL-X and dependency text."""
 
+import re
+
 import pytest
 
 from bert_attn_jax.corpora.sentence import Skipped
-from tests.corpora.samples import CONLLU, DEPENDENCY_TEXT, conllu, content
+from tests.corpora.samples import CONLL2009, CONLLU, CORENLP, DEPENDENCY_TEXT, conllu, content
 
 GOOD = conllu("1|Fine|_|_|_|_|0|root")
 
@@ -79,7 +81,8 @@ def test_eight_columns_and_conllu_plus(read):
         (["1|a|_|_|_|_|0|x", "3|b|_|_|_|_|1|x"], 4, "expected word number 2, but found '3'"),
         (["1|a|_|_|_|_|0|x", "1|b|_|_|_|_|0|x"], 4, "expected word number 2, but found '1'"),
         (["1|a|_|_|_|_|0|x", " 2\tb\t_\t_\t_\t1\tx\t_\t_"], 4, "expected 10 columns"),
-        (["1|a|_|_|_|_|0|x|_|_|extra"], 3, "but found 11"),
+        (["1|a|_|_|_|_|0|x", "2|a|tab|_|_|_|_|1|x|_|_"], 4, "but found 11"),
+        (["1|a|_|_|_|_|0|x", "2|b|_|_|_|_|1|x|_|_3|c|_|_|_|_|1|x|_|_"], 4, "but found 19"),
         (["1-2|du"], 3, "only ranges and empty nodes"),
         (["1|a|_|_|_|_|0|x|_|Entity=e1"], 3, "coreference brackets"),
     ],
@@ -94,6 +97,58 @@ def test_a_faulty_sentence_stops_the_run_or_is_skipped(read, refusal, rows, line
     assert before.words == after.words == ("Fine",)
     assert isinstance(skipped, Skipped)
     assert (skipped.line, skipped.reason) == (line, "malformed")
+
+
+def test_columns_after_the_tenth_are_passed_over(read):
+    clean = content(read("a.conllu", CONLLU))
+    for rows, more in ((r"\d", "\t_\t3\t1\tV"), (r"\d", "\t_" * 20), ("2", "\tARG0")):
+        text = re.sub(rf"(?m)^{rows}.*", rf"\g<0>{more}", CONLLU)
+        assert content(read("a.txt", text)) == clean
+
+
+def test_conll_2009_gives_its_gold_columns(read):
+    first, second = read("a.txt", CONLL2009)
+    assert (first.words, first.heads, first.relations) == (("Zoë", "ran"), (2, 0), ("SBJ", "ROOT"))
+    assert (first.lemmas, first.xpos) == (("zoë", "run"), ("NNP", "VBD"))
+    assert (first.features, first.upos, second.heads) == (("sg", "past"), None, (0,))
+
+
+def test_corenlps_columns(read):
+    [sentence] = read("a.conll", CORENLP)
+    assert (sentence.words, sentence.xpos) == (("Zoë", "ran"), ("NNP", "VBD"))
+    assert (sentence.heads, sentence.relations) == ((2, 0), ("nsubj", "ROOT"))
+    [unparsed] = read("a.conll", "1\tGo\tgo\tVB\t_\t_\t_\n")
+    assert (unparsed.words, unparsed.xpos, unparsed.heads) == (("Go",), ("VB",), None)
+
+
+HIDDEN = conllu("1|_|_|PRON|PRP|_|2|nsubj", "2|_|_|VERB|VBD|_|0|root")
+HIDDEN_MARK = conllu("1|_|_|PUNCT|.|_|0|root")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HIDDEN + HIDDEN_MARK,
+        "_ 2-det\n_ 0-root\n",
+        '{"words": ["_", "_"], "heads": [2, 0]}',
+        "#begin document (d)\nd 0 0 [WORD] PRP (1)\nd 0 1 [WORD] VBD -\n",
+    ],
+)
+def test_a_corpus_whose_text_is_withheld_says_so(refusal, text):
+    assert "the text is withheld" in refusal("corpus", text)
+
+
+def test_withheld_documents_are_skipped_and_real_underscores_are_read(read, caplog):
+    real = conllu("1|_|_|SYM|NFP|_|0|root", "2|___|_|PUNCT|NFP|_|1|punct")
+    real += conllu("1|_|_|NOUN|NN|_|2|nsubj", "2|works|_|VERB|VBZ|_|0|root")
+    items = read("a.conllu", f"{real}# newdoc\n{HIDDEN}{HIDDEN_MARK}# newdoc\n{GOOD}")
+    assert [item.words for item in items[:2]] == [("_", "___"), ("_", "works")]
+    assert [(item.line, "withheld" in item.reason) for item in items[2:4]] == [
+        (8, True),
+        (11, True),
+    ]
+    assert items[4].words == ("Fine",)
+    assert caplog.text.count("a.conllu:8: the text is withheld") == 1
 
 
 def test_a_broken_first_row_does_not_turn_a_treebank_into_text(refusal):
