@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from safetensors.numpy import load_file
+from scipy.spatial.distance import pdist
 
 import bert_attn_jax as ba
 from tests.releases import archive
@@ -31,7 +32,11 @@ def read_json(path):
 def read_results(folder):
     """A flagfile spells paths in full, and results repeat them."""
     paths = (p for p in Path(folder).glob("*.json") if not p.name.endswith(".run.json"))
-    return {p.name: json.loads(p.read_text("utf-8").replace(f"{Path.cwd()}/", "")) for p in paths}
+    found = {p.name: json.loads(p.read_text("utf-8").replace(f"{Path.cwd()}/", "")) for p in paths}
+    # Only their distances are defined: the axes of equal eigenvalues depend on the processor.
+    for sentence in found.get("trees_embeddings.json", {}).get("sentences", ()):
+        sentence["embeddings"] = {k: pdist(v).tolist() for k, v in sentence["embeddings"].items()}
+    return found
 
 
 def assert_same(old, new, tolerance=ROUNDING):
