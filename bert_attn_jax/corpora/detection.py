@@ -119,15 +119,15 @@ def _names_its_text(source: Source, sample: list[str], settings: ReadSettings) -
         return settings.delimiter is not None or layout.has_text
     if layout.delimiter == NO_DELIMITER:
         return source.suffix != ".txt" and not layout.titles and layout.names == ("text",)
-    if layout.fit < (0.9 if layout.titles else 0.5):
-        return False
     # Prose has a space after its commas, a full stop, and no column of numbers.
     header, *below = map(str.strip, filter(str.strip, sample[layout.skip - 1 :]))
     is_prose = re.search(r"[,;|] |[.!?]$", header) and share(r"\d+[,;|].*|.*[,;|] ?\d+", below) < 1
-    if is_prose and layout.delimiter != "\t":
+    fits = layout.fit >= (0.9 if layout.titles else 0.5)
+    if fits and (layout.delimiter == "\t" or not is_prose):
+        return True
+    if fits or not is_prose:
         source.warn(_MAY_BE_TABLE)
-        return False
-    return True
+    return False
 
 
 def _has_columns(

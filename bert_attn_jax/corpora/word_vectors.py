@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float32
+from jaxtyping import Float32, Int
 
 from bert_attn_jax.corpora.decoding import lines
 from bert_attn_jax.corpora.finding import one_file
@@ -33,9 +33,13 @@ class WordVectors:
     def dim(self) -> int:
         return self.vectors.shape[1]
 
+    def row_numbers(self, words: Iterable[str]) -> Int[np.ndarray, " words"]:
+        """The row of each word's lower-case entry, else of the word as written, else -1."""
+        return np.array([self.rows.get(w.lower(), self.rows.get(w, -1)) for w in words], np.int64)
+
     def lookup(self, words: Iterable[str]) -> Float32[np.ndarray, "words dim"]:
-        """Each word's vector, looked up in lower case; zeros for an unknown word."""
-        rows = np.array([self.rows.get(word.lower(), -1) for word in words], np.int64)
+        """Each word's vector; zeros for an unknown word."""
+        rows = self.row_numbers(words)
         found = np.zeros((len(rows), self.dim), np.float32)
         found[rows >= 0] = self.vectors[rows[rows >= 0]]
         return found
@@ -45,16 +49,20 @@ def read_word_vectors(
     path: str | os.PathLike[str],
     wanted: Collection[str] | None = None,
     encoding: str | None = None,
+    *,
+    capitals: bool = True,
 ) -> WordVectors:
-    """With `wanted`, keeps only the vectors that looking up those words would find."""
+    """With `wanted`, keeps only the vectors that looking up those words may find.
+
+    Without `capitals`, entries that are not in lower case are left out.
+    """
     source = one_file(path, "word vectors")
-    with source.open() as file:
-        if _BINARY.match(file.read(512)):
-            raise BertAttnError(
-                f"{source.name} is in word2vec's binary format. Save it as text, with gensim's"
-                " save_word2vec_format(binary=False), say"
-            )
-    keep = None if wanted is None else {word.lower() for word in wanted}
+    if _BINARY.match(source.start):
+        raise BertAttnError(
+            f"{source.name} is in word2vec's binary format. Save it as text, with gensim's"
+            " save_word2vec_format(binary=False), say"
+        )
+    keep = None if wanted is None else {*wanted, *map(str.lower, wanted)}
     rows: dict[str, int] = {}
     values = array.array("f")
     dim = repeats = 0
@@ -62,7 +70,7 @@ def read_word_vectors(
         dim = dim or numbers.count(" ") + 1
         if word in rows:
             repeats += 1
-        elif keep is None or word in keep:
+        elif (keep is None or word in keep) and (capitals or word == word.lower()):
             rows[word] = len(rows)
             values.extend(_vector(numbers, f"{source.name}:{number}"))
     if not dim:

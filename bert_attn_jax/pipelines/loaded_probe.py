@@ -113,7 +113,8 @@ def _file_vectors(saved: SavedProbe, given: PathLike | None) -> WordVectors | No
             f"{saved.path} was trained with the word vectors in {about['path']}, but {path}"
             f" {'has other content' if hashes else 'is missing'}. Name them with --word_vectors"
         )
-    return read_word_vectors(path)
+    # A probe that does not say so was trained on lower-case entries alone.
+    return read_word_vectors(path, capitals=about.get("capitals", False))
 
 
 def feature_settings(probe: Probe) -> dict[str, Any]:

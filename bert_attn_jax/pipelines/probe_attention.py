@@ -24,7 +24,7 @@ from bert_attn_jax.probes.attention_scores import (
 )
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.prediction import Predictor
-from bert_attn_jax.probes.static_vectors import embedding_vectors, input_scale, row_numbers
+from bert_attn_jax.probes.static_vectors import embedding_vectors, input_scale
 from bert_attn_jax.probes.training import Trainee
 from bert_attn_jax.settings.base import PathLike, takes
 from bert_attn_jax.settings.probe_attention import PROBE_NAMES, ProbeAttentionSettings
@@ -105,10 +105,10 @@ def _read_vectors(path: PathLike, corpora: Mapping[str, Corpus]) -> WordVectors:
         for split, corpus in corpora.items()
     }
     vectors = read_word_vectors(path, set().union(*words.values()))
-    if not (row_numbers(vectors, words["train"]) >= 0).any():
+    if not (vectors.row_numbers(words["train"]) >= 0).any():
         raise BertAttnError(
-            f"--word_vectors: {path} has no word of --train. Words are looked up in lower case;"
-            " give vectors of the treebank's language"
+            f"--word_vectors: {path} has no word of --train, in lower case or as written."
+            " Give vectors of the treebank's language"
         )
     return vectors
 
@@ -141,9 +141,9 @@ def _add_vectors(
     if from_file is not None:
         file = probing.run.provenance["inputs"]["word_vectors"][0]
         path = file["path"] if "://" in file["path"] else os.path.abspath(file["path"])
-        about = {"source": "file", "path": path, "sha256": file["sha256"]}
+        about = {"source": "file", "path": path, "sha256": file["sha256"], "capitals": True}
     vectors = from_file or embedding_vectors(probing.run.model, chain(*words.values()))
-    rows = {split: row_numbers(vectors, words[split]) for split in words}
+    rows = {split: vectors.row_numbers(words[split]) for split in words}
     coverage = {split: float(np.mean(rows[split] >= 0)) for split in rows}
     if min(coverage.values()) < 0.5:
         probing.run.account.caution(

@@ -26,11 +26,6 @@ def embedding_vectors(model: Model, words: Iterable[str]) -> WordVectors:
     return WordVectors({word: row for row, word in enumerate(distinct)}, vectors)
 
 
-def row_numbers(vectors: WordVectors, words: Iterable[str]) -> np.ndarray:
-    """Each word's row; -1 for a word without a vector."""
-    return np.array([vectors.rows.get(word.lower(), -1) for word in words], int)
-
-
 def input_scale(vectors: WordVectors, rows: np.ndarray) -> float:
     """The factor that gives the known words among `rows` a mean L1 norm of `TYPICAL_NORM`.
 

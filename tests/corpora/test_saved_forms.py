@@ -187,7 +187,12 @@ def test_a_known_extension_decides(read, refusal):
 
 
 @pytest.mark.parametrize(
-    "text", ["key, text, label\nx, Figs, y\n", "1,Figs are ripe.,7\n2,Rain again.,0\n"]
+    "text",
+    [
+        "key, text, label\nx, Figs, y\n",
+        "1,Figs are ripe.,7\n2,Rain again.,0\n",
+        "```\nid,text\n1,Figs\n2,Rain\n```\n",
+    ],
 )
 def test_text_that_may_be_a_table_is_told_the_flag(read, caplog, text):
     assert [s.text for s in read("a.txt", text)] == text.splitlines()

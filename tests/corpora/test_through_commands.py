@@ -11,6 +11,8 @@ import pytest
 import bert_attn_jax as attn
 from bert_attn_jax import BertAttnError
 from bert_attn_jax.corpora.corpus import open_corpus
+from bert_attn_jax.files import Folder
+from bert_attn_jax.probes.saved import read_probe
 from tests.corpora.samples import conllu
 
 AWKWARD = ["don't", "U.S.", "10 000", "\u200b", "[SEP]", "#", "_", "-LRB-", "=1+1", "中文", "cat"]
@@ -104,6 +106,27 @@ def test_a_probe_takes_the_smallest_sentences_and_counts_those_with_several_root
     record = json.loads((given["output_dir"] / "probe_structure.run.json").read_text())
     counts = [n for step in record["skipped"].values() for why, n in step.items() if "root" in why]
     assert counts == [1, 1]
+
+
+@pytest.mark.slow
+def test_a_saved_probe_looks_capitals_up_as_it_did_in_training(write, given, tmp_path):
+    """Only the vectors tell these trees apart."""
+    gold = {("Falken", "Mäuse"): (2, 0), ("Mäuse", "Falken"): (0, 1)}
+    path = write("a.conllu", "".join(tree(*pair) for pair in gold.items()) * 4)
+    settings = {"probes": "distances_words", "epochs": 40, "learning_rate": 0.05}
+    settings["word_vectors"] = write("v.vec", "2 2\nFalken 1 0\nMäuse 0 1\n")
+    result = attn.probe_attention(train=path, dev=path, **settings, **given, **QUIET)
+    assert result["word_vectors"]["coverage"] == {"train": 1, "dev": 1}
+    file = given["output_dir"] / result["probes"][0]["file"]
+    parses = attn.load_probe(file, given["model"]).parse_all(map(list, gold))
+    assert [parse.heads for parse in parses] == list(gold.values())
+
+    # An earlier probe had zeros for such words.
+    saved = read_probe(file)
+    del saved.details["word_vectors"]["capitals"]
+    saved.write(Folder(tmp_path), "earlier.safetensors")
+    earlier = attn.load_probe(tmp_path / "earlier.safetensors", given["model"])
+    assert len({parse.heads for parse in earlier.parse_all(map(list, gold))}) == 1
 
 
 @pytest.mark.parametrize("text", [NO_HEADS, "Cats sleep.\n"], ids=["underscores", "plain text"])

@@ -35,6 +35,13 @@ def test_only_wanted_words_are_kept_and_lookup_is_in_lower_case(write):
     assert read_word_vectors(path, set()).lookup(["the"]).tolist() == [[0, 0, 0]]
 
 
+def test_the_lower_case_entry_comes_first_and_then_the_word_as_written(write):
+    path = write("v.txt", "Falken 1 1\nSie 2 2\nsie 3 3\n")
+    words = ["Falken", "Sie", "sie", "falken"]
+    assert read_word_vectors(path, words).lookup(words)[:, 0].tolist() == [1, 3, 3, 0]
+    assert read_word_vectors(path, capitals=False).lookup(words)[:, 0].tolist() == [0, 3, 3, 0]
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
