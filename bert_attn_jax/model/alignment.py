@@ -10,7 +10,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
@@ -77,25 +77,20 @@ class Aligner:
         self._spaced.learn(words[0] for words in simple if words)
         self._after_space.learn(chain.from_iterable(filter(None, simple)))
         finished = self._from_simple_words(items, simple, first_index)
-        others = {
-            place: item
-            for place, (item, done) in enumerate(zip(items, finished, strict=True))
+        others = [
+            item
+            for item, done in zip(items, finished, strict=True)
             if done is None and isinstance(item, Sentence)
-        }
-        segmented = dict(zip(others, self._segments(list(others.values())), strict=True))
+        ]
+        segmented = self._segments(others)
         encoded: list[Encoded | Skipped] = []
-        for place, (item, done) in enumerate(zip(items, finished, strict=True)):
+        for index, item, done in zip(count(first_index), items, finished):
             if done is not None:
                 encoded.append(done)
-            elif isinstance(item, Skipped):
-                encoded.append(item)
-            elif isinstance(segments := segmented[place], Skipped):
-                encoded.append(segments)
-            else:
-                encoded += [
-                    part if isinstance(part, Skipped) else self._finish(part, first_index + place)
-                    for part in self._fit(segments)
-                ]
+                continue
+            segments = item if isinstance(item, Skipped) else next(segmented)
+            for part in [segments] if isinstance(segments, Skipped) else self._fit(segments):
+                encoded.append(part if isinstance(part, Skipped) else self._finish(part, index))
         return encoded
 
     def count_pieces(self, sentence: Sentence) -> int:
@@ -103,26 +98,25 @@ class Aligner:
         if sentence.text is None and sentence.words is None:
             segments = self._from_tokens(sentence)
             return 0 if isinstance(segments, Skipped) else sum(map(len, segments.pieces))
-        found = [self._leading(words, self.max_length)[1] for words in _spaced_words(sentence)]
-        return sum(len(pieces) or 1 for pieces in chain.from_iterable(found))
+        if spaced := _spaced_words(sentence):
+            self._spaced.learn(spaced[0] + spaced[1])
+            first, second = map(self._spaced.look_up, spaced)
+        else:
+            first, second = (self._leading(one, self.max_length)[1] for one in _streams(sentence))
+        return _size(first + second)
 
     def _segments(self, sentences: list[Sentence]) -> Iterator[Segments | Skipped]:
+        spaced = list(map(_spaced_words, sentences))
         # Words are learned together, for speed. Learning may forget, so huge inputs come first.
-        huge = {
-            place: self._from_huge(sentence)
-            for place, sentence in enumerate(sentences)
-            if sentence.tokens is None and sentence.characters > MOST_CHARACTERS
-        }
-        spaced = [
-            [] if place in huge else list(map(list, _spaced_words(sentence)))
-            for place, sentence in enumerate(sentences)
+        others = [
+            self._from_huge(sentence) if _is_huge(sentence) else self._from_tokens(sentence)
+            for sentence, words in zip(sentences, spaced, strict=True)
+            if not words
         ]
         self._spaced.learn(chain.from_iterable(chain.from_iterable(spaced)))
-        for place, (sentence, words) in enumerate(zip(sentences, spaced, strict=True)):
-            if words:
-                yield self._from_words(sentence, words, list(map(self._spaced.look_up, words)))
-            else:
-                yield huge[place] if place in huge else self._from_tokens(sentence)
+        ready, look_up = iter(others), self._spaced.look_up
+        for sentence, words in zip(sentences, spaced, strict=True):
+            yield self._from_words(sentence, words, map(look_up, words)) if words else next(ready)
 
     def _from_huge(self, sentence: Sentence) -> Segments:
         """With only as many words as it takes to skip it or cut it."""
@@ -130,7 +124,7 @@ class Aligner:
         # A pair is truncated by the sizes of both its segments.
         needs_all = self._long_inputs == ("truncate" if is_pair else "split")
         enough = math.inf if needs_all else self.max_length
-        found = [self._leading(words, enough) for words in _spaced_words(sentence)]
+        found = [self._leading(words, enough) for words in _streams(sentence)]
         return self._from_words(sentence, [one[0] for one in found], [one[1] for one in found])
 
     def _leading(self, words: Iterable[str], enough: float) -> tuple[list[str], list[Pieces]]:
@@ -146,7 +140,7 @@ class Aligner:
                 found = self._spaced.look_up(block, kept[-1][-MOST_CHARACTERS:] if kept else "")
             kept += block
             pieces += found
-            size += sum(map(len, found)) + found.count(())
+            size += _size(found)
             if size > enough:
                 break
         return kept, pieces
@@ -193,10 +187,10 @@ class Aligner:
         return finished
 
     def _from_words(
-        self, sentence: Sentence, spaced: list[list[str]], found: list[list[Pieces]]
+        self, sentence: Sentence, spaced: list[list[str]], found: Iterable[list[Pieces]]
     ) -> Segments:
         first, second = spaced
-        pieces = found[0] + found[1]
+        pieces = operator.add(*found)
         if sentence.words is not None:
             words = sentence.words[: len(first)] + (sentence.words_pair or ())[: len(second)]
         else:
@@ -261,7 +255,7 @@ class Aligner:
             return split(segments, room)
         reason = f"longer than {self.max_length} pieces (see --long_inputs)"
         sentence = segments.sentence
-        if sentence.tokens is None and sentence.characters > MOST_CHARACTERS:
+        if _is_huge(sentence):
             return [sentence.skipped(reason, f"over {MOST_CHARACTERS:,} characters")]
         return [sentence.skipped(reason, f"{size + self.max_length - room} pieces")]
 
@@ -310,21 +304,41 @@ def _simple_words(item: Sentence | Skipped) -> list[str] | None:
     return words if item.text.isprintable() and all(words) else None
 
 
-def _spaced_words(sentence: Sentence) -> list[Iterable[str]]:
-    """For each segment, its words as the tokenizer is to see them; nothing for `tokens`."""
+def _is_huge(sentence: Sentence) -> bool:
+    return sentence.tokens is None and sentence.characters > MOST_CHARACTERS
+
+
+def _size(words: list[Pieces]) -> int:
+    """The unknown token stands in for a word without pieces."""
+    return sum(map(len, words)) + words.count(())
+
+
+def _spaced_words(sentence: Sentence) -> list[list[str]]:
+    """Each segment's words as the tokenizer is to see them; nothing for `tokens` or a huge one."""
+    if _is_huge(sentence):
+        return []
     if sentence.words is not None:
-        return [map(" ".__add__, part or ()) for part in (sentence.words, sentence.words_pair)]
+        return [
+            [" " + word for word in part or ()] for part in (sentence.words, sentence.words_pair)
+        ]
     if sentence.text is None:
         return []
-    return [_words_with_spaces(text or "") for text in (sentence.text, sentence.text_pair)]
+    return [_words_with_spaces(sentence.text), _words_with_spaces(sentence.text_pair or "")]
 
 
-def _words_with_spaces(text: str) -> Iterable[str]:
-    if not text.lstrip(SPACES):
-        return ()
-    if len(text) <= MOST_CHARACTERS:
-        return _WORD_WITH_ITS_SPACE.findall(text)
-    return (match[0] for match in _WORD_WITH_ITS_SPACE.finditer(text))
+def _words_with_spaces(text: str) -> list[str]:
+    return _WORD_WITH_ITS_SPACE.findall(text) if text.lstrip(SPACES) else []
+
+
+def _streams(sentence: Sentence) -> Iterator[Iterator[str]]:
+    """As `_spaced_words`, for a huge input, of which only the start may be needed."""
+    if sentence.words is not None:
+        for part in (sentence.words, sentence.words_pair):
+            yield (" " + word for word in part or ())
+    else:
+        for text in (sentence.text or "", sentence.text_pair or ""):
+            matches = _WORD_WITH_ITS_SPACE.finditer(text if text.lstrip(SPACES) else "")
+            yield (match[0] for match in matches)
 
 
 def _blocks(words: Iterable[str]) -> Iterator[list[str]]:

@@ -58,7 +58,7 @@ class WordPieces:
 
     def look_up(self, words: Sequence[str], before: str = "") -> list[Pieces]:
         """The pieces of known words that follow each other, and `before`, in a text."""
-        if not self.needs_context(text := before + "".join(words)):
+        if self._context is None or not self.needs_context(text := before + "".join(words)):
             return list(map(self.known.__getitem__, words))
         ends = list(accumulate(map(len, words), initial=len(before)))
         found: list[list[int]] = [[] for _ in ends]
