@@ -9,6 +9,7 @@ from bert_attn_jax.model.word_pieces import WordPieces
 from bert_attn_jax.settings.common import TokenSettings
 
 CHINESE = "我们今天去公园散步。"
+SLOW_FAMILIES = [pytest.param(one, marks=pytest.mark.slow) for one in ("roberta", "xlm-roberta")]
 
 
 def encode(model, sentence, **settings):
@@ -47,9 +48,7 @@ def test_little_is_read_of_what_is_skipped_or_truncated(small_model, characters_
     assert characters_read
 
 
-@pytest.mark.parametrize(
-    "family", ["bert", "roberta", pytest.param("xlm-roberta", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("family", ["bert", *SLOW_FAMILIES])
 def test_a_huge_input_gets_the_tokenizers_own_ids_and_fits_if_they_do(miniature, family):
     model = miniature(family)
     own = tokenizers.Tokenizer.from_file(f"{model.name}/tokenizer.json")
