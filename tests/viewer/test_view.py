@@ -181,7 +181,9 @@ def test_the_command_overwrites_nothing_unasked(cli, store, tmp_path, monkeypatc
     assert status == 1 and "view.html exists" in error
     assert (tmp_path / "view.html").read_text() == "mine"
     assert not (tmp_path / "new.html").exists()
-    assert cli("view", f"--input={store.path}", "--overwrite")[0] == 0
+    assert cli("view", f"--input={store.path}", "--overwrite")[1].endswith(" view-2.html\n")
+    assert (tmp_path / "view.html").read_text() == "mine"
+    assert cli("view", f"--input={store.path}", "--output=view.html", "--overwrite")[0] == 0
     assert (tmp_path / "view.html").read_text().startswith("<!doctype html>")
 
 
