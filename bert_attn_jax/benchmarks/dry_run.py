@@ -37,17 +37,20 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
-def cost_of(job: Job, config: EncoderConfig, device: Device, memory_bytes: int) -> Cost:
+def cost_of(
+    job: Job, config: EncoderConfig, device: Device, memory_bytes: int, platform: str | None = None
+) -> Cost:
     """Of one batch, which has fewer pieces than the job's if the memory allows no more."""
+    platform = platform or device.platform
     limits = {"devices": 1, "tokens": job.tokens, "memory_bytes": memory_bytes}
-    planner = Planner(job.reducers, batch_budget(config, job.reducers, device.platform, **limits))
+    planner = Planner(job.reducers, batch_budget(config, job.reducers, platform, **limits))
     sentence, length, words = Sentence(fields={"mentions": ()}), job.length, job.length - 2
     one = Encoded(sentence, [0] * length, [1] * length, ("",) * words, words, 0, length)
     batch = next(planner.batches([one] * (job.tokens // length)))
 
     entries = len(batch.sequences) * length**2
     trips = math.ceil(entries / divergence.entries_at_once(config.layers * config.heads))
-    programs = _Compiling(device, job.precision, trips)
+    programs = _Compiling(device, platform, job.precision, trips)
     zeros: Any = lambda _, shape: np.zeros(shape, np.float32)  # noqa: E731
     forward(programs, Encoder(zeros, config, with_head=True), batch.arrays, job.reducers)
 
@@ -63,8 +66,8 @@ def cost_of(job: Job, config: EncoderConfig, device: Device, memory_bytes: int) 
 class _Compiling(Programs):
     """Takes and gives shapes, and counts how often each program would run."""
 
-    def __init__(self, device: Device, precision: str, unknown_trips: int) -> None:
-        super().__init__([device], precision, device.platform)
+    def __init__(self, device: Device, platform: str, precision: str, unknown_trips: int) -> None:
+        super().__init__([device], precision, platform)
         self.calls: Counter[Estimate] = Counter()
         self._unknown_trips = unknown_trips
 

@@ -149,7 +149,9 @@ def _survey(
         listed = ", ".join(map(str, where[:_MOST_LISTED])) + ", …" * (len(where) > _MOST_LISTED)
         logger.warning("skipped %d, at index %s: %s", len(where), listed, reason)
     for note, count in notes.items():
-        logger.warning("%d × %s", count, note)
+        # The original has no --keep_mask, and neither has this.
+        advice = "(a mask must be given among `tokens`)"
+        logger.warning("%d × %s", count, re.sub(r"\([^()]*--keep_mask[^()]*\)", advice, note))
     if caution := unknown_caution(*unknown.tolist()):
         logger.warning("%s", caution)
     return pieces, size

@@ -13,6 +13,7 @@ from bert_attn_jax.engine.extraction import Extraction, items_of
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model, load_model
+from bert_attn_jax.model.text_notes import is_unspaced
 from bert_attn_jax.pipelines.attend import as_sentence, encode_all
 from bert_attn_jax.pipelines.provenance import fingerprint
 from bert_attn_jax.probes.attention import scores_of
@@ -31,6 +32,8 @@ from bert_attn_jax.store.item import Item
 from bert_attn_jax.store.layout import Layout
 
 PARSING_KINDS = (*TASKS, "attention", "attention_words", "distances_words")
+
+_UNSPACED = "words are cut at spaces and punctuation, so put spaces between the words of this text"
 
 
 class Probe:
@@ -124,7 +127,10 @@ def feature_settings(probe: Probe) -> dict[str, Any]:
 def in_words(sentence: Sentence) -> Sentence:
     if sentence.text is None or sentence.text_pair is not None:
         return sentence
-    return dataclasses.replace(sentence, text=None, words=treebank_words(sentence.text))
+    notes = sentence.notes + (_UNSPACED,) * is_unspaced(sentence.text)
+    return dataclasses.replace(
+        sentence, text=None, words=treebank_words(sentence.text), notes=notes
+    )
 
 
 def parse_encoded(probe: Probe, engine: Engine, sequences: Sequence[Encoded]) -> list[Parse]:

@@ -70,3 +70,11 @@ def test_the_report_says_that_probes_were_still_gaining(train, tmp_path, monkeyp
     text = text_of(make_report(tmp_path / "out").html)
     assert "still gaining after --epochs=1" in caution and caution in text
     assert "decided when each stopped" not in text
+
+
+def test_parse_says_what_is_doubtful_about_its_text(train, common, tmp_path, caplog):
+    train("out")
+    (probe,) = Path(tmp_path, "out/probes").glob("distance*")
+    caplog.clear()
+    parse(probe=probe, text="我们今天去公园散步。", model=common["model"])
+    assert "words are cut at spaces" in caplog.text and "unknown token" in caplog.text

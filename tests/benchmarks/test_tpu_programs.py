@@ -1,0 +1,34 @@
+"""What `make tpu-check` compiles, as far as that goes without libtpu."""
+
+import jax
+import pytest
+
+from bert_attn_jax.benchmarks import dry_run
+from bert_attn_jax.benchmarks.tpu import encoder, probes
+
+pytestmark = pytest.mark.slow
+
+CONFIG = encoder.bert(2, 2, 1024)
+JOBS = encoder.jobs(CONFIG, 512)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_each_program_of_the_engine_lowers_for_a_tpu(name, monkeypatch):
+    lowered = []
+
+    def lower(programs, program, *arguments):
+        traced = program.trace(*arguments)
+        lowered.append(traced.lower(lowering_platforms=("tpu",)).as_text())
+        programs.calls[dry_run.Estimate(0, 0, 0)] += 1
+        return programs.put(traced.out_info)
+
+    monkeypatch.setattr(dry_run._Compiling, "_run", lower)
+    cost = dry_run.cost_of(JOBS[name], CONFIG, jax.devices()[0], encoder.MEMORY_BYTES, "tpu")
+    assert cost.pieces == 512
+    assert len(lowered) > CONFIG.layers and not any("callback" in text for text in lowered)
+
+
+@pytest.mark.parametrize("name", probes.probes())
+def test_each_probes_steps_compile_for_four_devices(name):
+    step, dev = probes.estimates(probes.probes()[name], jax.devices())
+    assert step.output_bytes > dev.output_bytes > 0
