@@ -99,11 +99,11 @@ def _json(suffix: str, sample: list[str], rows: list[str]) -> str | None:
     except (ValueError, RecursionError):
         first = None
     by_line = suffix in _JSON_LINES_SUFFIXES
-    if isinstance(first, list) and all(isinstance(item, str) for item in first):
+    if first and isinstance(first, list) and all(isinstance(item, str) for item in first):
         # A list on each line is a sentence's words; a list alone is a corpus's sentences.
-        return "jsonl" if first and (by_line or len(rows) > 1) else "json"
+        return "jsonl" if by_line or len(rows) > 1 else "json"
     start = "\n".join(rows[:3])
-    if re.match(r"""\[\s*+\{\s*+["'}]|\{\n["']""", start):
+    if re.match(r"""\[\s*+(\{\s*+["'}]|]$)|\{\n["']""", start):
         return "json"
     if by_line or isinstance(first, dict) or (rows[1:] and share(r'\{\s*+".*\}', rows) >= 0.5):
         return "jsonl"

@@ -1,6 +1,6 @@
 """Seeded: what is written is read back, and damage is either read soundly or refused clearly.
 
-BERT_ATTN_FUZZ=100 runs a hundred times as many cases.
+BERT_ATTN_FUZZ=100 runs a hundred times as many cases, which takes some minutes.
 """
 
 import bz2
@@ -65,6 +65,8 @@ def random_heads(rng, count):
 
 def random_sentences(rng):
     sentences = [tuple(rng.choices(WORDS, k=rng.randint(1, 8))) for _ in range(rng.randint(1, 4))]
+    # Nothing but _ would be withheld text.
+    sentences = [(*words, "cat") if set(words) == {"_"} else words for words in sentences]
     return [(words, random_heads(rng, len(words))) for words in sentences]
 
 

@@ -133,6 +133,7 @@ def test_a_line_is_an_input_and_a_blank_line_ends_a_document(read):
         "# Begin document review here\nRead it twice.",
         "\n".join(f"We won {n}-nil" for n in range(1, 7)),
         '["Yes"], he wrote.',
+        "[ ]\nBuy figs",
         "42",
         "...",
     ],

@@ -70,6 +70,12 @@ def test_a_report_on_a_file_whose_name_is_not_utf_8(write, given):
     assert record["inputs"]["input"][0]["path"].endswith("/caf\\xe9.conllu")
 
 
+def test_a_text_that_ends_in_a_million_spaces(write, given):
+    path = write("a.json", json.dumps([{"text": "The cat sat." + " " * 1_000_000}]))
+    (item,) = attn.extract(path, level="word", **given)
+    assert item.words == ["The", "cat", "sat."]
+
+
 def test_words_under_the_name_of_tokens_are_told_their_flag(write, given, cli):
     path = write("ner.jsonl", '{"tokens": ["EU", "rejects"], "ner_tags": [3, 0]}\n')
     flags = [f"--input={path}", f"--output_dir={given['output_dir']}"]
