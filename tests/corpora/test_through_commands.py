@@ -44,7 +44,8 @@ def test_each_word_of_a_windows_treebank_gets_its_own_row(write, given, small_mo
     assert awkward.labels == ["[CLS]", *AWKWARD, "[SEP]"]
     assert awkward.sentence.heads == tuple(range(len(AWKWARD)))
     assert (awkward.tokens.count("[SEP]"), awkward.tokens.count("[UNK]")) == (1, 1)
-    assert sum(store.manifest["notes"].values()) == 1
+    # One for the word without a piece, and one for [SEP].
+    assert list(store.manifest["notes"].values()) == [1, 1]
     np.testing.assert_allclose(awkward.attention.sum(axis=-1), 1, atol=1e-5)
     pieces = attn.attend(twice.words, model=small_model, hidden_layers=0)
     np.testing.assert_allclose(twice.hidden, pieces.hidden, atol=1e-5)
