@@ -122,7 +122,8 @@ def _coreference_panels(examples: Result) -> list[Panel]:
                     continue
                 # A repeated word would show only that the head can match strings.
                 words = {window["words"][word].lower() for word in (anaphor["word"], antecedent)}
-                links.append((weight * (len(words) > 1), weight, number, here, there))
+                is_telling = len(words) > 1 and weight >= _CLEAR_LINK
+                links.append((is_telling, weight, number, here, there))
     if not links:
         return []
     *_, number, here, there = max(links)
