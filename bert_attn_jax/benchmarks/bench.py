@@ -49,11 +49,11 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
     earlier = _FILES if our_json(folder, RESULT, "cases") else ()
     inputs = settings.input if isinstance(settings.input, list | tuple) else [settings.input]
     folder = OutputFolder(folder, "bench", earlier=earlier, inputs=map(str, inputs))
-    folder.require_free(_FILES)
     if folder.exists(RESULT) and not settings.overwrite:
         raise BertAttnError(
             f"{folder} holds another bench run. Choose another --output_dir, or pass --overwrite"
         )
+    folder.require_free(_FILES)
     settings = dataclasses.replace(settings, model=_loadable(settings.model))
     with tempfile.TemporaryDirectory(prefix="bert-attn-bench-") as name:
         scratch = Path(name)

@@ -135,7 +135,7 @@ def _has_adapter(name: str, revision: str | None) -> bool:
 
 
 def _download_config(name: str, revision: str | None) -> Path:
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
         return Path(hf_hub_download(name, "config.json", revision=revision))
@@ -152,6 +152,11 @@ def _download_config(name: str, revision: str | None) -> Path:
             problem = (
                 "it is neither a folder nor a model on the hub. If it is private, set HF_TOKEN"
             )
+        # Before version 2, the client doesn't turn to its cache when a connection is dropped.
+        elif isinstance(
+            kept := try_to_load_from_cache(name, "config.json", revision=revision), str
+        ):
+            return Path(kept)
         else:
             problem = (
                 "it is no folder here, it is not in the Hugging Face cache, and the hub gave no"

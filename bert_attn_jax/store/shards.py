@@ -6,6 +6,7 @@ record says how to put them back in input order.
 
 import contextlib
 import mmap
+import os
 import shutil
 import tempfile
 import threading
@@ -144,7 +145,7 @@ class Shard:
 def _opened(folder: Folder, name: str, *, whole: bool) -> Any:
     if not folder.is_remote:
         # The buffer keeps the mapping alive, so no file stays open.
-        with pa.memory_map(folder.path_of(name)) as mapped:
+        with pa.memory_map(os.fsencode(folder.path_of(name))) as mapped:
             return mapped.read_buffer()
     if not whole:
         return folder.open(name)

@@ -72,9 +72,16 @@ def test_a_worker_reports_its_failure():
 
 
 def test_an_earlier_result_is_not_replaced(tmp_path):
-    (tmp_path / "bench.json").write_text("{}")
+    (tmp_path / "bench.json").write_text('{"format_version": 1, "cases": {}}')
     with pytest.raises(BertAttnError, match="--overwrite"):
         bench(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["bench.json", "bench.csv"])
+def test_a_users_file_is_never_replaced(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(BertAttnError, match=f"{name} is in the way"):
+        bench(tmp_path, overwrite=True)
 
 
 def test_weights_that_are_only_in_memory_are_refused(small_model, tmp_path):

@@ -1,6 +1,7 @@
 """No file of a user's is replaced or removed, and none of ours outlives what it shows."""
 
 import json
+import os
 import pickle
 import shutil
 from pathlib import Path
@@ -186,3 +187,9 @@ def test_an_object_store_has_the_same_rules(tmp_path):
     output.remove_stale()
     assert folder.names() == [".test.files.json", "mine.csv", "ours.csv.kept"]
     assert folder.read_bytes("ours.csv.kept") == b"edited"
+
+
+def test_a_folder_whose_name_is_not_utf8(small_model):
+    folder = os.fsdecode(b"caf\xe9")
+    for _ in range(2):
+        assert len(list(extract("a.txt", folder, model=small_model, progress=False))) == 3
