@@ -120,7 +120,8 @@ def _names_its_text(source: Source, sample: list[str], settings: ReadSettings) -
     if layout.delimiter == NO_DELIMITER:
         return source.suffix != ".txt" and not layout.titles and layout.names == ("text",)
     # Prose has a space after its commas, a full stop, and no column of numbers.
-    header, *below = map(str.strip, filter(str.strip, sample[layout.skip - 1 :]))
+    header = sample[layout.skip - 1].strip()
+    below = [row for line in sample[layout.skip :] if (row := line.strip())]
     is_prose = re.search(r"[,;|] |[.!?]$", header) and share(r"\d+[,;|].*|.*[,;|] ?\d+", below) < 1
     fits = layout.fit >= (0.9 if layout.titles else 0.5)
     if fits and (layout.delimiter == "\t" or not is_prose):

@@ -134,12 +134,13 @@ def test_a_line_is_an_input_and_a_blank_line_ends_a_document(read):
         "\n".join(f"We won {n}-nil" for n in range(1, 7)),
         '["Yes"], he wrote.',
         "[ ]\nBuy figs",
+        'id,text,"and a quote left open\n',
         "42",
         "...",
     ],
 )
 def test_prose_is_not_taken_for_another_format(read, text):
-    assert [s.text for s in read("a.txt", text)] == text.split("\n")
+    assert [s.text for s in read("a.txt", text)] == text.splitlines()
 
 
 @pytest.mark.parametrize(
