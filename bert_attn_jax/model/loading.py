@@ -90,7 +90,9 @@ def load_model(model: ModelSource = DEFAULT_MODEL) -> Model:
     config = parse_config(repository.read_json("config.json"), repository.name)
     tokenizer = load_tokenizer(repository)
     encoder = build_encoder(read_checkpoint(repository), config, repository.name)
-    pieces = tokenizer.backend.get_vocab_size(with_added_tokens=True)
+    # JAX would clamp an id that has no embedding. The special tokens' may be in no vocabulary.
+    ids = (tokenizer.cls_id, tokenizer.sep_id, *tokenizer.separator_ids)
+    pieces = 1 + max(tokenizer.highest_id, *ids)
     if pieces > config.vocabulary_size:
         raise BertAttnError(
             f"{repository.name}: the tokenizer has {pieces:,} pieces, but the model has"

@@ -43,16 +43,16 @@ class Tokenizer:
         added, _ = _added_tokens(definition)
         self.special_ids = frozenset(one["id"] for one in added if one["special"])
         others = [one for one in added if one["content"] not in self.reserved]
-        self._markers = frozenset(
+        self.markers = frozenset(
             one["content"]
             for one in others
             # CamemBERT fills gaps in its vocabulary with names such as <s>NOTUSED.
             if one["special"] and not one["content"].endswith("NOTUSED")
         )
-        self.added_words = self._markers | {one["content"] for one in others if not one["special"]}
-        self.backend = self._new_backend(self._markers)
-        self.fingerprint = self._digest
-        if self._markers:
+        self.added_words = self.markers | {one["content"] for one in others if not one["special"]}
+        self.backend = self._new_backend(self.markers)
+        self.fingerprint = self.fingerprint_without_markers = self._digest
+        if self.markers:
             # Release 0.1.0 cut markers up, so its files must not pass for this tokenizer's.
             salted = f"{self._digest} {_MARKERS_STAY_WHOLE}"
             self.fingerprint = hashlib.sha256(salted.encode()).hexdigest()
@@ -88,6 +88,13 @@ class Tokenizer:
             table[piece_id] = piece
         return table
 
+    @property
+    def highest_id(self) -> int:
+        # A unigram vocabulary is a list, so it has no gaps, and may take long to copy.
+        if isinstance(self.backend.model, tokenizers.models.Unigram):
+            return self.backend.get_vocab_size(with_added_tokens=True) - 1
+        return max(self.backend.get_vocab(with_added_tokens=True).values())
+
     @functools.cached_property
     def space_mark(self) -> str:
         """What a piece that follows a space starts with; nothing for WordPiece."""
@@ -97,7 +104,7 @@ class Tokenizer:
     @functools.cached_property
     def backend_with_mask(self) -> tokenizers.Tokenizer:
         """Like `backend`, but it reads the mask token as itself."""
-        return self._new_backend(self._markers | {self.mask_token or ""})
+        return self._new_backend(self.markers | {self.mask_token or ""})
 
     def with_lower_casing(self, lower: bool) -> "Tokenizer":
         """Itself if it already does so, or if it has no such switch, as only BERT's has."""

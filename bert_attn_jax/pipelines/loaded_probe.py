@@ -14,6 +14,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model, load_model
 from bert_attn_jax.model.text_notes import is_unspaced
+from bert_attn_jax.model.tokenizer import USUAL_NAMES, Tokenizer
 from bert_attn_jax.pipelines.attend import as_sentence, encode_all
 from bert_attn_jax.pipelines.provenance import fingerprint
 from bert_attn_jax.probes.attention import scores_of
@@ -66,7 +67,7 @@ class Probe:
         if isinstance(sentences, str):
             raise BertAttnError("parse_all takes a list of sentences; for one, use parse")
         settings = ModelSettings(**self._saved.settings)
-        inputs = [in_words(as_sentence(sentence)) for sentence in sentences]
+        inputs = [in_words(as_sentence(sentence), self.model.tokenizer) for sentence in sentences]
         sequences = encode_all(self.model, settings, inputs)
         return parse_encoded(self, Engine(self.model, settings), sequences)
 
@@ -124,12 +125,13 @@ def feature_settings(probe: Probe) -> dict[str, Any]:
     return dict(probe._saved.settings)
 
 
-def in_words(sentence: Sentence) -> Sentence:
+def in_words(sentence: Sentence, tokenizer: Tokenizer) -> Sentence:
     if sentence.text is None or sentence.text_pair is not None:
         return sentence
+    whole = tokenizer.reserved.union(tokenizer.markers, *USUAL_NAMES.values())
     notes = sentence.notes + (_UNSPACED,) * is_unspaced(sentence.text)
     return dataclasses.replace(
-        sentence, text=None, words=treebank_words(sentence.text), notes=notes
+        sentence, text=None, words=treebank_words(sentence.text, whole), notes=notes
     )
 
 

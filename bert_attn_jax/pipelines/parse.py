@@ -90,10 +90,13 @@ def _parses(
 ) -> Iterator[Parse]:
     skipped: list[Skipped] = []
     aligner, engine = Aligner(probe.model, settings), Engine(probe.model, settings)
-    count = 0
+    count, tokenizer = 0, probe.model.tokenizer
     with Progress("parse", None, unit="sentences", enabled=settings.progress, delay=5) as progress:
         for chunk in cut_chunks(items, min(settings.chunk_size, _LARGEST_CHUNK)):
-            sentences = [in_words(one) if isinstance(one, Sentence) else one for one in chunk.items]
+            sentences = [
+                in_words(one, tokenizer) if isinstance(one, Sentence) else one
+                for one in chunk.items
+            ]
             sequences = []
             for one in aligner.encode(sentences):
                 if isinstance(one, Encoded) and not one.separators:
@@ -103,9 +106,7 @@ def _parses(
                         one if isinstance(one, Skipped) else one.sentence.skipped("two segments")
                     )
             account.note("parse", Counter(note for one in sequences for note in one.sentence.notes))
-            account.count_pieces(
-                "parse", *count_unknown(sequences, probe.model.tokenizer.unknown_id)
-            )
+            account.count_pieces("parse", *count_unknown(sequences, tokenizer.unknown_id))
             yield from parse_encoded(probe, engine, sequences)
             count += len(sequences)
             progress.advance(len(sentences))

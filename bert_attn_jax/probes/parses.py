@@ -1,7 +1,7 @@
 """A probe's predictions for one sentence, as a tree."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -59,11 +59,16 @@ def structural_parse(
     return Parse(tuple(words), tuple(np.where(keep, heads, nearest).tolist()), distances, depths)
 
 
-def treebank_words(text: str) -> tuple[str, ...]:
+def treebank_words(text: str, whole: Collection[str] = ()) -> tuple[str, ...]:
     """Cuts at spaces, then parts punctuation and English clitics from the edges of each word.
 
-    The probes learn from treebanks, where "mat." and "don't" are two words each.
+    The probes learn from treebanks, where "mat." and "don't" are two words each. Each of
+    `whole`, such as [MASK], is a word wherever it stands.
     """
+    if present := sorted((one for one in whole if one in text), key=len, reverse=True):
+        parts = re.split(f"({'|'.join(map(re.escape, present))})", text)
+        cut = ((part,) if at % 2 else treebank_words(part) for at, part in enumerate(parts))
+        return tuple(word for words in cut for word in words)
     words: list[str] = []
     for chunk in text.split():
         start, end = 0, len(chunk)

@@ -1,6 +1,7 @@
 """A trained probe as one safetensors file, whose header says what it was trained on."""
 
 import json
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from bert_attn_jax.files import Folder, require_version
 
 if TYPE_CHECKING:
     from bert_attn_jax.model.loading import Model
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
@@ -71,7 +74,18 @@ class SavedProbe:
         differing = [
             key.removesuffix("_sha256") for key in found if found[key] != self.identity.get(key)
         ]
-        if model is not None and differing:
+        theirs = self.identity.get("tokenizer_sha256")
+        if (
+            model
+            and differing == ["tokenizer"]
+            and theirs == model.tokenizer.fingerprint_without_markers
+        ):
+            logger.warning(
+                "%s was trained by release 0.1.0, which cut this model's markers into pieces. If"
+                " its training text had any, train it again",
+                where,
+            )
+        elif model is not None and differing:
             raise BertAttnError(
                 f"{where} was trained on another model, {self.model}: {model.name} differs in its"
                 f" {' and '.join(differing)}. Use that model, or train a probe for this one"

@@ -19,6 +19,7 @@ from bert_attn_jax import BertAttnError, load_model
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.repository import Repository
+from bert_attn_jax.probes.saved import SavedProbe
 from bert_attn_jax.settings.common import TokenSettings
 from tests.model.families import MINIATURES, REAL
 from tests.model.tiny import ROSE, VOCABULARY, pieces_of, word_piece, write_model
@@ -191,6 +192,27 @@ def test_markers_stay_whole(tmp_path, whole):
     copy = pickle.loads(pickle.dumps(model.tokenizer))
     assert copy.backend.encode(MARKED).ids == own.encode(MARKED).ids
     assert copy.fingerprint == model.tokenizer.fingerprint != rebuilt_hash(tmp_path)
+
+
+def test_the_first_releases_probe_of_a_model_with_markers_is_accepted(tmp_path, caplog):
+    own = word_piece()
+    own.add_special_tokens(["[e1]"])
+    files = {"tokenizer.json": own, "tokenizer_config.json": {"do_lower_case": False}}
+    model = load_model(write_model(tmp_path, files))
+    identity = model.identity() | {"tokenizer_sha256": rebuilt_hash(tmp_path)}
+    SavedProbe("distance", {}, model.name, identity).require(model=model)
+    assert "cut this model's markers" in caplog.text
+
+
+@pytest.mark.parametrize("where", ["vocabulary", "template"])
+def test_an_id_without_an_embedding_is_refused(tmp_path, where):
+    definition = json.loads(word_piece().to_str())
+    if where == "vocabulary":
+        definition["model"]["vocab"]["rose"] = 45
+    else:
+        definition["post_processor"]["cls"][1] = 101
+    with pytest.raises(BertAttnError, match="don't belong together"):
+        load_model(write_model(tmp_path, {"tokenizer.json": definition}))
 
 
 def byte_level(**options):

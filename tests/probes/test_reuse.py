@@ -57,10 +57,9 @@ def test_a_probe_trained_with_the_mask_is_not_used_without(train, common, splits
         parse(probe=probe, text="the [MASK] sat", model=model)
     with pytest.raises(BertAttnError, match="Pass --keep_mask"):
         trees(input=splits["dev"], output_dir=tmp_path / "trees", probe=probe, model=model)
-    words = ["the", "[MASK]", "sat"]
-    (tmp_path / "in.json").write_text('[{"words": ["the", "[MASK]", "sat"]}]')
-    (parsed,) = parse(probe=probe, input=tmp_path / "in.json", model=model, keep_mask=True)
-    assert (load_probe(probe, model).parse(words).distances == parsed.distances).all()
+    (parsed,) = parse(probe=probe, text="It's the [MASK].", model=model, keep_mask=True)
+    assert parsed.words == ("It", "'s", "the", "[MASK]", ".")
+    assert (load_probe(probe, model).parse(list(parsed.words)).distances == parsed.distances).all()
 
 
 def test_the_report_says_that_probes_were_still_gaining(train, tmp_path, monkeypatch):
@@ -76,5 +75,6 @@ def test_parse_says_what_is_doubtful_about_its_text(train, common, tmp_path, cap
     train("out")
     (probe,) = Path(tmp_path, "out/probes").glob("distance*")
     caplog.clear()
-    parse(probe=probe, text="我们今天去公园散步。", model=common["model"])
+    parse(probe=probe, text="我们今天去公园散步。 [MASK]", model=common["model"])
     assert "words are cut at spaces" in caplog.text and "unknown token" in caplog.text
+    assert "--keep_mask reads it as the mask" in caplog.text
