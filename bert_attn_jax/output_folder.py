@@ -21,7 +21,9 @@ INDEX_VERSION = 1
 RECORD_SUFFIX = ".run.json"
 
 # What runs write in their folders of chunks, checkpoints and traces.
-_WORK_FILE = re.compile(rf"\d{{6,}}\.(json|npz|arrow)|latest\.json|{re.escape(PARTIAL_PREFIX)}.*")
+_WORK_FILE = re.compile(
+    rf"\d{{6,}}\.(npz|arrow)|0\d{{5}}\.json|latest\.json|{re.escape(PARTIAL_PREFIX)}.*"
+)
 _WORK_TREE = re.compile(r"checkpoint-[0-9a-f]{12}|plugins")
 # Stands for the checksum of a file that may or may not be ours.
 _DOUBTFUL = "doubtful"
@@ -56,6 +58,10 @@ class OutputFolder(Folder):
 
     def checksum_of(self, name: str) -> str | None:
         return self._checksums.get(name)
+
+    def adopt(self, name: str) -> None:
+        """Counts a file as recorded, if it isn't, whatever is in it."""
+        self._checksums.setdefault(name, None)
 
     def doubt(self, names: Iterable[str]) -> None:
         """Has these files set aside, and not refused, if they are in the way."""
@@ -157,8 +163,15 @@ def require_no_strangers(folder: Folder, *, overwrite: bool, also_ours: str = ""
 def remove_work(folder: Folder, name: str) -> None:
     """Empties one of a run's own subfolders of chunks, checkpoints and traces. All else stays."""
     inside = Folder(folder) / name
-    for entry in inside.names() if folder.is_folder(name) else ():
-        if _WORK_FILE.fullmatch(entry) or _WORK_TREE.fullmatch(entry):
+    entries = inside.names() if folder.is_folder(name) else []
+    # A high number may be a date, unless a chunk's data lies beside it.
+    records = {
+        f"{one.partition('.')[0]}.json"
+        for one in entries
+        if one.endswith((".npz", ".arrow")) and _WORK_FILE.fullmatch(one)
+    }
+    for entry in entries:
+        if entry in records or _WORK_FILE.fullmatch(entry) or _WORK_TREE.fullmatch(entry):
             inside.remove(entry)
         else:
             remove_work(inside, entry)

@@ -62,18 +62,20 @@ class ChunkWork:
     def tokenize(self, packed: bytes) -> Tokenized:
         chunk = unpack(packed)
         encoded = self.aligner.encode(chunk.items, chunk.first_index)
+        index, indices = chunk.first_index - 1, []
+        for one in encoded:
+            # A skipped input has just one entry, and a split one several.
+            index = index + 1 if isinstance(one, Skipped) else one.index
+            indices.append(index)
         if self.prepare is not None:
             encoded = [one if isinstance(one, Skipped) else self.prepare(one) for one in encoded]
-        skipped = [one for one in encoded if isinstance(one, Skipped)]
-        numbered = enumerate(chunk.items if skipped else (), chunk.first_index)
-        index_of = {(item.source, item.line): index for index, item in numbered}
         return Tokenized(
             chunk.number,
             chunk.characters,
             {item.source for item in chunk.items},
             [one for one in encoded if not isinstance(one, Skipped)],
-            skipped,
-            [index_of[one.source, one.line] for one in skipped],
+            [one for one in encoded if isinstance(one, Skipped)],
+            [at for at, one in zip(indices, encoded, strict=True) if isinstance(one, Skipped)],
         )
 
     def write(

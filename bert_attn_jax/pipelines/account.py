@@ -7,7 +7,6 @@ from typing import Any
 
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.engine.chunks import Ledger
-from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.unknown import unknown_caution
 
 logger = logging.getLogger(__name__)
@@ -49,9 +48,7 @@ class Account:
         logger.warning("%s", text)
         self._cautions.append(text)
 
-    def add_chunks(
-        self, step: str, ledger: Ledger, count: int, extents: Sequence[list[int]], locate: Locate
-    ) -> None:
+    def add_chunks(self, step: str, ledger: Ledger, count: int, locate: Locate) -> None:
         """Takes in what the chunks skipped and noted."""
         skipped = self.skipped.setdefault(step, Counter())
         self.note(step, {})
@@ -66,11 +63,6 @@ class Account:
                 yield Skipped(*place, *stored[len(place) :])
 
         for number, record in enumerate(ledger.records(range(count))):
-            if extents and record.get("extent", extents[number]) != extents[number]:
-                raise BertAttnError(
-                    f"chunk {number} in {ledger.folder} covers other inputs than it does now, as"
-                    " when another release read the corpus. Delete that folder to start anew"
-                )
             self.note(step, record["notes"])
             skipped.update(Skipped(*one).reason for one in record["skipped"])
             self.chunks_done_on[record.get("device", "unknown")] += 1

@@ -10,6 +10,7 @@ from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.files import DamagedFile, Folder, readable_size
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.pipelines.provenance import key_of
+from bert_attn_jax.pipelines.reuse import damaged_chunks
 from bert_attn_jax.pipelines.run import Run
 from bert_attn_jax.pipelines.scan import Items, scan_items
 from bert_attn_jax.pipelines.stores import fill_store
@@ -86,7 +87,7 @@ def _covering(run: Run, name: str, cache: Folder, content: str, layout: Layout) 
                 Layout.from_json(manifest["layout"]).covers(layout)
                 and ledger.committed() >= set(numbers)
                 and [record.get("checksum") for record in ledger.records(numbers)] == listed
-                and not run.damaged_chunks(name, ledger)
+                and not damaged_chunks(name, ledger, numbers, progress=run.settings.progress)
             ):
                 return entry
     return None

@@ -50,7 +50,7 @@ def claim_folder(
     names = folder.names()
     require_no_strangers(folder, overwrite=overwrite)
     record, own = command + RECORD_SUFFIX, [*writes.folders, f"{command}.profile"]
-    earlier, is_damaged = None, False
+    flagfile, earlier, is_damaged = f"{command}.flags", None, False
     try:
         earlier = read_record(folder, command) if folder.exists(record) else None
     except DamagedFile:
@@ -61,9 +61,11 @@ def claim_folder(
     output = OutputFolder(folder, command, earlier=listed, inputs=inputs)
     if is_damaged:
         output.doubt([] if output.has_index else writes.names)
-    elif earlier is None:
+    if earlier or is_damaged:
         # The flagfile is written after the record, and so is ours wherever there is one.
-        output.require_free(n for n in (f"{command}.flags", *writes.folders) if n in names)
+        output.adopt(flagfile)
+    else:
+        output.require_free(n for n in (flagfile, *writes.folders) if n in names)
     output.require_free([*writes.names, *output.recorded])
     if writes.report:
         report_folder(folder, inputs).require_free([REPORT_FILE])
@@ -74,7 +76,7 @@ def claim_folder(
     if earlier and not changes and earlier["status"] in continued:
         return output, earlier
     if earlier and not overwrite and earlier["status"] != _REPLACED:
-        if any(_holds_something(folder, name) for name in (*output.recorded, *own)):
+        if any(_holds_something(folder, name) for name in {*output.recorded, *own} - {flagfile}):
             raise BertAttnError(
                 f"{folder} holds another {command} run: {'; '.join(changes[:4])}.\n"
                 "Choose another --output_dir, or pass --overwrite to replace that run"

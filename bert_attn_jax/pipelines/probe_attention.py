@@ -71,7 +71,9 @@ def probe_attention(settings: ProbeAttentionSettings) -> dict[str, Any]:
         vectors, about_vectors = _add_vectors(probing, from_file, fields)
         examples = {s: Examples(bank.sizes, fields[s]) for s, bank in probing.treebanks.items()}
         trainees = [_trainee(probing, name, vectors.dim) for name in names if name in _INPUTS]
-        trained = probing.train(trainees, examples, _COMPILE_COST)
+        # Release 0.1.0 found no entry with capitals, so its checkpoints had other vectors.
+        marks = ["capitals"] * any(word != word.lower() for word in vectors.rows)
+        trained = probing.train(trainees, examples, _COMPILE_COST, *marks)
         predictors = {
             name: Predictor(attention.scores_of(name), one.parameters, _INPUTS[name])
             for name, one in trained.items()

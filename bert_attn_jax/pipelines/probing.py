@@ -101,8 +101,13 @@ class Probing:
         )
 
     def train(
-        self, trainees: Sequence[Trainee], examples: Mapping[str, Examples], compile_cost: float
+        self,
+        trainees: Sequence[Trainee],
+        examples: Mapping[str, Examples],
+        compile_cost: float,
+        *marks: str,
     ) -> dict[str, Trained]:
+        """`marks` tell these examples from others that the same inputs once gave."""
         loop = Loop(
             batch_size=self.settings.batch_size,
             seed=self.settings.seed,
@@ -110,7 +115,7 @@ class Probing:
             checkpoints=self.run.work_folder("checkpoints"),
             checkpoint_seconds=self.settings.checkpoint_seconds,
             # The run has already compared its settings, by rules that allow for later releases.
-            identity=[self.run.identity["model"], self.run.identity["inputs"]],
+            identity=[self.run.identity["model"], self.run.identity["inputs"], *marks],
             progress=self.settings.progress,
         )
         trained = train(trainees, examples["train"], examples["dev"], loop)

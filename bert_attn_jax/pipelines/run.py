@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from bert_attn_jax.corpora.corpus import Corpus
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.engine import hosts
-from bert_attn_jax.engine.chunk_work import Prepare
+from bert_attn_jax.engine.chunk_work import ChunkWork, Prepare
 from bert_attn_jax.engine.chunks import Ledger
 from bert_attn_jax.engine.devices import describe, warn_of_small_chunks
 from bert_attn_jax.engine.engine import Engine
@@ -23,7 +23,7 @@ from bert_attn_jax.engine.parcels import Parcels
 from bert_attn_jax.engine.passes import Pass, PassRunner
 from bert_attn_jax.engine.profiling import traced
 from bert_attn_jax.engine.reducer import Reducer
-from bert_attn_jax.engine.shares import EVERYTHING, Share
+from bert_attn_jax.engine.shares import EVERYTHING
 from bert_attn_jax.engine.spool import Spool, unpack
 from bert_attn_jax.engine.totals import Collect, Totals, merge_totals, totals_sink
 from bert_attn_jax.engine.workers import Workers, default_workers
@@ -37,6 +37,7 @@ from bert_attn_jax.output_folder import RECORD_SUFFIX, OutputFolder, remove_work
 from bert_attn_jax.pipelines.account import Account
 from bert_attn_jax.pipelines.output import Writes, claim_folder, write_csv
 from bert_attn_jax.pipelines.provenance import agreed_fingerprints, key_of, library_versions
+from bert_attn_jax.pipelines.reuse import damaged_chunks, misread_chunks
 from bert_attn_jax.pipelines.shards import ShardDone, current_role, lacking
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.report.files import RECORD_VERSION, remove_report, report_folder
@@ -180,8 +181,8 @@ class Run:
             for one in locks:
                 one.require_held()
 
-        damaged = self.damaged_chunks(name, ledger, self._share)
-        self._deal(work.chunks, ledger, damaged)
+        damaged, misread = self._unusable(name, work, ledger)
+        self._deal(work.chunks, ledger, damaged + misread)
         with contextlib.ExitStack() as held:
             if shared is not None:
                 turn = Lock(shared, "features", self._share, wait=True)
@@ -190,6 +191,10 @@ class Run:
             for number in (n for n in damaged if not ledger.is_whole(n)):
                 logger.warning("%s: chunk %d in %s is damaged", name, number, ledger.folder)
                 ledger.discard(number)
+            for number in misread:
+                ledger.discard(number)
+            if misread:
+                logger.warning("%s: redoing %d chunks of an earlier release", name, len(misread))
             if not self._role.is_merge:
                 self._do_our_chunks(name, work, ledger, engine, approve)
         hosts.gather()
@@ -200,25 +205,20 @@ class Run:
             hosts.wait_to_see(lambda: numbers <= ledger.committed(), ledger.folder)
         if missing := numbers - ledger.committed():
             raise lacking(name, missing, len(numbers), self._shard_count)
-        self.account_for(name, ledger, len(extents), work.chunks, places, extents)
+        self.account_for(name, ledger, len(extents), work.chunks, places)
         return len(extents)
 
-    def damaged_chunks(self, name: str, ledger: Ledger, share: Share = EVERYTHING) -> list[int]:
-        """Reads the share's finished chunks, since none is reused unless it is whole."""
-        numbers, damaged = sorted(filter(share.has, ledger.committed())), []
-        shown = self.settings.progress and hosts.is_first()
-        with Progress(
-            f"{name}, checking", len(numbers), unit="chunks", enabled=shown, delay=3
-        ) as bar:
-            for number, is_whole in zip(
-                numbers, ledger.read_each(ledger.is_whole, numbers), strict=True
-            ):
-                hosts.check()
-                damaged += [] if is_whole else [number]
-                bar.advance()
-        return damaged
+    def _unusable(self, name: str, work: Pass, ledger: Ledger) -> tuple[list[int], list[int]]:
+        """The damaged and the misread among this process's finished chunks."""
+        count, unknown_id = len(work.chunks.extents), self.model.tokenizer.unknown_id
+        ours = sorted(n for n in ledger.committed() if n < count and self._share.has(n))
+        damaged = damaged_chunks(name, ledger, ours, progress=self.settings.progress)
+        # Only the first process has the chunks' text.
+        reading = ChunkWork(self.aligner, work.prepare, work.sink, ledger.folder, unknown_id)
+        misread = hosts.gather(list(misread_chunks(ledger, work.chunks, reading)))[0]
+        return damaged, list(filter(self._share.has, misread))
 
-    def _deal(self, chunks: Spool, ledger: Ledger, damaged: list[int]) -> None:
+    def _deal(self, chunks: Spool, ledger: Ledger, unusable: list[int]) -> None:
         """Gives each other process those of its chunks that are not done."""
 
         def chunks_of(process: int) -> Iterator[tuple[int, bytes]]:
@@ -226,7 +226,7 @@ class Run:
             return ((n, chunks.packed(n)) for n in chunks.numbers if share.has(n) and n not in done)
 
         if hosts.count() > 1:
-            done = ledger.committed().difference(*hosts.gather(damaged))
+            done = ledger.committed().difference(*hosts.gather(unusable))
             self._parcels.hand_out(chunks_of, lambda chunk: chunks.put(*chunk))
 
     def _do_our_chunks(
@@ -258,7 +258,6 @@ class Run:
         chunk_count: int,
         chunks: Spool,
         places: Sequence[Place] = (),
-        extents: Sequence[list[int]] = (),
     ) -> None:
         """Takes a finished ledger of the inputs in `chunks` into this run's account."""
 
@@ -268,7 +267,7 @@ class Run:
                 return item.source, item.line
             return item or (places[index] if places else ())
 
-        self.account.add_chunks(name, ledger, chunk_count, extents, locate)
+        self.account.add_chunks(name, ledger, chunk_count, locate)
         self.provenance["device"]["chunks_done_on"] = self.account.chunks_done_on
         if name not in self.account.unknown and chunks.is_whole:
             for number in chunks.numbers:
@@ -310,10 +309,10 @@ class Run:
             overwrite=self.settings.overwrite,
         )
         self.folder = output
-        self._before = {name: output.checksum_of(name) for name in output.recorded}
+        flagfile = f"{self.command}.flags"
+        self._before = {n: output.checksum_of(n) for n in output.recorded if n != flagfile}
         if earlier is not None:
             self._shard_count = self._shard_count or earlier.get("shards")
-        flagfile = f"{self.command}.flags"
         if self._role.shard is None:
             ours = {*self._writes.names, *output.recorded, flagfile, self.command + RECORD_SUFFIX}
             self.folder.remove_partial(ours.__contains__)
@@ -325,7 +324,8 @@ class Run:
         if not model.revision and os.path.isdir(model.name):
             resolved["model"] = os.path.abspath(model.name)
         flags = as_flagfile(self.command, self.settings, resolved)
-        plain.write_text(flagfile, flags)
+        # Shards start side by side, and would not know of each other's entries in the index.
+        (plain if self._role.shard else output).write_text(flagfile, flags)
 
     def end(self) -> None:
         listing = f"{self.command}.skipped.csv"
@@ -335,9 +335,7 @@ class Run:
         if isinstance(output := self.folder, OutputFolder):
             output.remove_stale()
             # The same settings give other results after a user's function has been edited.
-            changed = any(
-                old not in (None, output.checksum_of(n)) for n, old in self._before.items()
-            )
+            changed = any(old != output.checksum_of(n) for n, old in self._before.items())
             if changed and self._writes.results and not self._writes.report:
                 remove_report(output)
         self._write_record("complete")

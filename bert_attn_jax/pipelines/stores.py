@@ -112,7 +112,7 @@ def _require_space(run: Run, name: str, ledger: Ledger, scan: Scan, layout: Layo
     estimate = in_sample * sentences / max(len(scan.sample), 1)
     free = ledger.folder.free_bytes()
     if free is not None and estimate > free:
-        written = sum(record["bytes"] for record in ledger.records(sorted(ledger.committed())))
+        written = sum(ledger.folder.size(n) for n in ledger.folder.names() if n.endswith(".arrow"))
         if estimate - written > free:
             needed, room = readable_size(estimate - written), readable_size(free)
             raise BertAttnError(

@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import logging
 import math
 import time
 from collections import deque
@@ -29,6 +30,8 @@ from bert_attn_jax.probes.devices import Devices, Example, Loss, Parameters, Sta
 from bert_attn_jax.probes.examples import Batch, Examples
 from bert_attn_jax.probes.schedule import History, Schedule
 from bert_attn_jax.progress import Progress
+
+logger = logging.getLogger(__name__)
 
 # A pass without gradients is cheaper, so a compiled shape must save more of it.
 _DEV_COMPILE_FACTOR = 8
@@ -281,10 +284,12 @@ class Training:
         if folder is not None and (saved := checkpoints.load(folder)) is not None:
             arrays, record = saved
             if record["fingerprint"] != self._fingerprint:
-                raise BertAttnError(
-                    f"the checkpoint in {folder} is from other data, probes or settings."
-                    " Delete that folder, or choose another --output_dir"
+                logger.warning(
+                    "the checkpoint in %s is from other data, probes or settings, so training"
+                    " starts from the beginning",
+                    folder,
                 )
+                return
             self.epoch, self.batch = record["epoch"], record["batch"]
             for number, (learner, probe) in enumerate(
                 zip(self.learners, record["probes"], strict=True)

@@ -256,3 +256,9 @@ def test_every_result_has_the_share_of_unknown_pieces(run, tmp_path, caplog):
     caplog.clear()
     clean = run("the cat", overwrite=True)["surface"]
     assert (clean["unknown_share"], clean["cautions"], "unknown" in caplog.text) == (0, [], False)
+
+
+def test_skipped_inputs_of_one_line_keep_their_own_reasons(run, tmp_path):
+    run(json.dumps([{"text": text} for text in ("a " * 9, "a", "")]), "in.json", max_length=8)
+    reasons = [row["reason"] for row in rows(tmp_path / "out/analyze.skipped.csv")]
+    assert [reason[:5] for reason in reasons] == ["longe", "empty"]

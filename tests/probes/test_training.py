@@ -163,13 +163,14 @@ def test_the_loss_of_given_parameters_is_the_mean_over_examples():
     assert Training([trainee()], TRAIN, None, LOOP).losses(TRAIN) == pytest.approx([expected])
 
 
-def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
+def test_a_checkpoint_that_does_not_fit_is_not_used(tmp_path, caplog):
     loop = dataclasses.replace(LOOP, checkpoints=Folder(tmp_path), identity="corpus A")
     train([trainee()], TRAIN, DEV, loop)
-    with pytest.raises(BertAttnError, match="other data, probes or settings"):
-        train([trainee()], TRAIN, DEV, dataclasses.replace(loop, identity="corpus B"))
-    with pytest.raises(BertAttnError, match="other data, probes or settings"):
-        train([trainee(learning_rate=0.2)], TRAIN, DEV, loop)
+    other = train([trainee(learning_rate=0.2)], TRAIN, DEV, loop)["a"]
+    assert_identical(other, train([trainee(learning_rate=0.2)], TRAIN, DEV, LOOP)["a"])
+    for _ in range(2):
+        train([trainee(learning_rate=0.2)], TRAIN, DEV, dataclasses.replace(loop, identity="B"))
+    assert caplog.text.count("other data, probes or settings") == 2
 
     latest = json.loads((tmp_path / "latest.json").read_text())
     (tmp_path / "latest.json").write_text(json.dumps(latest | {"format_version": 99}))

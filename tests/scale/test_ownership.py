@@ -76,7 +76,9 @@ def test_an_input_is_never_replaced_even_if_we_wrote_it(run, through_a_link):
     assert corpus.read_text() == MINE
 
 
-@pytest.mark.parametrize("name", ["surface.csv", "report.html", "figures/figure4_entropy.svg"])
+@pytest.mark.parametrize(
+    "name", ["surface.csv", "analyze.flags", "report.html", "figures/figure4_entropy.svg"]
+)
 def test_a_file_of_ours_that_was_edited_is_set_aside(run, name, caplog):
     run(analyze)
     ours = Path("out", name)
@@ -89,9 +91,10 @@ def test_a_file_of_ours_that_was_edited_is_set_aside(run, name, caplog):
 
 def test_a_users_files_among_the_shards_stay(run):
     run(extract)
-    Path("out/shards/notes.txt").write_text(MINE)
+    Path("out/shards/20240101.json").write_text("not even JSON")
+    run(extract)
     assert run(extract, "b.txt", overwrite=True, chunk_size=999)[0].words == ["dogs", "bark"]
-    assert Folder("out/shards").names() == ["000000.arrow", "000000.json", "notes.txt"]
+    assert Folder("out/shards").names() == ["000000.arrow", "000000.json", "20240101.json"]
 
 
 @pytest.mark.parametrize("with_indexes", [True, False])
@@ -106,10 +109,13 @@ def test_a_report_goes_with_the_results_that_it_shows(run, with_indexes):
     assert not {"report.html", "figures"} & set(Folder("out").names())
 
 
-def test_a_report_goes_when_an_edited_function_changes_a_result(run):
+@pytest.mark.parametrize("with_indexes", [True, False])
+def test_a_report_goes_when_an_edited_function_changes_a_result(run, with_indexes):
     run(analyze, analyses=[], custom=lambda seen: seen.length)
     run(analyze, analyses=[], custom=lambda seen: seen.length, report=False)
     assert Path("out/report.html").exists()
+    for index in [] if with_indexes else list(Path("out").glob(".*.files.json")):
+        index.unlink()
     run(analyze, analyses=[], custom=lambda seen: -seen.length, report=False)
     assert not Path("out/report.html").exists()
 

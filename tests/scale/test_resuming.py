@@ -87,7 +87,7 @@ def test_a_disk_that_fills_again_and_again(
             before_call(patch, os, "fsync", write, raising(full))
             status, _, error = cli(*arguments(command, corpus, tmp_path))
         assert (status, "no room to write" in error) == (1, True)
-        assert not list(tmp_path.rglob(".*"))
+        assert {path.name for path in tmp_path.rglob(".*")} <= {f".{command}.files.json"}
         with pytest.raises(BertAttnError):
             open_store(tmp_path)
     assert cli(*arguments(command, corpus, tmp_path))[0] == 0
@@ -133,12 +133,17 @@ def test_a_kill_while_overwriting_leaves_nothing_that_counts(
     assert_same("extract", folder, uninterrupted("extract"))
 
 
-def test_chunks_that_were_cut_otherwise_are_refused(cli, corpus, uninterrupted, tmp_path):
+@pytest.mark.parametrize("change", [{"extent": [0, 1, 1]}, {"pieces": 1}, {"notes": {"a": 1}}])
+def test_chunks_that_the_first_release_read_otherwise_are_done_again(
+    cli, corpus, uninterrupted, tmp_path, change
+):
     work = shutil.copytree(uninterrupted("analyze"), tmp_path / "out") / "analyze.work/sentences"
-    record = json.loads((work / "000000.json").read_text())
-    record["extent"][1] += 1
+    record = json.loads((work / "000000.json").read_text()) | change
+    del record["checksum"]
     (work / "000000.json").write_text(json.dumps(record))
-    assert "covers other inputs" in cli(*arguments("analyze", corpus, tmp_path / "out"))[2]
+    assert "redoing 1 chunks" in cli(*arguments("analyze", corpus, tmp_path / "out"))[2]
+    assert "checksum" in json.loads((work / "000000.json").read_text())
+    assert_same("analyze", tmp_path / "out", uninterrupted("analyze"))
 
 
 def short_of_memory(patch, fits):
