@@ -48,7 +48,9 @@ _ANNOTATIONS = (
         f"Convert it to CoNLL-U or to JSON with words, {_AS_TEXT}",
     ),
     (
-        rf"(?=\S++\s)(?=.*[/_|][A-Z])((?>\S+[/_|]{_TAG}(?![^\s|])\S*+)\s*+)++",
+        # Two words with known tags, or three with tags of any set, such as the Brown corpus's.
+        rf"(?=\S++\s)(?=.*[/_|][A-Z])((?>\S+[/_|]{_TAG}(?![^\s|])\S*+)\s*+)++"
+        r"|(?=.*[/_|][A-Za-z])((?=\S+[/_|]\S)\S++\s*+){3,}+",
         "text with a tag attached to each word",
         f"Remove the tags, {_AS_TEXT}",
     ),
