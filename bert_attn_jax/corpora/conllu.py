@@ -102,12 +102,14 @@ def _table(rows: list[str], numbers: list[int], columns: Sequence[str]) -> list[
     if "FORM" not in columns or "ID" not in columns:
         raise Malformed("expected ID and FORM among the global.columns")
     table, width = list(map(_cells, rows)), len(columns)
-    is_even = len({len(cells) for cells in table if cells[0].isdecimal()}) == 1
+    widths = [len(cells) for cells in table if cells[0].isdecimal()]
+    is_even = len(widths) > 1 and len(set(widths)) == 1
     for cells, row, number in zip(table, rows, numbers, strict=True):
         found = len(cells)
         cells += [""] * (min(row.count("\t") + 1, width) - found) * ("\t" in row.strip())
         # In some rows alone, more columns may come of a tab in a word or of a lost line end.
-        is_aligned = 10 < found < 19 and cells[6].isdecimal() and re.match(r"[_\d]", cells[8])
+        has_head = 10 < found < 19 and (cells[6].isdecimal() or len(table) == 1)
+        is_aligned = has_head and re.match(r"[_\d]", cells[8])
         may_have_more = columns is _CONLL_2009 or (columns is COLUMNS and (is_even or is_aligned))
         if len(cells) < width or (found > width and not may_have_more):
             raise Malformed(

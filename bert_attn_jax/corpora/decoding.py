@@ -20,7 +20,15 @@ codecs.register_error(_ESCAPE, lambda e: ("\0" + chr(0xDC00 + e.object[e.start])
 
 def encoding_of(source: Source, asked: str | None) -> str:
     """First bytes that name an encoding outrank the flag, unless they only guess a byte order."""
-    named = json.detect_encoding(source.start)
+    named: str = json.detect_encoding(source.start)
+    if named in ("utf-8", "utf-16-le", "utf-16-be"):
+        # That goes by one zero byte, which 一 has on the other side. Latin text has many.
+        excess = source.start[1::2].count(0) - source.start[::2].count(0)
+        ordered = "utf-16-le" if excess > 0 else "utf-16-be"
+        named = ordered if abs(excess) > max(len(source.start) / 4, 1) else "utf-8"
+    if named == "utf-8" and (asked or "").lower() in ("utf-16", "utf16", "utf_16"):
+        source.warn("has no byte order mark, so is read as --encoding=utf-16-le")
+        return "utf-16-le"
     both_ordered = all(name.lower().endswith(("le", "be")) for name in (named, asked or ""))
     return asked if asked and (named == "utf-8" or both_ordered) else named
 

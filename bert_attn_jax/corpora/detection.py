@@ -7,26 +7,43 @@ mistaken for prose. The rest is plain text, and a doubt about that is told to th
 import json
 import re
 
-from bert_attn_jax.corpora.decoding import encoding_of, first_lines, without_surrogates
+from bert_attn_jax.corpora.decoding import encoding_of, first_lines
 from bert_attn_jax.corpora.other_kinds import NotACorpus, refuse_binary, refuse_other_text, share
 from bert_attn_jax.corpora.source import Source
-from bert_attn_jax.corpora.table_layout import NO_DELIMITER, find_layout
+from bert_attn_jax.corpora.table_layout import NO_DELIMITER, Layout, find_layout
 from bert_attn_jax.settings.reading import ReadSettings
 
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
 _CHARACTERS_JUDGED = 2000
 _MAY_BE_TABLE = "read as plain text. If it is a table, give --input_format=csv"
 
+_WORD_ID = r"\d++([-.]\d++)?+"
+# The first wide row is a word's. In a table with numbered rows, it is the header.
+_NO_HEADER = r"(?i)\A(#\s*+id\t(form|word|token)\t.*+\n|([^\t\n]*+\t){0,6}+[^\t\n]*+\n)*+\d"
+# The first two rows have the same document and part, and these word numbers.
+_RUNS_ON = r"\A(?:#.*+\n)*+(\S++\s++\d++)\s++{}\s.*+\n\1\s++{}\s"
+_PLACE = r"\S++(\s++\d++){2}"
+
 # A format, a mark that stands somewhere in the file's start, and the row that most lines are.
 _WORD_ROWS = (
     ("conllu", r"^#\s*+global\.columns\s*+=", None),
-    # A table with numbered rows differs in having a header above them.
-    ("conllu", r"\A(#.*+\n)*+(\d|[^\t\n]*+$)", r"\d[-.\d]*+(\t[^\t]*+){5,7}\t ?(\d+|_) ?\t.*"),
+    ("conllu", _NO_HEADER, _WORD_ID + r"(\t[^\t]*+){5,7}\t ?(\d+|_) ?\t.*"),
     ("conllu", r"(?i)\t0\troot$", r"\d+(\t[^\t]*+){4}\t\d+\t\S+"),
-    ("conllu", r" _( |$)", r"\d[-.\d]*+( ++\S++){5} ++(\d+|_)( ++\S++){3,}+"),
+    (
+        "conllu",
+        r"(?i) _ ++[_0]( |$)| 0 ++root ",
+        _WORD_ID + r"( ++\S++){5} ++(\d+|_)( ++\S++){3,}+",
+    ),
     ("conll2012", r"(?i)^#\s*+begin document(?! [a-z]++ )", None),
+    ("conll2012", r"(?i)^#\s*+begin document", _PLACE + r"(\s++\S++)++"),
     ("conllu", r"^#\s*+(sent_id|newdoc id)\s*+=", None),
-    ("conll2012", r"\s[-_]$|\(\d", r"\S++(\s++\d++){2}(\s++\S++(?=\s))++\s++([-_]|\S*[()*]\S*+)"),
+    ("conll2012", _RUNS_ON.format(0, "[01]"), _PLACE + r"(\s++\S++)++"),
+    # Verses are numbered from 1 too, but have no coreference column.
+    (
+        "conll2012",
+        _RUNS_ON.format(1, "[12]"),
+        _PLACE + r"(\s++\S++(?=\s))++\s++([-_]|\S*[()*]\S*+)",
+    ),
     ("dependency_text", r"(?i)\s0-root$|^\S++\s++0-\w", r"(\S++\s++){1,3}?\d+-[^\W\d]\S*+"),
 )
 # A tag and then words, as in a chat log, is prose. Tagfiles differ from XML in their bare values.
@@ -71,10 +88,9 @@ def detect_format(source: Source, settings: ReadSettings) -> str:
 def _checked_sample(source: Source, asked: str | None) -> list[str]:
     sample = first_lines(source, asked)
     refuse_binary(source, sample, encoding_of(source, asked))
-    if asked and (as_utf8 := first_lines(source, None)) != sample:
-        text = "".join(as_utf8)
-        if not text.isascii() and without_surrogates(text) == text:
-            source.warn(f"looks like UTF-8, so --encoding={asked} will garble its accents")
+    as_utf8 = first_lines(source, None) if asked else sample
+    if as_utf8 != sample and not re.search("[\0-\x08\x0e-\x1f]", "".join(as_utf8)):
+        source.warn(f"looks like UTF-8, so --encoding={asked} will garble it")
     return sample
 
 
@@ -118,17 +134,25 @@ def _names_its_text(source: Source, sample: list[str], settings: ReadSettings) -
     if settings.delimiter is not None or settings.text_column is not None or not layout.has_text:
         return settings.delimiter is not None or layout.has_text
     if layout.delimiter == NO_DELIMITER:
-        return source.suffix != ".txt" and not layout.titles and layout.names == ("text",)
-    # Prose has a space after its commas, a full stop, and no column of numbers.
-    header = sample[layout.skip - 1].strip()
-    below = [row for line in sample[layout.skip :] if (row := line.strip())]
-    is_prose = re.search(r"[,;|] |[.!?]$", header) and share(r"\d+[,;|].*|.*[,;|] ?\d+", below) < 1
+        is_header = not layout.titles and layout.names == ("text",)
+        if is_header and source.suffix == ".txt":
+            source.warn(_MAY_BE_TABLE)
+        return is_header and source.suffix != ".txt"
+    is_prose = _is_prose(sample, layout)
     fits = layout.fit >= (0.9 if layout.titles else 0.5)
-    if fits and (layout.delimiter == "\t" or not is_prose):
-        return True
-    if fits or not is_prose:
+    if fits == is_prose:  # The rows say one thing and the header another.
         source.warn(_MAY_BE_TABLE)
-    return False
+    return fits and not is_prose
+
+
+def _is_prose(sample: list[str], layout: Layout) -> bool:
+    """Whether the header is punctuated as a sentence is, with nothing that only a table has."""
+    if layout.delimiter not in ",;" or layout.has_numbers:
+        return False
+    if any(name.lower() in ("id", "label") or "_" in name for name in layout.names):
+        return False
+    header = re.sub('"[^"]*+"', "_", sample[layout.skip - 1].strip())
+    return len(layout.names) < 2 or bool(re.search(f"{layout.delimiter} |[.!?]$", header))
 
 
 def _has_columns(
@@ -140,9 +164,11 @@ def _has_columns(
     layout = find_layout(sample, settings)
     header, edge = sample[layout.skip - 1].strip(), re.escape(layout.delimiter)
     # Neither "one, two" nor "1,000" has columns.
-    is_prose = re.search(f"{edge} ", header) or not re.search(rf"\D{edge}|{edge}\D", header)
-    if is_prose or layout.fit < 0.9:
+    if _is_prose(sample, layout) or not re.search(rf"\D{edge}|{edge}\D", header):
         return False
-    if layout.titles or not layout.is_all_names:
+    is_doubtful = layout.titles or f"{layout.delimiter} " in header
+    if layout.fit >= 0.9 and layout.is_like_header and not is_doubtful:
+        return True
+    if layout.fit >= (0.5 if layout.is_like_header else 0.9):
         source.warn(_MAY_BE_TABLE)
-    return layout.is_all_names and not layout.titles
+    return False

@@ -125,6 +125,13 @@ class Records:
             return [Skipped(self._source, line, EMPTY)]
         name = given[0]
         segments = self._segments(name, roles, fields)
+        words = segments.get("words", ()) if self._text_column else ()
+        if len(words) > 1 and all(map(_is_phrase, words)):
+            self._warn(
+                f"{name} is read as a list of words, but each has a space in it. If they are"
+                " sentences, give each a record of its own",
+                line,
+            )
         if len(given) > 1 and not _spells(segments, fields.get(given[-1])):
             notes.append(OTHER_WORDS)
             self._warn(

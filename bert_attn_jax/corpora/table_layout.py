@@ -15,6 +15,7 @@ from bert_attn_jax.settings.reading import ReadSettings
 NO_DELIMITER = "\x1f"
 
 _COLUMN_NAME = re.compile(r"(?i:unnamed: \d+)|#?[^\W\d][\w.-]*+( [\w(][\w.()-]*+){0,2}(?<!\.)|")
+_NUMBER = re.compile(r"\S*\d")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 _MOST_TITLE_ROWS = 10
 
@@ -33,10 +34,14 @@ class Layout(NamedTuple):
     titles: tuple[int, ...] = ()
     has_text: bool = False
     has_header: bool = True
+    # Whether a column has numbers, or ids such as s1, below a first cell that is neither.
+    has_numbers: bool = False
 
     @property
-    def is_all_names(self) -> bool:
-        return all(map(_COLUMN_NAME.fullmatch, self.names))
+    def is_like_header(self) -> bool:
+        """Names of several words may as well be short sentences, unless numbers stand below."""
+        is_all_names = all(map(_COLUMN_NAME.fullmatch, self.names))
+        return is_all_names and (self.has_numbers or " " not in "".join(self.names))
 
 
 def find_layout(sample: list[str], settings: ReadSettings) -> Layout:
@@ -67,10 +72,13 @@ def _numbered(delimiter: str, rows: list[_Row], start: int) -> Layout:
     # A tab is hardly ever part of the text, whereas a comma often is.
     fit = _fit(len(cells), rows) + 0.5 * (delimiter == "\t") if len(cells) > 1 else 0
     fit = 0.501 if delimiter == NO_DELIMITER else fit
+    if delimiter == "," and not re.search(r"\D,|,\D", delimiter.join(cells)):
+        fit -= 0.0001  # They may be decimal commas, so another separator wins a tie.
     # pandas names unnamed columns 0, 1, 2 and so on, and then a number is a name.
     names = cells if cells[0] else cells[1:]
     is_header = names == [str(index) for index in range(len(names))]
-    return Layout(delimiter, tuple(cells), number if is_header else start, fit, (), True, is_header)
+    skip, has_numbers = number if is_header else start, _has_numbers(cells, rows[1:])
+    return Layout(delimiter, tuple(cells), skip, fit, (), True, is_header, has_numbers)
 
 
 def _headers(delimiter: str, rows: list[_Row], wanted: set[str]) -> Iterator[Layout]:
@@ -88,8 +96,24 @@ def _headers(delimiter: str, rows: list[_Row], wanted: set[str]) -> Iterator[Lay
         # Full rows right above are data, and then so is the row that looks like a header.
         filled = max(sum(map(bool, cells)), 2)
         titled = all(sum(map(bool, row)) < filled or row[0][-1:] == ":" for _, row in rows[:index])
-        if not index or (fit > 0.5 and (titled or rows[index - 1][0] < number - 1)):
-            yield Layout(delimiter, names, number, fit, tuple(n for n, _ in rows[:index]), has_text)
+        is_set_apart = titled or rows[index - 1][0] < number - 1
+        # So is a numbered row or one with a sentence, below what may be the header itself.
+        is_data = cells[0].isdecimal() or any(" " in one and one[-1] == "." for one in cells)
+        is_data = is_data and any(sum(map(bool, row)) > 1 for _, row in rows[:index])
+        if not index or (fit > 0.5 and is_set_apart and not is_data):
+            titles, numbers = (
+                tuple(n for n, _ in rows[:index]),
+                _has_numbers(cells, rows[index + 1 :]),
+            )
+            yield Layout(delimiter, names, number, fit, titles, has_text, has_numbers=numbers)
+
+
+def _has_numbers(names: list[str], rows: list[_Row]) -> bool:
+    columns = zip(names, *(cells for _, cells in rows), strict=False)
+    return any(
+        below and not _NUMBER.fullmatch(name) and all(map(_NUMBER.fullmatch, below))
+        for name, *below in columns
+    )
 
 
 def _rows(sample: list[str], start: int, delimiter: str) -> list[_Row]:

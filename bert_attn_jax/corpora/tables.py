@@ -37,13 +37,14 @@ def read_table(source: Source, settings: ReadSettings, documents: Documents) -> 
         names = _distinct(layout, source.name, settings)
     else:
         names = [str(number) for number in range(1, len(layout.names) + 1)]
-        if layout.is_all_names and " " not in "".join(layout.names):
+        if layout.is_like_header:
             source.warn(
                 "the first row looks like a header, but is read as an input, since --text_column"
                 " is a number. If it is a header, give the column's name"
             )
     parsers = _cell_parsers(names, settings)
     records = Records(source, settings, documents)
+    header = [name.lower() for name in layout.names] if layout.has_header else []
     for line, cells in _rows(source, settings.encoding, layout):
         if isinstance(cells, Malformed):
             yield cells.skipped(source.name, line)
@@ -51,7 +52,12 @@ def read_table(source: Source, settings: ReadSettings, documents: Documents) -> 
             continue
         elif len(cells) < len(names) or any(cells[len(names) :]):
             yield _wrong_width(cells, layout).skipped(source.name, line)
-        elif layout.has_header and tuple(cells[: len(names)]) == layout.names:
+        elif header and _is_header_again(row := cells[: len(header)], header):
+            if [cell.lower() for cell in row] != header:
+                raise BertAttnError(
+                    f"{source.name}:{line}: the header row comes again, with its columns in another"
+                    " order. Give the joined tables as separate files"
+                )
             yield Skipped(source.name, line, REPEATED_HEADER)
         else:
             record: dict[str, Any] = dict(zip(names, cells, strict=False))
@@ -61,6 +67,10 @@ def read_table(source: Source, settings: ReadSettings, documents: Documents) -> 
                 yield fault.skipped(source.name, line)
             else:
                 yield from records.read(record, line)
+
+
+def _is_header_again(cells: list[str], header: list[str]) -> bool:
+    return cells[0].lower() in header and sorted(map(str.lower, cells)) == sorted(header)
 
 
 def _cell_parsers(names: list[str], settings: ReadSettings) -> dict[str, Callable[[str], Any]]:

@@ -161,3 +161,8 @@ def test_faulty_conll2012_names_the_line(refusal, old, new, line, cause):
     message = refusal("a.conll", CONLL2012.replace(old, new))
     assert message.startswith(f"a.conll:{line}: ")
     assert cause in message
+
+
+def test_conll2012_is_known_by_its_word_numbers_alone(read):
+    [sentence] = read("a.txt", "d 0 0 Ann NNP (1)\nd 0 1 ran VBD\nd 0 2 far RB\n")
+    assert (sentence.words, len(sentence.mentions)) == (("Ann", "ran", "far"), 1)

@@ -178,3 +178,10 @@ def test_a_list_may_break_between_blocks_anywhere(read, monkeypatch):
     found = read("a.json", json.dumps(values, indent=1))
     assert [{"text": s.text, **s.fields} for s in found] == values
     assert found[1].line - found[0].line == 8
+
+
+def test_sentences_in_the_chosen_list_of_words_are_pointed_out(read, caplog):
+    read("a.jsonl", '{"text": ["New York", "sleeps"]}', text_column="text")
+    assert not caplog.text
+    read("a.jsonl", '{"text": ["The cat sat.", "Dogs bark."]}', text_column="text")
+    assert "give each a record of its own" in caplog.text

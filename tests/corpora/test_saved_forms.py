@@ -135,6 +135,12 @@ def test_a_line_is_an_input_and_a_blank_line_ends_a_document(read):
         '["Yes"], he wrote.',
         "[ ]\nBuy figs",
         'id,text,"and a quote left open\n',
+        "Figure 1 2 shows the data (2019)",
+        "1. Ann gave Mary the book _ wanted to read.\n2. The cat sat on the _ all day long.",
+        "1 Ann told Mary that today _ was very late.\n2 Tom asked Bill if now _ could go home.",
+        "Yes,I do\nNo,I do not",
+        "Text, however, means\nA judge, having heard, decides.",
+        "Sentence,\nthen verdict,\nsaid the Queen.",
         "1/2 3/4 5/6",
         "he/she and/or",
         "___ ___ ___",
@@ -196,7 +202,11 @@ def test_a_known_extension_decides(read, refusal):
 @pytest.mark.parametrize(
     "text",
     [
-        "key, text, label\nx, Figs, y\n",
+        "key, text, kind\nx, Figs, y\n",
+        'text\n"Figs, ripe"\n',
+        "id, review\n1, Figs\n2, Rain\n",
+        "review,kind\nFigs,a\nRain, again,b\nSun,c\n",
+        "the cat sleeps|the cat sleep\nthe dogs bark|the dogs barks\n",
         "1,Figs are ripe.,7\n2,Rain again.,0\n",
         "```\nid,text\n1,Figs\n2,Rain\n```\n",
     ],
@@ -206,8 +216,49 @@ def test_text_that_may_be_a_table_is_told_the_flag(read, caplog, text):
     assert caplog.text.count("give --input_format=csv") == 1
 
 
-def test_a_table_with_spaces_after_its_commas_is_known_by_its_numbers(read):
-    assert [s.text for s in read("a.txt", "id, text\n1, Figs\n2, Rain\n")] == ["Figs", "Rain"]
+@pytest.mark.parametrize(
+    "text",
+    [
+        "n, text\n1, Figs\n2, Rain\n",
+        "text, label\nFigs, good\nRain, bad\n",
+        "item; sentence\ns1; Figs\ns2; Rain\n",
+        "text, mean\nFigs, 1.5\nRain, 2.5\n",
+        "text | kind\nFigs | good\nRain | bad\n",
+        'text,"rating, mean"\nFigs,good\nRain,bad\n',
+    ],
+)
+def test_a_table_with_spaces_after_its_separators_is_known_by_what_prose_lacks(read, text):
+    assert [s.text for s in read("a.txt", text)] == ["Figs", "Rain"]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.tsv"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cond,item,list1,sentence,rating\nA,1,0,Figs,-\nA,1,1,Rain,*\n",
+        "#,text,a,b,c,d,e,f\n1,Figs,x,x,x,x,0,x\n2,Rain,x,x,x,x,1,x\n",
+        "Study 1\nn,text,a,b,c,d,e,f\n1,Figs,x,x,x,x,0,x\n2,Rain,x,x,x,x,1,x\n",
+    ],
+)
+def test_a_header_tells_a_table_from_a_treebank_of_its_shape(read, name, text):
+    assert [s.text for s in read(name, text.replace(",", "\t"))] == ["Figs", "Rain"]
+
+
+@pytest.mark.parametrize("order", ["utf-16-le", "utf-16-be"])
+def test_one_zero_byte_names_no_byte_order(read, refusal, order):
+    for text in ("一个人来了。\n他走了。\n", "\u3000\u3000今天天气很好。\n"):
+        assert "--encoding" in refusal("a.txt", text.encode(order))
+    assert read("a.txt", "“Hello,” he said.\n".encode(order))[0].text == "“Hello,” he said."
+
+
+def test_utf_16_without_a_mark_is_little_endian_if_nothing_shows_otherwise(read, caplog):
+    assert read("a.txt", "一只猫".encode("utf-16-le"), encoding="UTF-16")[0].text == "一只猫"
+    assert caplog.text.count("no byte order mark") == 1
+
+
+def test_ascii_that_is_read_as_utf_16_is_pointed_out(read, caplog):
+    read("a.txt", "Figs.\n", encoding="utf-16-le")
+    assert "looks like UTF-8" in caplog.text
 
 
 def test_a_byte_order_that_is_given_outranks_one_that_is_guessed(read):

@@ -96,8 +96,20 @@ def test_without_a_header_columns_go_by_number(read, refusal):
     assert [s.text for s in read("a.csv", "a b,0\nc d,1\n", text_column=1)] == ["a b", "c d"]
 
 
-def test_a_label_named_text_is_not_taken_for_a_header(refusal):
-    text = "A photo,image\nA letter,text\nA song,audio\nA map,image\n"
+def test_decimal_commas_do_not_pass_for_the_separator(read):
+    found = read("a.csv", "1;Figs;3,5\n2;Rain;2,5\n", text_column=2)
+    assert [sentence.text for sentence in found] == ["Figs", "Rain"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A photo,image\nA letter,text\nA song,audio\nA map,image\n",
+        ",review,type\n0,Figs,text\n1,Rain,text\n2,Sun,image\n",
+        "review,type\n\nFigs are ripe.,text\nIt rains.,image\n",
+    ],
+)
+def test_a_label_named_text_is_not_taken_for_a_header(refusal, text):
     assert "--text_column" in refusal("a.csv", text)
 
 
@@ -150,16 +162,22 @@ def test_the_numbers_in_a_pandas_header_are_names(read, text):
     assert [(s.line, s.text) for s in read("a.csv", text, text_column=1)] == [(2, "A cat")]
 
 
-def test_a_header_above_a_numbered_column_is_pointed_out(read, caplog):
+@pytest.mark.parametrize("text", ["label,review\npos,A cat\n", "Item no,Review text\n1,A cat\n"])
+def test_a_header_above_a_numbered_column_is_pointed_out(read, caplog, text):
     read("a.csv", "pos,A cat\nneg,A dog\n", text_column=2)
     assert not caplog.text
-    read("a.csv", "label,review\npos,A cat\nneg,A dog\n", text_column=2)
+    read("a.csv", text, text_column=2)
     assert "looks like a header" in caplog.text
 
 
 def test_empty_cells_and_repeated_headers_are_listed(read):
     items = read("a.csv", "id,text\n1,\nid,text\n2,a\n")
     assert [item[1:3] for item in items[:2]] == [(2, "empty input"), (3, "the header row again")]
+
+
+def test_the_header_of_a_joined_table_is_known_in_any_case_and_order(read, refusal):
+    assert read("a.csv", "id,text\n1,a\nID,Text\n2,b\n")[1].reason == "the header row again"
+    assert refusal("a.csv", "id,text\n1,a\ntext,id\nb,2\n").startswith("a.csv:3: the header row")
 
 
 def test_a_cell_may_be_longer_than_the_csv_modules_limit(read):

@@ -173,3 +173,14 @@ def test_faulty_dependency_text_names_the_line(refusal, row, cause):
     message = refusal("dev.txt", DEPENDENCY_TEXT + row)
     assert message.startswith("dev.txt:6: ")
     assert cause in message
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "1 Run run VERB VB _ 0 root _ _2 ! ! PUNCT . _ 1 punct _ _".replace(" ", "\t"),
+        "1 New York _ PROPN NNP _ 0 root _ _",
+    ],
+)
+def test_a_lone_row_that_is_too_wide_loses_no_word(refusal, row):
+    assert "expected 10 columns" in refusal("a.conllu", row + "\n")
