@@ -8,7 +8,7 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PureWindowsPath
 from typing import IO
 
@@ -117,6 +117,11 @@ class OutputFolder(Folder):
         self._write_index()
         if parent := name.rpartition("/")[0]:
             self._plain.remove_if_empty(parent)
+
+    def remove_partial(self, is_ours: Callable[[str], bool]) -> None:
+        """Those of the index and of the recorded files go too."""
+        known = {self._index, *self._checksums}
+        self._plain.remove_partial(lambda name: name in known or is_ours(name))
 
     def remove_stale(self) -> None:
         for name in reversed(self.stale):

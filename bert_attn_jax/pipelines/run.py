@@ -314,8 +314,8 @@ class Run:
         if earlier is not None:
             self._shard_count = self._shard_count or earlier.get("shards")
         if self._role.shard is None:
-            ours = {*self._writes.names, *output.recorded, flagfile, self.command + RECORD_SUFFIX}
-            self.folder.remove_partial(ours.__contains__)
+            ours = {*self._writes.names, flagfile, self.command + RECORD_SUFFIX}
+            output.remove_partial(ours.__contains__)
         elif earlier is not None and earlier.get("shards") and self.folder.exists(flagfile):
             return
         self._write_record("running")

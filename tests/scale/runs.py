@@ -46,6 +46,11 @@ def committed(command, folder):
     return sum(len(Ledger(Folder(folder) / name).committed()) for name in PASSES[command])
 
 
+def hidden_files(folder, command):
+    """All but the index of the command's files, which is meant to stay."""
+    return {path.name for path in folder.rglob(".*")} - {f".{command}.files.json"}
+
+
 def assert_same(command, folder, expected, tolerance=0.0):
     """Counts must be equal, and sums within the tolerance. Nothing else may lie in the folder."""
     ours, theirs = Folder(folder), Folder(expected)

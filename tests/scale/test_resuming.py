@@ -16,7 +16,7 @@ from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.totals import add_to, merge_totals, totals_sink
 from bert_attn_jax.files import Folder
 from bert_attn_jax.pipelines import output
-from tests.scale.runs import arguments, assert_same, committed
+from tests.scale.runs import arguments, assert_same, committed, hidden_files
 
 
 def before_call(patch, owner, name, number, action):
@@ -87,11 +87,20 @@ def test_a_disk_that_fills_again_and_again(
             before_call(patch, os, "fsync", write, raising(full))
             status, _, error = cli(*arguments(command, corpus, tmp_path))
         assert (status, "no room to write" in error) == (1, True)
-        assert {path.name for path in tmp_path.rglob(".*")} <= {f".{command}.files.json"}
+        assert not hidden_files(tmp_path, command)
         with pytest.raises(BertAttnError):
             open_store(tmp_path)
     assert cli(*arguments(command, corpus, tmp_path))[0] == 0
     assert_same(command, tmp_path, expected)
+
+
+def test_a_rerun_removes_its_own_partial_files_and_no_others(cli, corpus, tmp_path):
+    ours = [".extract.files.json", "extract.flags", "extract.run.json", "manifest.json"]
+    others = [".analyze.files.json", "syntax.json"]
+    for name in ours + others:
+        (tmp_path / f".partial-{name}-01234567").write_text("cut sho")
+    assert cli(*arguments("extract", corpus, tmp_path))[0] == 0
+    assert hidden_files(tmp_path, "extract") == {f".partial-{name}-01234567" for name in others}
 
 
 def test_a_second_run_on_the_same_chunks_is_refused(cli, corpus, tmp_path, monkeypatch):

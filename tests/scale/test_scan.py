@@ -23,7 +23,7 @@ from bert_attn_jax.pipelines.shards import Role, acting_as
 from bert_attn_jax.sample import SAMPLE_PATH
 from bert_attn_jax.settings.extract import ExtractSettings
 from tests.scale.processes import job, run_job
-from tests.scale.runs import arguments, write_treebank
+from tests.scale.runs import arguments, hidden_files, write_treebank
 from tests.scale.test_resuming import before_call, raising
 
 
@@ -147,7 +147,7 @@ def test_in_a_job_the_first_reads_the_corpus_once_and_the_other_only_its_start(c
     outputs = run_job(*command("job"), "--workers=1", devices=4, program=("-c", COUNTING))
     first, second = (int(re.search(r"bytes read: (\d+)", output)[1]) for output in outputs)
     assert (size <= first < size + start, 0 < second < start) == (True, True), (first, second)
-    assert not list((tmp_path / "job").rglob(".*"))
+    assert not hidden_files(tmp_path / "job", "analyze")
     record = json.loads((tmp_path / "job/analyze.run.json").read_text())
     assert record["identity"]["inputs"]["input"] == [
         hashlib.sha256(corpus.read_bytes()).hexdigest()

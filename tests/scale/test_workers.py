@@ -18,7 +18,7 @@ from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.settings.common import ModelSettings
 from tests.conftest import SMALL_MODEL
 from tests.scale.processes import PATIENCE, started
-from tests.scale.runs import PASSES, arguments, assert_same, committed
+from tests.scale.runs import PASSES, arguments, assert_same, committed, hidden_files
 from tests.scale.test_resuming import before_call, short_of_memory
 
 slow = pytest.mark.slow
@@ -140,7 +140,7 @@ def test_a_run_that_is_cut_short_says_why_and_resumes(
         ended, _, error = cli(*arguments("extract", copy, folder, "--workers=2"))
     assert (ended, message in error) == (status, True), error
     assert 0 < committed("extract", folder) < committed("extract", expected)
-    assert mishap == "a worker is killed" or not list(folder.rglob(".*"))
+    assert mishap == "a worker is killed" or not hidden_files(folder, "extract")
     assert cli(*arguments("extract", copy, folder))[0] == 0
     assert_same("extract", folder, expected)
 
