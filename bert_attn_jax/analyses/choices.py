@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -27,25 +28,30 @@ class ChoiceReducer(Reducer):
 
     def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
         by_word = bin_.word_attention(maps.weighted, self.pooling)
-        rows = jnp.stack([most_attended(by_word, *one) for one in self.candidates(bin_, labels)], 1)
+        kinds = self.candidates(bin_, labels)
+        rows = jnp.stack([most_attended(by_word, *kind, bin_.platform) for kind in kinds], 1)
         starts = jnp.arange(len(bin_.ids)) - bin_.positions
         return {"rows": jnp.where(rows < 0, -1, rows - starts[None, None, :]).astype(jnp.int16)}
 
+    def wanted(self, bins: Bin) -> Bool[np.ndarray, "device bin piece"]:
+        return np.asarray(bins.mask)
+
+    def arrange(self, cells: Int[Array, "layer head kind row"]) -> Int[Array, "row system"]:
+        return jax.lax.collapse(cells.transpose(3, 2, 0, 1), 1)
+
     def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
-        layers = found["rows"]
-        by_kind = [layer[..., kind, :] for kind in range(layers[0].shape[-2]) for layer in layers]
-        return {"rows": [rows.reshape(len(rows), -1) for rows in places.by_piece(by_kind)]}
+        (rows,) = found["rows"]
+        return {"rows": [rows[device, run] for device, run in places.runs(places.lengths)]}
 
 
 def most_attended(
-    maps: Float[Array, "head row row"], allowed: Bool[Array, "row row"], axis: int
+    maps: Float[Array, "head row row"], allowed: Bool[Array, "row row"], axis: int, platform: str
 ) -> Int[Array, "head row"]:
-    """The argmax along `axis` among the allowed entries. Ties go left; -1 if there is none.
-
-    A maximum and then a minimum, because XLA vectorises those on a CPU, but not its argmax.
-    """
-    size = maps.shape[-1]
-    masked = jnp.where(allowed[None], maps, -1)
+    """The argmax along `axis` among the allowed entries. Ties go left; -1 if there is none."""
+    masked, size = jnp.where(allowed[None], maps, -1), maps.shape[-1]
+    if platform == "gpu":
+        return jnp.where(allowed.any(axis=axis)[None], masked.argmax(axis=axis), -1)
+    # XLA vectorises a maximum and a minimum on a CPU, but not its argmax.
     places = jnp.arange(size, dtype=jnp.float32)
     places = places[None, None, :] if axis == -1 else places[None, :, None]
     is_highest = (masked == masked.max(axis=axis, keepdims=True)) & allowed[None]

@@ -49,7 +49,7 @@ class CustomReducer(AllLayersReducer):
 
     alone: ClassVar[bool] = True
 
-    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array, platform: str) -> Arrays:
+    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array) -> Arrays:
         def of_bin(bin_: Bin, maps: Maps, states: Array) -> Arrays:
             if not self.needs.hidden_layers:
                 states = jnp.zeros((self.hidden_shape[0], len(bin_.ids), self.hidden_shape[1]))
@@ -65,7 +65,7 @@ class CustomReducer(AllLayersReducer):
                 )
             )
 
-        return for_each_bin(of_bin, bins, layers, hidden, platform)
+        return for_each_bin(of_bin, bins, layers, hidden)
 
     def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
         return {name: values[places.devices, places.bins] for name, (values,) in found.items()}

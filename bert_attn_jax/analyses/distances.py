@@ -19,27 +19,44 @@ from bert_attn_jax.model.encoded import Encoded
 
 @dataclass(frozen=True)
 class DistanceReducer(AllLayersReducer):
-    """Each input's divergences, summed over its pieces."""
+    """Moments of the inputs' sums x over their T pieces. The sums alone would be 46 kB an input.
 
-    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array, platform: str) -> Arrays:
-        if platform != "cpu":
-            maps = jnp.concatenate([layer.weighted for layer in layers])
-            return {"divergence": divergence.packed_divergences(maps, bins.lengths)}
+    They are those of r = x − m·T, around the share's own mean m, so that float32 loses no digits
+    of the variance: m, Σ r, Σ r·T and Σ r².
+    """
 
+    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array) -> Arrays:
         def of_bin(bin_: Bin, maps: Maps, _: Array) -> Array:
-            heads, starts = (
-                jax.lax.collapse(maps.weighted, 0, 2),
-                bin_.lengths.cumsum() - bin_.lengths,
-            )
-            return jax.lax.map(
-                lambda span: divergence.summed_divergences(heads, *span), (bin_.lengths, starts)
-            )
+            heads = jax.lax.collapse(maps.weighted, 0, 2)
+            spans = bin_.lengths, bin_.lengths.cumsum() - bin_.lengths
+            return jax.lax.map(lambda span: divergence.summed_divergences(heads, *span), spans)
 
-        return {"divergence": for_each_bin(of_bin, bins, layers, hidden, platform)}
+        if bins.platform == "cpu":
+            sums = for_each_bin(of_bin, bins, layers, hidden)
+        else:
+            maps = jnp.concatenate([layer.weighted for layer in layers])
+            sums = divergence.packed_divergences(maps, bins.lengths)
+        lengths = bins.lengths.reshape(-1, 1).astype(jnp.float32)
+        sums = jnp.where(lengths > 0, jax.lax.collapse(sums, 0, 2), 0)
+        mean = sums.sum(axis=0) / jnp.maximum(lengths.sum(), 1)
+        rest = sums - mean[None] * lengths
+        moments = [one.sum(axis=0) for one in (rest, rest * lengths, rest * rest)]
+        return {"moments": jnp.stack([mean, *moments])}
 
     def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
-        (flat,) = found["divergence"]
-        return {"divergence": flat[places.devices, places.bins, places.slots]}
+        """The whole batch's Σ x, Σ x·T and Σ x², rather than anything of each input's."""
+        mean, rest, products, squares = found["moments"][0].astype(np.float64).swapaxes(0, 1)
+        pieces, squared_pieces = (
+            np.bincount(places.devices, places.lengths**power, len(mean))[:, None]
+            for power in (1, 2)
+        )
+        by_device = {
+            "sums": rest + mean * pieces,
+            "squares": squares + 2 * mean * products + np.square(mean) * squared_pieces,
+            "products": products + mean * squared_pieces,
+        }
+        shape = divergence.tiled_shape(self.needs.maps)
+        return {name: one.sum(axis=0).reshape(shape) for name, one in by_device.items()}
 
     def bin_bytes(self, length: int, slots: int, dim: int) -> int:
         return 4 * slots * divergence.pairs(self.needs.maps)
@@ -59,16 +76,12 @@ class Distances:
     reducer: DistanceReducer
 
     def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
-        sums = outputs["divergence"].astype(np.float64)
-        sums = sums.reshape(len(sums), *divergence.tiled_shape(self.reducer.needs.maps))
         lengths = np.array([len(sequence.ids) for sequence in sequences], np.int64)
         return {
             "inputs": np.asarray(len(sequences), np.int64),
             "pieces": np.asarray(lengths.sum()),
             "squared_pieces": np.asarray(np.square(lengths).sum()),
-            "sums": sums.sum(axis=0),
-            "squares": np.square(sums).sum(axis=0),
-            "products": np.einsum("s,s...->...", lengths, sums),
+            **outputs,
         }
 
     def finalize(self, totals: Totals) -> Result:

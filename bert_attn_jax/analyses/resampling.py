@@ -46,10 +46,13 @@ def sum_by(
 ) -> Shaped[np.ndarray, "size *shape"]:
     """The sum of the values under each key, as float64 or int64."""
     kind = np.float64 if values.dtype.kind == "f" else np.int64
+    # Counting in the narrowest type that can't overflow is four times as fast.
+    working = np.min_scalar_type(len(keys)) if values.dtype == bool else kind
     # A sparse product is several times as fast as np.add.reduceat.
-    members = (np.ones(len(keys), kind), keys, np.arange(len(keys) + 1))
+    members = (np.ones(len(keys), working), keys, np.arange(len(keys) + 1))
     flat = values.reshape(len(keys), math.prod(values.shape[1:]))
-    return (csc_array(members, (size, len(keys))) @ flat).reshape(size, *values.shape[1:])
+    sums = csc_array(members, (size, len(keys))) @ flat
+    return sums.astype(kind, copy=False).reshape(size, *values.shape[1:])
 
 
 def bootstrap(

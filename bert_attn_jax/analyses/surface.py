@@ -18,7 +18,7 @@ from bert_attn_jax.analyses.resampling import (
     sum_by,
 )
 from bert_attn_jax.analyses.targets import target_classes
-from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer, sum_rows
+from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer
 from bert_attn_jax.engine.totals import SomeRows
 from bert_attn_jax.model.encoded import Encoded
 
@@ -54,23 +54,12 @@ class SurfaceReducer(Reducer):
     punctuation_ids: tuple[int, ...]
 
     def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
-        """Each measure is first summed down the columns, which costs every device the least."""
-        attention, classes = maps.weighted, target_classes(bin_, self.punctuation_ids)
-        is_sep, is_other = classes["sep"], bin_.mask & ~classes["sep"]
-
-        from_sep, from_other = (
-            _folded(attention, rows[:, None]).sum(axis=1) for rows in (is_sep, is_other)
-        )
-        entropy_rows = jnp.stack([bin_.mask, classes["cls"]])
-        entropy, cls_entropy = -sum_rows(x_log_x(attention), entropy_rows).swapaxes(0, 1)
-        by_class = (from_sep + from_other)[:, None, :] * jnp.stack([classes[n] for n in _TARGETS])[
-            None
-        ]
-        others = [from_sep * is_sep[None, :], from_other * is_sep[None, :], entropy, cls_entropy]
-        sums = jnp.concatenate([_diagonals(attention), by_class, jnp.stack(others, 1)], axis=1)
+        classes = target_classes(bin_, self.punctuation_ids)
+        by_piece = _sums_by_row if bin_.platform == "gpu" else _sums_by_column
+        sums = by_piece(bin_, maps.weighted, classes)
         # The rows that each measure is a mean over.
         rows = [bin_.mask] * (len(OFFSETS) + len(_TARGETS))
-        rows += [is_sep, is_other, bin_.mask, classes["cls"]]
+        rows += [classes["sep"], bin_.mask & ~classes["sep"], bin_.mask, classes["cls"]]
         counts = bin_.sum_by_slot(jnp.stack(rows).astype(jnp.float32))
         return {"means": bin_.sum_by_slot(sums) / jnp.maximum(counts, 1)[None]}
 
@@ -79,18 +68,50 @@ class SurfaceReducer(Reducer):
         return 4 * self.needs.maps * len(_MEASURES) * max(slots, 128)
 
 
+def _sums_by_row(
+    bin_: Bin, attention: Float[Array, "head piece piece"], classes: Arrays
+) -> Float[Array, "head measure piece"]:
+    """Each measure's part in each row, all of which a GPU finds in one reading of the maps."""
+    size = len(bin_.ids)
+    rows = jnp.arange(size)[None, :]
+    columns = rows + jnp.array(OFFSETS)[:, None]
+    near = attention[:, rows, columns.clip(0, size - 1)] * ((columns >= 0) & (columns < size))[None]
+    to = {name: (attention * classes[name][None, None, :]).sum(axis=-1) for name in _TARGETS}
+    entropy, is_sep = -x_log_x(attention).sum(axis=-1), classes["sep"][None, :]
+    others = [to["sep"] * is_sep, to["sep"] * ~is_sep, entropy, entropy * classes["cls"][None, :]]
+    return jnp.concatenate([near, jnp.stack([*to.values(), *others], 1)], axis=1)
+
+
+def _sums_by_column(
+    bin_: Bin, attention: Float[Array, "head piece piece"], classes: Arrays
+) -> Float[Array, "head measure piece"]:
+    """Each measure's part in each column, which costs a CPU and a TPU the least."""
+    mask, is_sep = bin_.mask, classes["sep"]
+    from_sep, from_other = (
+        _folded(bin_, attention, rows[:, None]).sum(axis=1) for rows in (is_sep, mask & ~is_sep)
+    )
+    entropy_rows = jnp.stack([mask, classes["cls"]])
+    entropy, cls_entropy = -bin_.sum_rows(x_log_x(attention), entropy_rows).swapaxes(0, 1)
+    targets = jnp.stack([classes[name] for name in _TARGETS])
+    by_class = (from_sep + from_other)[:, None, :] * targets[None]
+    others = [from_sep * is_sep[None, :], from_other * is_sep[None, :], entropy, cls_entropy]
+    return jnp.concatenate([_diagonals(bin_, attention), by_class, jnp.stack(others, 1)], axis=1)
+
+
 def _folded(
-    attention: Float[Array, "head piece piece"], kept: Bool[Array, "piece #piece"]
+    bin_: Bin, attention: Float[Array, "head piece piece"], kept: Bool[Array, "piece #piece"]
 ) -> Float[Array, "head fold piece"]:
     """Each column's sums of the kept entries, by their row modulo `_FOLD`.
 
     A product with one matrix for all bins, which costs a TPU a tenth of what a reduction does.
     """
     residues = jnp.arange(attention.shape[-1])[None, :] % _FOLD == jnp.arange(_FOLD)[:, None]
-    return sum_rows(jnp.where(kept[None], attention, 0), residues)
+    return bin_.sum_rows(jnp.where(kept[None], attention, 0), residues)
 
 
-def _diagonals(attention: Float[Array, "head piece piece"]) -> Float[Array, "head offset piece"]:
+def _diagonals(
+    bin_: Bin, attention: Float[Array, "head piece piece"]
+) -> Float[Array, "head offset piece"]:
     """For each offset k and each column j, a[j − k, j], or 0 where there is no such row.
 
     A column's entries near the diagonal differ in their row modulo `_FOLD`. So those rows can be
@@ -98,7 +119,7 @@ def _diagonals(attention: Float[Array, "head piece piece"]) -> Float[Array, "hea
     """
     size = attention.shape[-1]
     rows, columns = jnp.arange(size)[:, None], jnp.arange(size)[None, :]
-    folded = _folded(attention, jnp.abs(columns - rows) <= max(OFFSETS))
+    folded = _folded(bin_, attention, jnp.abs(columns - rows) <= max(OFFSETS))
     ahead = (columns - rows[:_FOLD]) % _FOLD
     return jnp.stack([jnp.where((ahead == k % _FOLD)[None], folded, 0).sum(1) for k in OFFSETS], 1)
 

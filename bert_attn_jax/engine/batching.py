@@ -45,10 +45,12 @@ class BatchArrays(NamedTuple):
 
     buffer: Buffer
     packing: Packing
+    # By a reducer's place, its wanted cells, counted through all bins. Zeros fill each up.
+    wanted: Mapping[int, Int[Any, " cell"]]
 
 
 class DeviceResults(NamedTuple):
-    # For each reducer and each name, an array [device, bin, ...] from each of its layers.
+    # For each reducer and each name, one array of wanted cells, or one from each layer.
     found: tuple[dict[str, list[np.ndarray]], ...]
     is_finite: Bool[np.ndarray, " device"]
 
@@ -95,11 +97,15 @@ class Planner:
     def batches(self, sequences: Sequence[Encoded]) -> Iterator[Batch]:
         """The longest inputs come first."""
         for shape, members in plan_batches([len(one.ids) for one in sequences], self.budget):
-            yield lay_out(sequences, members, shape, self.reducers)
+            yield lay_out(sequences, members, shape, self.reducers, self.budget.platform)
 
 
 def lay_out(
-    inputs: Sequence[Encoded], members: Members, shape: Shape, reducers: tuple[Reducer, ...]
+    inputs: Sequence[Encoded],
+    members: Members,
+    shape: Shape,
+    reducers: tuple[Reducer, ...],
+    platform: str,
 ) -> Batch:
     devices = len(members)
     sequences = [inputs[one] for share in members for held in share for one in held]
@@ -165,6 +171,7 @@ def lay_out(
         is_special=binned(is_special),
         is_word=binned(~is_special, at=in_bins - positions + rows),
         lengths=lengths,
+        platform=platform,
     )
     packing = Packing(
         bins,
@@ -172,7 +179,17 @@ def lay_out(
         spread=None if shape.in_place else binned(in_buffer % shape.buffer),
         places=None if shape.in_place else buffered(in_bins % (shape.bins * shape.length)),
     )
-    return Batch(sequences, reducers, shape, places, BatchArrays(buffer, packing))
+    masks = (reducer.wanted(bins) for reducer in reducers)
+    wanted = {at: _numbers(mask, shape) for at, mask in enumerate(masks) if mask is not None}
+    return Batch(sequences, reducers, shape, places, BatchArrays(buffer, packing, wanted))
+
+
+def _numbers(mask: Bool[np.ndarray, "device *cell"], shape: Shape) -> Int[np.ndarray, "device n"]:
+    """Each size is compiled, so there are few: one on a CPU, and else up to four."""
+    each, size = [np.flatnonzero(share) for share in mask], mask[0].size
+    if shape.in_place:
+        size = next(size // part for part in (8, 4, 2, 1) if size // part >= max(map(len, each)))
+    return np.stack([np.pad(one, (0, size - len(one))) for one in each]).astype(np.int32)
 
 
 def _places(sequences: Sequence[Encoded], members: Members, shape: Shape) -> Places:
@@ -181,4 +198,5 @@ def _places(sequences: Sequence[Encoded], members: Members, shape: Shape) -> Pla
     lengths = np.array([len(sequence.ids) for sequence in sequences])
     first_in_bin, before = np.searchsorted(bins, bins), np.cumsum(lengths) - lengths
     slots, starts = np.arange(len(bins)) - first_in_bin, before - before[first_in_bin]
-    return Places(bins // shape.bins, bins % shape.bins, slots, starts, lengths)
+    rows = np.array([len(sequence.row_sizes) for sequence in sequences])
+    return Places(bins // shape.bins, bins % shape.bins, slots, starts, lengths, rows)

@@ -178,7 +178,7 @@ def batch_budget(
     return Budget(
         tokens=tokens,
         devices=devices,
-        is_cpu=platform == "cpu",
+        platform=platform,
         alone=any(reducer.alone for reducer in reducers),
         maps=needs.depth(config.layers) * config.heads,
         flops=needs.depth(config.layers) * 2 * block_weights,

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Shaped
 
 from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.places import Places
@@ -24,6 +24,8 @@ class Extraction(Reducer):
     level: str
     pooling: str
     dtype: str
+
+    cell_axes: ClassVar[int] = 2
 
     @classmethod
     def of(cls, layout: Layout, pooling: str, *, by_norm: bool = False) -> "Extraction":
@@ -43,14 +45,39 @@ class Extraction(Reducer):
         overflows = bin_.sum_by_slot(too_large.astype(jnp.float32)) > 0
         return {"hidden": hidden.astype(self.dtype), "overflows": overflows}
 
+    def wanted(self, bins: Bin) -> Bool[np.ndarray, "device bin row row"] | None:
+        """Short inputs leave most of a bin's maps empty."""
+        if bins.platform == "cpu" or not self.needs.layers:
+            return None
+        is_used = np.asarray(bins.mask)
+        if self.level == "word":
+            is_used = np.zeros_like(is_used)
+            is_used[*np.nonzero(bins.mask)[:2], bins.row_of_piece[bins.mask]] = True
+        inputs = np.where(is_used, bins.slot_of_piece, -1).astype(np.int8)
+        pairs = (inputs[..., :, None] == inputs[..., None, :]) & is_used[..., None]
+        return pairs if 2 * np.count_nonzero(pairs) <= pairs.size else None
+
+    def arrange(self, cells: Shaped[Array, "layer head cell"]) -> Array:
+        return cells
+
     def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
-        """For each input, a list of its layers. Those are views, with a place for each piece."""
-        spans = list(places.spans())
+        """For each input, views of its layers."""
+        sizes = places.rows if self.level == "word" else places.lengths
+        spans = list(places.spans(sizes))
         maps, hidden = found.get("attention", ()), found.get("hidden", ())
+        attention: list[Any]
+        # The wanted cells are [device, layer, head, cell].
+        if maps and maps[0].ndim == 4:
+            runs = zip(places.runs(sizes**2), sizes.tolist(), strict=True)
+            grid = maps[0].shape[1:3]
+            attention = [maps[0][d, :, :, run].reshape(*grid, n, n) for (d, run), n in runs]
+        else:
+            attention = [[one[d, b, :, span, span] for one in maps] for d, b, span in spans]
+        slots = places.devices, places.bins, places.slots
         return {
-            "attention": [[one[d, b, :, span, span] for one in maps] for d, b, span in spans],
+            "attention": attention,
             "hidden": [[one[d, b, span] for one in hidden] for d, b, span in spans],
-            "overflows": places.by_slot(found["overflows"]).any(axis=1) if hidden else None,
+            "overflows": np.any([one[slots] for one in found["overflows"]], 0) if hidden else None,
         }
 
     def bin_bytes(self, length: int, slots: int, dim: int) -> int:
@@ -101,7 +128,7 @@ def rows_of(batch: BatchResult, layout: Layout, tokenizer: Tokenizer) -> list[di
                 "annotations": annotations_as_json(sentence),
                 "fields": json.dumps(dict(sentence.fields), ensure_ascii=False),
                 "positions": size,
-                "attention": [layer[:, :size, :size] for layer in arrays["attention"][slot]],
+                "attention": arrays["attention"][slot],
                 "hidden": [layer[kept] for layer in arrays["hidden"][slot]],
             }
         )

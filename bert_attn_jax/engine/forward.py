@@ -84,14 +84,18 @@ class Pending:
     def __init__(self, reducers: int) -> None:
         self.is_finite: Any = None
         self._reducers = reducers
-        self._by_layer: dict[int, Mapping[int, Arrays]] = {}
+        self._by_layer: dict[int, dict[int, Arrays]] = defaultdict(dict)
         self._others: list[Mapping[int, Arrays]] = []
 
     def add_layer(self, number: int, results: Mapping[int, Arrays]) -> None:
-        self._by_layer[number] = self._by_layer.get(number, {}) | results  # type: ignore[operator]
+        self._by_layer[number].update(results)
 
     def add(self, results: Mapping[int, Arrays]) -> None:
         self._others.append(results)
+
+    def take_layers(self, at: int) -> list[Arrays]:
+        """Those of the reducer at this place, which then don't go to the host."""
+        return [one.pop(at) for _, one in sorted(self._by_layer.items()) if at in one]
 
     def on_host(self) -> DeviceResults:
         by_layer, others, is_finite = jax.device_get(
@@ -112,8 +116,8 @@ def forward(
 ) -> Pending:
     """Nothing is computed past the last thing that a reducer needs."""
 
-    def those(wanted: Callable[[Reducer], bool]) -> Reducers:
-        return tuple(reducer if wanted(reducer) else None for reducer in reducers)
+    def those(is_served: Callable[[Reducer], bool]) -> Reducers:
+        return tuple(reducer if is_served(reducer) else None for reducer in reducers)
 
     def of_layer(number: int, *, gradients: bool) -> Reducers:
         return those(lambda one: number in one.needs.layers and one.needs.gradients == gradients)
@@ -132,6 +136,8 @@ def forward(
     depth = needs.depth(len(encoder.blocks))
     devices = len(on_host.buffer.ids)
     arrays, yes, no = programs.put((on_host, np.ones(devices, bool), np.zeros(devices, bool)))
+    # Their sizes vary, and must not make new shapes for the layers.
+    wanted, arrays = arrays.wanted, arrays._replace(wanted={})
 
     inputs, kept = [], {}
     states: dict[int, list[jax.Array]] = {}
@@ -167,4 +173,7 @@ def forward(
                 reducers=of_layer(number, gradients=True),
             )
             pending.add_layer(number, found.results)
+    if layers := {at: found for at in wanted if (found := pending.take_layers(at))}:
+        served = tuple(one if at in layers else None for at, one in enumerate(reducers))
+        pending.add(programs.call(step.gather, None, layers, wanted, reducers=served))
     return pending

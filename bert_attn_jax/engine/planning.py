@@ -47,7 +47,7 @@ class Budget:
 
     tokens: int
     devices: int
-    is_cpu: bool
+    platform: str
     # Whether each input must have a bin to itself.
     alone: bool
     # The maps that are made of each input, and the dense layers' arithmetic for each piece.
@@ -57,6 +57,10 @@ class Budget:
     piece_bytes: int
     # Of a bin's length and its number of slots.
     bin_bytes: Callable[[int, int], int]
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.platform == "cpu"
 
     @property
     def in_place(self) -> bool:

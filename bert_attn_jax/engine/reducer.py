@@ -5,7 +5,6 @@ end to end, each in a *slot*, and is padded at its end. Its maps are zero betwee
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -13,7 +12,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from bert_attn_jax.engine.places import Places
 from bert_attn_jax.model.config import EncoderConfig
@@ -89,6 +88,8 @@ class Bin:
     is_word: Bool[Array, " piece"]
     # Of the input in each slot; 0 for an empty one.
     lengths: Int[Array, " slot"]
+    # "cpu", "gpu" or "tpu": whose forms of the arithmetic to use. A CPU can run any of them.
+    platform: str = dataclasses.field(metadata={"static": True})
 
     @property
     def mask(self) -> Bool[Array, " piece"]:
@@ -112,32 +113,32 @@ class Bin:
         source = member = self._membership
         if pooling == "first":
             source = member & (self.row_of_piece != jnp.roll(self.row_of_piece, 1))[None, :]
-        to_words = _masked_sum("hij,cj->hic", attention, member)
-        return sum_rows(to_words, source) * _shares(source)[None, :, None]
+        if self.platform == "gpu":
+            # Both products sum over a last axis, so nothing is transposed between them.
+            to_words = _masked_sum("hij,cj->chi", attention, member)
+            sums = _masked_sum("chi,ri->chr", to_words, source).transpose(1, 2, 0)
+        else:
+            sums = self.sum_rows(_masked_sum("hij,cj->hic", attention, member), source)
+        return sums * _shares(source)[None, :, None]
 
     def word_hidden(self, hidden: Float[Array, "piece dim"]) -> Float[Array, "row dim"]:
         """The mean of each word's pieces."""
         member = self._membership
         return _masked_sum("id,ri->rd", hidden, member) * _shares(member)[:, None]
 
+    def sum_rows(
+        self, maps: Float[Array, "head row column"], chosen: Bool[Array, "sum row"]
+    ) -> Float[Array, "head sum column"]:
+        """For each line of `chosen`, the sum of those rows."""
+        if self.platform != "cpu":
+            return _masked_sum("hij,ri->hrj", maps, chosen)
+        # With one product for all heads, a CPU would first transpose the maps.
+        by_head = jnp.broadcast_to(chosen, (len(maps), *chosen.shape))
+        return _masked_sum("hij,hri->hrj", maps, by_head)
+
     @property
     def _membership(self) -> Bool[Array, "row piece"]:
         return jnp.arange(len(self.ids))[:, None] == self.row_of_piece[None, :]
-
-
-def sum_rows(
-    maps: Float[Array, "head row column"], chosen: Bool[Array, "sum row"]
-) -> Float[Array, "head sum column"]:
-    """For each line of `chosen`, the sum of those rows."""
-
-    def head_by_head(maps: Array, chosen: Array) -> Array:
-        # With one product for all heads, a CPU would first transpose the maps.
-        return _masked_sum(
-            "hij,hri->hrj", maps, jnp.broadcast_to(chosen, (len(maps), *chosen.shape))
-        )
-
-    at_once = functools.partial(_masked_sum, "hij,ri->hrj")
-    return jax.lax.platform_dependent(maps, chosen, cpu=head_by_head, default=at_once)
 
 
 def _masked_sum(formula: str, values: Array, chosen: Bool[Array, "..."]) -> Array:
@@ -190,6 +191,8 @@ class Reducer:
 
     # Whether each input must have a bin to itself.
     alone: ClassVar[bool] = False
+    # How many of the last axes of `reduce`'s results run over a bin's slots or pieces.
+    cell_axes: ClassVar[int] = 1
 
     def labels(self, sequence: Encoded) -> Mapping[str, np.ndarray]:
         """Further inputs, made on the host, with an entry for each piece. Padding gets zeros."""
@@ -203,12 +206,21 @@ class Reducer:
         """Of each of `needs.hidden_layers`."""
         return {}
 
-    def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
-        """On the host, from each layer's [device, bin, ...] arrays to each input's.
+    def wanted(self, bins: Bin) -> Bool[np.ndarray, "device bin *cell"] | None:
+        """On the host: the cells on the last axes of `reduce`'s results that stand for something.
 
-        By default the last axis is the slot, and the result is [input, layer, ...].
+        Only those leave the device, all layers in one array. By default, the slots in use. With
+        None, every layer comes whole, as [device, bin, head, ...], which costs a CPU no copy.
         """
-        return {name: places.by_slot(layers) for name, layers in found.items()}
+        return np.asarray(bins.lengths > 0)
+
+    def arrange(self, cells: Shaped[Array, "layer head *any cell"]) -> Array:
+        """On the device: the wanted cells, with their axes in the order that the host reads."""
+        return jnp.moveaxis(cells, -1, 0)
+
+    def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
+        """On the host, from arrays along the devices to each input's: [input, layer, head, ...]."""
+        return {name: places.by_input(cells) for name, (cells,) in found.items()}
 
     def bin_bytes(self, length: int, slots: int, dim: int) -> int:
         """Of a bin's results, which the device holds until the batch ends, and then the host."""
@@ -226,7 +238,10 @@ class AllLayersReducer(Reducer):
     def reduce_hidden(self, bin_: Bin, hidden: Float[Array, "piece dim"]) -> Arrays:
         return {"hidden": hidden}
 
-    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array, platform: str) -> Arrays:
+    def wanted(self, bins: Bin) -> None:
+        return None
+
+    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array) -> Arrays:
         """Of a whole batch: `bins` and results are [bin, ...], and maps are [head, bin, ...].
 
         `hidden` is [hidden_layer, bin, piece, dim], along `needs.hidden_layers`.
@@ -239,7 +254,6 @@ def for_each_bin(
     bins: Bin,
     layers: Sequence[Maps],
     hidden: Array,
-    platform: str,
 ) -> Any:
     """`function` of each bin, its maps and its hidden states, with a first axis along the layers.
 
@@ -255,7 +269,7 @@ def for_each_bin(
         return of_bin(bin_, jax.tree.map(lambda array: array[:, number], kept))
 
     numbers = jnp.arange(len(is_used))
-    if platform == "cpu":
+    if bins.platform == "cpu":
         # One bin's maps stay in the cache, where a whole batch's would not.
         return jax.lax.map(lambda at: _zeros_unless(is_used[at], lambda: of_number(at)), numbers)
 

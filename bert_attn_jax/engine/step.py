@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from bert_attn_jax.engine.batching import BatchArrays, Buffer, Packing
 from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, Reducer
@@ -92,10 +92,27 @@ def all_layers(
         needs = reducer.needs
         layers = [_take(kept[number].only(needs), needs.heads) for number in needs.layers]
         hidden = jnp.stack(states[at]) if at in states else jnp.zeros((0, *bins.ids.shape, 0))
-        return reducer.reduce_all(bins, layers, hidden, work.platform)
+        return reducer.reduce_all(bins, layers, hidden)
 
     with jax.default_matmul_precision("highest"):
         return {at: of(at, reducer) for at, reducer in work.served}
+
+
+def gather(
+    layers: dict[int, list[Arrays]], wanted: dict[int, Int[Array, " cell"]], *, work: Work
+) -> dict[int, Arrays]:
+    """Of each reducer's results, the wanted cells of all layers in one array."""
+
+    def of(reducer: Reducer, numbers: Array, *each: Array) -> Array:
+        # [head, bin, *any, *cell] to [head, *any, all bins' cells].
+        first = each[0].ndim - reducer.cell_axes - 1
+        flat = (jax.lax.collapse(jnp.moveaxis(one, 1, first), first) for one in each)
+        return reducer.arrange(jnp.stack([_gather(one, (..., numbers)) for one in flat]))
+
+    return {
+        at: jax.tree.map(functools.partial(of, reducer, wanted[at]), *layers[at])
+        for at, reducer in work.served
+    }
 
 
 def loss_gradient(head: Callable[..., Array], buffer: Buffer, x: Hidden, *, work: Work) -> Hidden:
@@ -140,7 +157,7 @@ def _forward(
     block: Block, arrays: BatchArrays, x: Hidden, attend: Callable[..., Any], work: Work, whole: Any
 ) -> tuple[Hidden, Any]:
     """`block_forward`, for an `attend` that takes [bin, head, ...] and gives [head, bin, ...]."""
-    buffer, packing = arrays
+    buffer, packing = arrays.buffer, arrays.packing
 
     def attend_in_bins(*by_piece: Array) -> tuple[Array, Any]:
         in_bins = by_piece if packing.places is None else (_in_bins(packing, y) for y in by_piece)
@@ -187,7 +204,7 @@ def _in_bins(packing: Packing, flat: Float[Array, "buffer *any"]) -> Array:
     return _gather(flat, packing.spread)
 
 
-def _gather(array: Array, places: Array) -> Array:
+def _gather(array: Array, places: Any) -> Array:
     return array.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

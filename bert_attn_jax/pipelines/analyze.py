@@ -156,12 +156,11 @@ def _examples(
         for batch in run.engine.run(sequences, reducers):
             by_level = (outputs["attention"] for outputs in batch.outputs)
             for sequence, pieces, words in zip(batch.sequences, *by_level, strict=True):
-                rows = len(sequence.row_sizes)
                 shown = examples.Maps(run.model.tokenizer.pieces(sequence.ids), {}, {})
                 for name in wanted[sequence.index][1]:
                     layer, head = parse_head(name, config.layers, config.heads)
                     shown.by_piece[name] = pieces[layer][head].copy()
-                    shown.by_word[name] = words[layer][head, :rows, :rows].copy()
+                    shown.by_word[name] = words[layer][head].copy()
                 found[sequence.index] = shown
         return found
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.engine.engine import Engine
@@ -24,8 +24,12 @@ class _ValueNorms(Reducer):
         assert maps.value_norms is not None
         return {"norms": maps.value_norms}
 
+    def wanted(self, bins: Bin) -> Bool[np.ndarray, "device bin piece"]:
+        return np.asarray(bins.mask)
+
     def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
-        return {"norms": places.by_piece(found["norms"])}
+        (norms,) = found["norms"]
+        return {"norms": [norms[device, run] for device, run in places.runs(places.lengths)]}
 
 
 def maps_and_norms(

@@ -75,7 +75,9 @@ def _ragged(rows: Sequence[Sequence[np.ndarray]], dtype: str) -> pa.Array:
     offsets = np.cumsum([0, *(len(layers) and len(layers) * layers[0].size for layers in rows)])
     values = np.empty(offsets[-1], dtype)
     for layers, start, end in zip(rows, offsets, offsets[1:], strict=False):
-        if end > start:
+        if isinstance(layers, np.ndarray):
+            values[start:end].reshape(layers.shape)[...] = layers
+        elif end > start:
             np.concatenate(layers, out=values[start:end].reshape(-1, *layers[0].shape[1:]))
     # From buffers, because pa.array would import pandas to inspect an ndarray.
     flat = pa.Array.from_buffers(

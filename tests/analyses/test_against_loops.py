@@ -22,6 +22,8 @@ from bert_attn_jax.pipelines import run
 from bert_attn_jax.settings.common import TokenSettings
 from tests.analyses import plain
 
+ACCELERATOR_BATCHES = {"tpu": 256, "gpu": 384}
+
 
 def laid_out_for(platform):
     """The CPU runs an accelerator's batches and programs as well as its own."""
@@ -30,7 +32,11 @@ def laid_out_for(platform):
 
 @pytest.fixture(
     scope="module",
-    params=["defaults", "every other setting", pytest.param("tpu", marks=pytest.mark.slow)],
+    params=[
+        "defaults",
+        "every other setting",
+        *(pytest.param(platform, marks=pytest.mark.slow) for platform in ACCELERATOR_BATCHES),
+    ],
 )
 def case(request, analyzed, treebank, small_model, miniature):
     if request.param == "defaults":
@@ -40,9 +46,9 @@ def case(request, analyzed, treebank, small_model, miniature):
         settings = {"model": model, "weighting": "norm", "pooling": "first", "clitics": True}
         settings |= {"pack": True, "pack_length": 48, "window_length": 48, "examples": 0}
         settings["analyses"] = ("surface", "distances", "syntax", "coreference")
-    if request.param == "tpu":
-        settings["batch_tokens"] = 256
-    with laid_out_for("tpu" if request.param == "tpu" else "cpu"):
+    if tokens := ACCELERATOR_BATCHES.get(request.param):
+        settings["batch_tokens"] = tokens
+    with laid_out_for(request.param if tokens else "cpu"):
         results, _ = analyzed(**settings)
     aligner, single = Aligner(model, TokenSettings()), plain.PlainModel(model)
     corpus = list(open_corpus(treebank))

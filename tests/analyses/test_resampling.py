@@ -74,3 +74,9 @@ def test_a_fold_never_votes_for_itself():
     assert resampling.times_chosen(chosen) == [(0, 1), (1, 1)]
     counts[1] = 0
     assert resampling.choose_held_out(hits, counts) is None
+
+
+@pytest.mark.parametrize("units", [255, 256, 65_535, 65_536])
+def test_counts_never_overflow(units):
+    counts = sum_by(np.zeros(units, int), np.ones((units, 2), bool), 1)
+    assert (counts.tolist(), counts.dtype) == ([[units, units]], np.int64)

@@ -78,19 +78,37 @@ def test_batches_and_devices_change_nothing(
         np.testing.assert_allclose(ours["hidden"], hidden, atol=1e-5)
 
 
-@pytest.mark.parametrize("pooling", ["mean", "first"])
-def test_word_pooling_equals_a_loop(small_model, sequences, alone, pooling):
+@pytest.mark.parametrize(
+    ("pooling", "platform"), [("mean", "cpu"), ("first", "cpu"), ("mean", "gpu"), ("first", "tpu")]
+)
+def test_word_pooling_equals_a_loop(small_model, sequences, alone, pooling, platform):
     reducer = Extraction(Needs((2,), (2,), (1,)), "word", pooling, "float32")
-    results = by_sequence(small_model, sequences, reducer)
+    results = by_sequence(small_model, sequences, reducer, platform=platform)
     for sequence, ours, (attention, hidden) in zip(sequences, results, alone, strict=True):
         groups = np.split(np.arange(len(sequence.ids)), np.cumsum(sequence.row_sizes)[:-1])
         for row, source in enumerate(groups):
             np.testing.assert_allclose(ours["hidden"][0, row], hidden[1, source].mean(0), atol=1e-5)
             rows = attention[1, 1, source if pooling == "mean" else source[:1]]
             expected = [rows[:, target].sum(axis=1).mean() for target in groups]
-            np.testing.assert_allclose(
-                ours["attention"][0, 0, row, : len(groups)], expected, 0, 1e-5
-            )
+            np.testing.assert_allclose(ours["attention"][0, 0, row], expected, 0, 1e-5)
+
+
+@pytest.mark.parametrize(("words", "most"), [(6, 1 / 8), (120, 1)])
+def test_an_accelerator_sends_few_of_a_bins_empty_entries(small_model, words, most):
+    random = np.random.default_rng(0)
+    texts = [Sentence(words=tuple(random.choice(["a", "dog", "ran"], words))) for _ in range(32)]
+    sequences = Aligner(small_model, ModelSettings()).encode(texts)
+    reducer = Extraction(Needs((1,), (1, 2)), "token", "mean", "float32")
+    engine = Engine(small_model, ModelSettings(batch_tokens=256), jax.local_devices()[:1], "gpu")
+    batch = next(engine.planner([reducer]).batches(sequences))
+    (sent,) = engine.submit(batch.arrays, [reducer]).result().found[0]["attention"]
+    assert sent.size <= most * 2 * batch.shape.bins * batch.shape.length**2
+    far, near = (
+        by_sequence(small_model, sequences, reducer, 2, platform, batch_tokens=256)
+        for platform in ("gpu", "cpu")
+    )
+    for one, other in zip(far, near, strict=True):
+        np.testing.assert_allclose(one["attention"], other["attention"], atol=1e-5)
 
 
 def test_norm_weighting_equals_a_loop(small_model, sequences, alone):

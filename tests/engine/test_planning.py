@@ -11,7 +11,8 @@ from bert_attn_jax.settings.common import ModelSettings
 
 def budget(tokens=1024, devices=1, is_cpu=True, alone=False, bins=10**6, maps=144, flops=17e7):
     """By default BERT-base, with memory for `bins` bins."""
-    return Budget(tokens, devices, is_cpu, alone, maps, flops, bins * 10**9, 1, lambda *_: 10**9)
+    platform = "cpu" if is_cpu else "tpu"
+    return Budget(tokens, devices, platform, alone, maps, flops, bins * 10**9, 1, lambda *_: 10**9)
 
 
 def sentence_lengths(mean=2.6, spread=0.7):
