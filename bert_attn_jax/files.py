@@ -1,6 +1,8 @@
 """Folders, on a local disk or behind an fsspec URL, whose files appear whole or not at all."""
 
+import codecs
 import contextlib
+import csv
 import errno
 import hashlib
 import json
@@ -8,7 +10,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, cast
@@ -145,6 +147,13 @@ class Folder:
         text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False, default=_plain)
         self.write_text(name, text + "\n")
 
+    def write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+        with self.create(name) as file:
+            writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+            writer.writerow(map(_inert, header))
+            writer.writerows(map(_inert, row) for row in rows)
+
     def remove(self, name: str) -> None:
         """Removes a file, or a folder with all in it, if it is there."""
         if self.is_remote:
@@ -232,6 +241,12 @@ def _file_system(url: str) -> Any:
         extra = _EXTRA_FOR_PROTOCOL.get(protocol)
         advice = f"install this project with its [{extra}] extra" if extra else str(error)
         raise BertAttnError(f"can't reach {url}: {advice}") from None
+
+
+def _inert(cell: Any) -> Any:
+    if isinstance(cell, str) and (cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in ("\t", "\r")):
+        return "'" + cell
+    return cell
 
 
 def _plain(value: Any) -> Any:

@@ -3,7 +3,7 @@
 
 import sys
 
-from bert_attn_jax.cli.commands.extract_attention import with_underscores
+from bert_attn_jax.cli.commands.outputs import with_underscores
 from bert_attn_jax.cli.main import main
 
 if __name__ == "__main__":

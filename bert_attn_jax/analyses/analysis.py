@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from bert_attn_jax.engine.reducer import Outputs, Reducer
-from bert_attn_jax.engine.totals import SomeRows
-from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.runs.totals import SomeRows
 
 FORMAT_VERSION = 1
 

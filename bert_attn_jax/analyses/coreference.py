@@ -15,7 +15,7 @@ from bert_attn_jax.analyses.mentions import GUESSED_HEADS, GUESSED_TYPES, TYPES
 from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
 from bert_attn_jax.analyses.windows import mentions_in, opens_document
 from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
-from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name
 
 CANDIDATES = ("earlier_words", "earlier_mentions")

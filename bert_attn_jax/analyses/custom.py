@@ -2,11 +2,13 @@
 
 import functools
 import hashlib
+import importlib
 import re
+import runpy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +31,8 @@ from bert_attn_jax.engine.reducer import (
 )
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.config import EncoderConfig
-from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.settings.attention import OwnAnalysis
 
 # Gives one array, or arrays by name.
 Statistic = Callable[[Activations], Any]
@@ -199,3 +202,42 @@ class Custom:
             "means": means,
             "intervals": intervals,
         }
+
+
+class OwnFunction(NamedTuple):
+    name: str
+    function: Statistic
+
+
+def load_functions(named: Sequence[OwnAnalysis]) -> list[OwnFunction]:
+    found: dict[str, OwnFunction] = {}
+    for entry in named:
+        function = _load(entry) if isinstance(entry, str) else entry
+        if not callable(function):
+            raise BertAttnError(f"--custom: expected a function, but {entry!r} is not one")
+        if isinstance(entry, str):
+            name = entry.rpartition(":")[2]
+        else:
+            name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+        name = re.sub(r"\W", "", name)
+        if name in found:
+            raise BertAttnError(f"--custom has two functions named {name}: rename one of them")
+        found[name] = OwnFunction(name, function)
+    return list(found.values())
+
+
+def _load(entry: str) -> Statistic:
+    place, _, name = entry.rpartition(":")
+    if not place or not name.isidentifier():
+        raise BertAttnError(f"--custom takes FILE.py:FUNCTION or MODULE:FUNCTION, not {entry!r}")
+    try:
+        if place.endswith(".py"):
+            names = runpy.run_path(place)
+        else:
+            names = vars(importlib.import_module(place))
+    except Exception as error:
+        cause = f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
+        raise BertAttnError(f"--custom: can't load {place}: {cause}") from error
+    if name not in names:
+        raise BertAttnError(f"--custom: {place} defines no function {name}")
+    return names[name]

@@ -14,7 +14,7 @@ from bert_attn_jax.analyses.divergence import unfold
 from bert_attn_jax.analyses.resampling import FEWEST_GROUPS, rounded
 from bert_attn_jax.engine.places import Places
 from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, Outputs, for_each_bin
-from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Encoded
 
 
 @dataclass(frozen=True)

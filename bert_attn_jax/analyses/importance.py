@@ -12,7 +12,7 @@ from bert_attn_jax.analyses.analysis import Result, Totals
 from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
 from bert_attn_jax.analyses.targets import target_classes
 from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer
-from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Encoded
 
 CLASSES = ("sep", "punctuation", "cls", "other")
 MASKED_SHARE = 0.15

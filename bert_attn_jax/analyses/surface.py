@@ -19,8 +19,8 @@ from bert_attn_jax.analyses.resampling import (
 )
 from bert_attn_jax.analyses.targets import target_classes
 from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer
-from bert_attn_jax.engine.totals import SomeRows
-from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.runs.totals import SomeRows
 
 OFFSETS = range(-5, 6)
 STATISTICS = (

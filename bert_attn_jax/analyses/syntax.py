@@ -13,9 +13,9 @@ from bert_attn_jax.analyses.analysis import EXAMPLE, Increments, Result, Totals
 from bert_attn_jax.analyses.choices import ChoiceReducer
 from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
 from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
-from bert_attn_jax.engine.totals import SomeRows
-from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name
+from bert_attn_jax.runs.totals import SomeRows
 
 # Both in the order that settles ties.
 DIRECTIONS = ("dependent_to_head", "head_to_dependent")

@@ -10,7 +10,7 @@ from bert_attn_jax.analyses.mentions import Described, describe
 from bert_attn_jax.analyses.resampling import seeded_hash
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Encoded
 
 Item = Sentence | Skipped
 CountPieces = Callable[[Sentence], int]

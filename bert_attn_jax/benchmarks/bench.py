@@ -16,10 +16,9 @@ from bert_attn_jax.benchmarks.worker import Worker
 from bert_attn_jax.benchmarks.workload import Workload
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
-from bert_attn_jax.output_folder import OutputFolder
-from bert_attn_jax.pipelines.output import write_csv
 from bert_attn_jax.progress import Progress
-from bert_attn_jax.report.files import our_json
+from bert_attn_jax.runs.ownership import OutputFolder
+from bert_attn_jax.runs.records import our_json
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.bench import BenchSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
@@ -127,8 +126,7 @@ def _write(folder: Folder, result: Mapping[str, Any]) -> None:
 
     folder.write_json(RESULT, result, indent=1)
     cases, ends = result["cases"].items(), ("median", "low", "high")
-    write_csv(
-        folder,
+    folder.write_csv(
         "bench.csv",
         ("case", "contender", "work", "unit", *(f"seconds_{end}" for end in ends), *_DETAILS),
         (
@@ -146,6 +144,6 @@ def _write(folder: Folder, result: Mapping[str, Any]) -> None:
     )
     columns = ("name", "of", "to", *ends, "aim")
     rows = ((case, *map(ratio.get, columns)) for case, found in cases for ratio in found["ratios"])
-    write_csv(folder, "bench_ratios.csv", ("case", *columns), rows)
+    folder.write_csv("bench_ratios.csv", ("case", *columns), rows)
     for format_, content in figure_files(result).items():
         folder.write_bytes(f"bench.{format_}", content)

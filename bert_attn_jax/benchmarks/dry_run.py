@@ -17,8 +17,8 @@ from bert_attn_jax.engine.engine import batch_budget
 from bert_attn_jax.engine.forward import Programs, forward
 from bert_attn_jax.engine.reducer import Reducer
 from bert_attn_jax.model.config import EncoderConfig
-from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.encoder import Encoder
+from bert_attn_jax.model.tokenization.encoded import Encoded
 
 
 class Job(NamedTuple):

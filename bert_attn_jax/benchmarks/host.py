@@ -10,21 +10,22 @@ from typing import Any
 import jax
 import numpy as np
 
+from bert_attn_jax.analyses.plan import Plan
 from bert_attn_jax.benchmarks.contender import Answer, Contender
 from bert_attn_jax.corpora.corpus import open_corpus
-from bert_attn_jax.engine.chunks import Ledger
+from bert_attn_jax.distributed.shares import WHOLE_RUN
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.passes import Pass, PassRunner
 from bert_attn_jax.engine.reducer import Reducer
-from bert_attn_jax.engine.totals import merge_totals, totals_sink
-from bert_attn_jax.engine.workers import Workers
 from bert_attn_jax.files import Folder
-from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.loading import load_model
-from bert_attn_jax.pipelines.analysis_plan import Plan
-from bert_attn_jax.pipelines.scan import scan_corpus
+from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.progress import Progress
-from bert_attn_jax.settings.analyze import AnalyzeSettings
+from bert_attn_jax.runs.feeding import Feeder, Pass
+from bert_attn_jax.runs.ledger import Ledger
+from bert_attn_jax.runs.scan import scan_corpus
+from bert_attn_jax.runs.totals import merge_totals, totals_sink
+from bert_attn_jax.runs.workers import Workers
+from bert_attn_jax.settings.attention import AnalyzeSettings
 
 
 class _Replay(Engine):
@@ -61,7 +62,7 @@ class Scan(Contender):
 
     def run(self) -> None:
         corpus = open_corpus(self._settings.input, self._settings)
-        scan_corpus(corpus, self._settings)
+        scan_corpus(corpus, self._settings, WHOLE_RUN)
         corpus.fingerprint()
 
 
@@ -84,18 +85,16 @@ class Tallies(Contender):
         settings = self._settings = _repeated(path, times, output, **engine_settings)
         self._engine, self._workers = _replay(model, **engine_settings), Workers(workers)
         self._ledger = Ledger(Folder(output))
-        chunks = scan_corpus(open_corpus(settings.input, settings), settings).chunks
+        chunks = scan_corpus(open_corpus(settings.input, settings), settings, WHOLE_RUN).chunks
         (stream,) = Plan(settings, tuple(names), chunks, self._engine.model).streams.values()
         reducers = [analysis.reducer for analysis in stream.analyses.values()]
-        self._work = Pass(chunks, reducers, totals_sink(stream.collect))
+        self._work = Pass("host", self._ledger, chunks, reducers, totals_sink(stream.collect))
 
     def run(self) -> None:
         aligner = Aligner(self._engine.model, self._settings)
         progress = Progress("", None, enabled=False)
-        runner = PassRunner(
-            self._work, self._engine, aligner, self._ledger, progress, lambda sources: None
-        )
-        runner.run(self._work.chunks.numbers, self._workers)
+        feeder = Feeder(self._work, self._engine, aligner, progress, lambda sources: None)
+        feeder.run(self._work.chunks.numbers, self._workers)
 
     def answer(self) -> Answer:
         """Without the sums, which may take in what the model gave for an empty place."""

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bert_attn_jax.analyses.divergence import packed_divergences, summed_divergences, unfold
+from bert_attn_jax.analyses.plan import Plan
 from bert_attn_jax.analyses.syntax import DIRECTIONS
 from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS, random_maps, stored_answer
 from bert_attn_jax.benchmarks.contender import Answer, Contender
@@ -20,14 +21,13 @@ from bert_attn_jax.engine import reducer
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
 from bert_attn_jax.engine.reducer import Arrays, Bin, Needs, Reducer
-from bert_attn_jax.engine.totals import Totals, add_to
-from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.block import product
-from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import load_model
-from bert_attn_jax.pipelines.analysis_plan import Plan
+from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.pipelines.extract import extract
-from bert_attn_jax.settings.analyze import AnalyzeSettings
+from bert_attn_jax.runs.totals import Totals, add_to
+from bert_attn_jax.settings.attention import AnalyzeSettings
 from bert_attn_jax.store.store import open_store
 
 _loaded = functools.cache(load_model)

@@ -14,12 +14,12 @@ from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.engine.devices import describe
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.alignment import NO_PIECES, Aligner
 from bert_attn_jax.model.config import EncoderConfig
-from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import load_model
-from bert_attn_jax.pipelines.provenance import library_versions
+from bert_attn_jax.model.tokenization.alignment import NO_PIECES, Aligner
+from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.processor import BFLOAT16_UNITS, this_processor, usable_cores
+from bert_attn_jax.runs.provenance import library_versions
 from bert_attn_jax.sample import SAMPLE_PATH
 from bert_attn_jax.settings.bench import BenchSettings
 from bert_attn_jax.settings.common import TokenSettings

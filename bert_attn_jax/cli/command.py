@@ -1,27 +1,41 @@
-"""What a module in commands/ declares."""
+"""What a command declares, and how it prints."""
 
 import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+import bert_attn_jax
+from bert_attn_jax.distributed.shares import WHOLE_RUN, Role
 from bert_attn_jax.settings.base import Setting, Settings, declared
 from bert_attn_jax.settings.common import RunSettings
 from bert_attn_jax.settings.launch import LaunchSettings, ShardedLaunchSettings
 
+Show = TypeVar("Show", bound=Callable[[Any, Any], None])
+
 
 @dataclass(frozen=True)
 class Command:
+    name: str
+    settings: type[Settings]
+    # Prints what the pipeline returned, given that and the settings.
+    show: Callable[[Any, Any], None]
     summary: str
     example: str
-    settings: type[Settings]
-    # Takes the settings that the user gave, as the pipeline's keyword arguments, and prints.
-    run: Callable[[dict[str, Any]], None]
     # Settings that may be given without their flag, in order. A list takes all that remain.
     positional: tuple[str, ...] = ()
-    # Whether it takes --shard: it has one pass, or gives all of them to `Run.share_out`.
+    # Whether it takes --shard. Its pipeline then takes a `Role`.
     shards: bool = False
+    # A function of the settings. By default, the public one of the command's name.
+    pipeline: Callable[..., Any] | None = None
+
+    def run(self, arguments: dict[str, Any], role: Role = WHOLE_RUN) -> None:
+        settings = self.settings(**arguments)
+        pipeline = self.pipeline or getattr(bert_attn_jax, self.name).__wrapped__
+        result = pipeline(settings, role) if self.shards else pipeline(settings)
+        if not role.is_shard:
+            self.show(result, settings)
 
     @property
     def launch(self) -> type[LaunchSettings] | None:
@@ -34,6 +48,19 @@ class Command:
     def flags(self) -> tuple[Setting, ...]:
         classes: list[type] = [self.settings, self.launch or Settings]
         return tuple(setting for one in classes for setting in declared(one))
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(settings: type[Settings], **declared: Any) -> Callable[[Show], Show]:
+    """Makes a command of the decorated function's name, which that function shows."""
+
+    def register(show: Show) -> Show:
+        COMMANDS[show.__name__] = Command(show.__name__, settings, show, **declared)
+        return show
+
+    return register
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

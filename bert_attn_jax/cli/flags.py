@@ -12,9 +12,8 @@ from absl import flags
 from bert_attn_jax.cli.command import Command
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
-from bert_attn_jax.settings.base import Setting
+from bert_attn_jax.settings.base import Setting, split_values
 from bert_attn_jax.settings.flagfile import flag_text, flags_in
-from bert_attn_jax.settings.lists import split_values
 
 _DEFINE: dict[type, Any] = {
     bool: flags.DEFINE_bool,

@@ -8,9 +8,8 @@ import sys
 from typing import Any
 
 from bert_attn_jax.cli.command import Command, shell_word
-from bert_attn_jax.engine.shares import Share
+from bert_attn_jax.distributed.shares import Role, Share
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.pipelines.shards import Role, acting_as
 
 
 def launch(command: Command, given: dict[str, Any]) -> None:
@@ -24,7 +23,8 @@ def launch(command: Command, given: dict[str, Any]) -> None:
     # A bad flag is reported before waiting for any other process.
     command.settings(**arguments)
 
-    from bert_attn_jax.engine import cluster, devices, hosts
+    from bert_attn_jax.distributed import cluster, hosts
+    from bert_attn_jax.engine import devices
 
     if arguments.get("distributed", True):
         cluster.join(settings)
@@ -39,8 +39,7 @@ def launch(command: Command, given: dict[str, Any]) -> None:
             arguments["progress"] = False
         elif hosts.count() > 1:
             print(f"Running on {hosts.count()} processes", file=sys.stderr)
-        with acting_as(Role(shard)):
-            command.run(arguments)
+        command.run(arguments, Role(shard))
         if shard is not None:
             print(f"Shard {given['shard']} is done. When all are:")
             folder = arguments["output_dir"]

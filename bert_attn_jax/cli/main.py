@@ -2,21 +2,20 @@
 
 import difflib
 import gc
-import importlib
 import importlib.metadata
 import io
 import logging
 import os
-import pkgutil
 import sys
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from bert_attn_jax.cli import commands, flags
+from bert_attn_jax.cli import flags
 from bert_attn_jax.cli.command import Command, printable
+from bert_attn_jax.cli.commands import COMMANDS
 from bert_attn_jax.cli.launch import launch
-from bert_attn_jax.engine.stopping import Stopped, stopping_on_signals
+from bert_attn_jax.distributed.stopping import Stopped, stopping_on_signals
 from bert_attn_jax.errors import BertAttnError
 
 _HELP = ("--help", "-h", "-help", "--helpshort", "--helpfull")
@@ -35,7 +34,7 @@ def main(command: str | None = None) -> NoReturn:
     except Exception:
         traceback.print_exc()
         status = 1
-    if status and (cluster := sys.modules.get("bert_attn_jax.engine.cluster")):
+    if status and (cluster := sys.modules.get("bert_attn_jax.distributed.cluster")):
         cluster.leave_after_failure(status)
     gc.freeze()
     sys.exit(status)
@@ -69,7 +68,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def command_names() -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+    return sorted(COMMANDS)
 
 
 def load_command(name: str) -> Command:
@@ -77,7 +76,7 @@ def load_command(name: str) -> Command:
         close = difflib.get_close_matches(name, command_names(), n=1)
         advice = f"Did you mean {close[0]}?" if close else "See bert-attn --help"
         raise BertAttnError(f"there is no command {name!r}. {advice}")
-    return importlib.import_module(f"{commands.__name__}.{name}").COMMAND
+    return COMMANDS[name]
 
 
 def _dispatch(arguments: list[str]) -> None:

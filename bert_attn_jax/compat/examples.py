@@ -13,7 +13,7 @@ from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Malformed, shown
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 from bert_attn_jax.store.item import Item
 
 Example = dict[str, Any]

@@ -7,7 +7,7 @@ from typing import IO
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, readable_size
-from bert_attn_jax.output_folder import OutputFolder
+from bert_attn_jax.runs.ownership import OutputFolder
 from bert_attn_jax.settings.base import PathLike
 
 

@@ -8,7 +8,7 @@ from bert_attn_jax.corpora.mentions import Brackets, split_brackets
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 _BEGIN_DOCUMENT = re.compile(r"#\s*begin document", re.IGNORECASE)
 

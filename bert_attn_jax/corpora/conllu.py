@@ -13,7 +13,7 @@ from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _CONLL_2009 = ("ID", "FORM", "LEMMA", "", "XPOS", "", "FEATS", "", "HEAD", "", "DEPREL", "")

@@ -26,7 +26,7 @@ from bert_attn_jax.corpora.watch import InputWatch
 from bert_attn_jax.corpora.withheld import RESTORE, WITHHELD, is_withheld
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.base import Paths
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 _log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from bert_attn_jax.corpora.heads import checked_heads
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 _LABEL = re.compile(r"(\d+)-(\S+)")
 

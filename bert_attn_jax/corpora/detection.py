@@ -11,7 +11,7 @@ from bert_attn_jax.corpora.decoding import encoding_of, first_lines
 from bert_attn_jax.corpora.other_kinds import NotACorpus, refuse_binary, refuse_other_text, share
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.table_layout import NO_DELIMITER, Layout, find_layout
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
 _CHARACTERS_JUDGED = 2000

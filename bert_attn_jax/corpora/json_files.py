@@ -12,7 +12,7 @@ from bert_attn_jax.corpora.records import TOO_DEEP, Records
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 _NOT_SPACE = re.compile(r"[^\s\ufeff]|\Z")
 

@@ -6,7 +6,7 @@ from bert_attn_jax.corpora.records import Records
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Stream
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 
 def read_parquet(source: Source, settings: ReadSettings, documents: Documents) -> Stream:

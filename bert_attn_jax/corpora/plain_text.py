@@ -4,7 +4,7 @@ from bert_attn_jax.corpora.decoding import lines
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Stream
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 
 def read_text(source: Source, settings: ReadSettings, documents: Documents) -> Stream:

@@ -7,7 +7,7 @@ from bert_attn_jax.corpora.decoding import lines
 from bert_attn_jax.corpora.sense_markup import WORD_ELEMENTS, SenseSentences, Word, read_word
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Stream
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 # A whole word, any other tag, or stray text. Possessive, so that a broken line costs linear time.
 _ITEM = re.compile(

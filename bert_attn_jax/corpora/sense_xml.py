@@ -12,7 +12,7 @@ from bert_attn_jax.corpora.sense_markup import WORD_ELEMENTS, SenseSentences, re
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Stream
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 _OTHER_ENTITY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)[\w.:-]{1,60};")
 # Having been read as ASCII, a file is not UTF-16, whatever it says.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bert_attn_jax.corpora.records import INPUT_NAMES, plain_name
 from bert_attn_jax.corpora.stream import shown
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 # Stands for the separator of a file with one column, where commas and tabs are just text.
 NO_DELIMITER = "\x1f"

@@ -15,7 +15,7 @@ from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
 from bert_attn_jax.corpora.table_layout import NO_DELIMITER, Layout, find_layout
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 REPEATED_HEADER = "the header row again"
 

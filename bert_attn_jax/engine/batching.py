@@ -15,7 +15,7 @@ from bert_attn_jax.engine.places import Places
 from bert_attn_jax.engine.planning import Budget, Members, Shape, plan_batches
 from bert_attn_jax.engine.reducer import Bin, Outputs, Reducer
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Encoded
 
 
 class Buffer(NamedTuple):

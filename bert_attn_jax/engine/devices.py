@@ -11,6 +11,7 @@ import jax
 
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.processor import this_processor, usable_cores
+from bert_attn_jax.results.record import Devices
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (is_jax and bool(_OUT_OF_MEMORY.search(str(error))))
 
 
-def describe(devices: Sequence[Device], hosts: int = 1) -> dict[str, Any]:
+def describe(devices: Sequence[Device], hosts: int = 1) -> Devices:
     """`devices` are this process's."""
     return {
         "platform": devices[0].platform,

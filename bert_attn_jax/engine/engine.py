@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import logging
 import threading
 from collections import deque
@@ -27,9 +28,9 @@ from bert_attn_jax.engine.planning import Budget, bin_length, full_shape
 from bert_attn_jax.engine.reducer import AllLayersReducer, Needs, Reducer
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.config import EncoderConfig
-from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.repository import first_line
+from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.settings.common import EngineSettings
 
 logger = logging.getLogger(__name__)
@@ -70,6 +71,7 @@ class Engine:
         # Inputs that outgrow a lane's share of the memory take turns.
         self._large_turn = threading.Lock()
         self._lanes = ThreadPoolExecutor(LANES, "batch")
+        self._has_shrunk = False
 
     def run(
         self, sequences: Sequence[Encoded], reducers: Sequence[Reducer]
@@ -77,7 +79,7 @@ class Engine:
         """Results batch by batch, the longest sequences first."""
         waiting = {id(sequence): sequence for sequence in sequences}
         while True:
-            try:
+            with self.shrinking_when_out_of_memory():
                 batches = self.planner(reducers).batches(sequences)
                 for batch, future in _ahead((b, self.submit(b.arrays, reducers)) for b in batches):
                     result = batch.result(future.result())
@@ -85,14 +87,22 @@ class Engine:
                         waiting.pop(id(sequence), None)
                     yield result
                 return
-            except Exception as error:
-                if not is_out_of_memory(error):
-                    raise
-                self.shrink(error)
-                sequences = [sequence for sequence in sequences if id(sequence) in waiting]
+            sequences = [sequence for sequence in sequences if id(sequence) in waiting]
 
-    def shrink(self, error: Exception) -> None:
-        """Halves the batches after running out of memory, unless they hold one bin already."""
+    @contextlib.contextmanager
+    def shrinking_when_out_of_memory(self) -> Iterator[None]:
+        """For a loop that tries again: that error halves the batches, and only ends the block."""
+        if self._has_shrunk:
+            # The last error's frames hold on to device memory.
+            gc.collect()
+        try:
+            yield
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            self._shrink(error)
+
+    def _shrink(self, error: Exception) -> None:
         if self.batch_tokens == 1:
             raise BertAttnError(
                 "out of memory, even with one input or a few short ones at a time. Lower"
@@ -101,6 +111,7 @@ class Engine:
             ) from error
         self.batch_tokens = self.batch_tokens // 2 if self.batch_tokens > 32 else 1
         self.memory_bytes //= 2
+        self._has_shrunk = True
         logger.warning(
             "Out of memory: trying again with --batch_tokens=%d --memory_gb=%.3g",
             *(self.batch_tokens, max(self.memory_bytes / 1e9, 0.001)),

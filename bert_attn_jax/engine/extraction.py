@@ -13,8 +13,11 @@ from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.places import Places
 from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Needs, Outputs, Reducer
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.encoded import Encoded
-from bert_attn_jax.model.tokenizer import Tokenizer
+from bert_attn_jax.model.config import EncoderConfig
+from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.model.tokenization.tokenizer import Tokenizer
+from bert_attn_jax.numbering import choose, choose_heads
+from bert_attn_jax.settings.attention import ArraySettings
 from bert_attn_jax.store.item import Item
 from bert_attn_jax.store.layout import ARRAYS, Layout, annotations_as_json
 
@@ -51,8 +54,9 @@ class Extraction(Reducer):
             return None
         is_used = np.asarray(bins.mask)
         if self.level == "word":
-            is_used = np.zeros_like(is_used)
-            is_used[*np.nonzero(bins.mask)[:2], bins.row_of_piece[bins.mask]] = True
+            devices, numbers, _ = np.nonzero(is_used)
+            is_used, rows = np.zeros_like(is_used), np.asarray(bins.row_of_piece)[is_used]
+            is_used[devices, numbers, rows] = True
         inputs = np.where(is_used, bins.slot_of_piece, -1).astype(np.int8)
         pairs = (inputs[..., :, None] == inputs[..., None, :]) & is_used[..., None]
         return pairs if 2 * np.count_nonzero(pairs) <= pairs.size else None
@@ -141,3 +145,11 @@ def items_of(batch: BatchResult, layout: Layout, tokenizer: Tokenizer) -> list[I
         Item(row | {name: np.array(row[name], layout.dtype) for name in ARRAYS}, layout)
         for row in rows_of(batch, layout, tokenizer)
     ]
+
+
+def chosen_layout(settings: ArraySettings, config: EncoderConfig, dtype: str) -> Layout:
+    layers, heads = choose_heads(settings.layers, settings.heads, config.layers, config.heads)
+    hidden_layers = choose("hidden_layers", settings.hidden_layers, 0, config.layers)
+    if not layers and not hidden_layers:
+        raise BertAttnError("there is nothing to extract: give --layers or --hidden_layers")
+    return Layout(settings.level, layers, heads if layers else (), hidden_layers, config.dim, dtype)

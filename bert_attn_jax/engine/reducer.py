@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from bert_attn_jax.engine.places import Places
 from bert_attn_jax.model.config import EncoderConfig
-from bert_attn_jax.model.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Encoded
 
 Arrays = Mapping[str, Array]
 # Under each name, one entry for each input of a batch: an array's first axis, or a list.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.model.alignment import split_text
+from bert_attn_jax.model.tokenization.alignment import split_text
 
 _CONTEXT_WORD = re.compile(r"[^\W\d_][\w\u0300-\u036f\u064b-\u065f\u0900-\u0dff]*")
 

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.adapter import ADAPTER, refuse_hub_adapter
 from bert_attn_jax.model.repository import Repository, first_line
-from bert_attn_jax.model.tokenizer_loading import tokenizer_files
+from bert_attn_jax.model.tokenization.tokenizer_loading import tokenizer_files
 
 _PYTORCH_NAME_OF_LEAF = {
     "gamma": "weight",

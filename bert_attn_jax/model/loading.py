@@ -17,8 +17,8 @@ from bert_attn_jax.model.checkpoint import read_checkpoint, with_pytorch_names
 from bert_attn_jax.model.config import EncoderConfig, parse_config
 from bert_attn_jax.model.encoder import Encoder
 from bert_attn_jax.model.repository import Repository
-from bert_attn_jax.model.tokenizer import Tokenizer
-from bert_attn_jax.model.tokenizer_loading import load_tokenizer
+from bert_attn_jax.model.tokenization.tokenizer import Tokenizer
+from bert_attn_jax.model.tokenization.tokenizer_loading import load_tokenizer
 from bert_attn_jax.model.weights import build_encoder, random_encoder
 from bert_attn_jax.settings.common import DEFAULT_MODEL, ModelSource
 
@@ -34,6 +34,13 @@ class Model:
     encoder: Encoder = field(repr=False)
     tokenizer: Tokenizer = field(repr=False)
     _hashed: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def source(self) -> str:
+        """What `load_model` finds the same files by, from any folder: `name@commit` or a path."""
+        if self.revision:
+            return f"{self.name}@{self.revision}"
+        return os.path.abspath(self.name) if os.path.isdir(self.name) else self.name
 
     def with_weights(self, weights: Mapping[str, Any], name: str | None = None) -> "Model":
         """This model with other weights: a PyTorch state dict or a Hugging Face Flax tree."""

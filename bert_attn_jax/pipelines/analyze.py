@@ -1,6 +1,5 @@
 """A corpus → what each head looks at, as JSON, CSV, figures and a report."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,22 +7,28 @@ import numpy as np
 
 from bert_attn_jax.analyses import clustering, examples
 from bert_attn_jax.analyses.analysis import FORMAT_VERSION, Result, Totals
+from bert_attn_jax.analyses.plan import Items, Plan, Samples, Stream, chosen_analyses
 from bert_attn_jax.analyses.sampling import HORIZON
 from bert_attn_jax.analyses.tables import tables
 from bert_attn_jax.corpora.corpus import Corpus, open_corpus
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.distributed.shares import WHOLE_RUN, Role
 from bert_attn_jax.engine.extraction import Extraction
-from bert_attn_jax.engine.spool import Spool
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import parse_head
-from bert_attn_jax.pipelines.analysis_plan import Items, Plan, Samples, Stream, chosen_analyses
-from bert_attn_jax.pipelines.output import Writes
-from bert_attn_jax.pipelines.run import Run, start_run
-from bert_attn_jax.pipelines.scan import scan_corpus, scan_items
+from bert_attn_jax.report import draw_report
+from bert_attn_jax.results.common import Format
+from bert_attn_jax.runs.chunks import Spool
+from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.feeding import Pass
+from bert_attn_jax.runs.ledger import Ledger
+from bert_attn_jax.runs.run import Run, start_run
+from bert_attn_jax.runs.scan import scan_corpus, scan_items
+from bert_attn_jax.runs.totals import merge_totals, totals_sink
 from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
-from bert_attn_jax.settings.analyze import AnalyzeSettings
-from bert_attn_jax.settings.base import takes
+from bert_attn_jax.settings.attention import AnalyzeSettings
+from bert_attn_jax.settings.base import takes_role
 
 # The total that is zero when an analysis has nothing to report, and the likely cause.
 _NEEDED = {
@@ -33,14 +38,14 @@ _NEEDED = {
 _NEEDED_OTHERWISE = ("inputs", "every input was skipped")
 
 
-@takes(AnalyzeSettings)
-def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
+@takes_role(AnalyzeSettings)
+def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Result] | None:
     """Runs attention analyses over a corpus. Returns each one's NAME.json, by name."""
     corpus = open_corpus(settings.input, settings)
     model = load_model(settings.model)
     # Packs and windows take several sentences each, so the labels are sought further on.
     most = settings.max_inputs and max(settings.max_inputs, HORIZON)
-    scan = scan_corpus(corpus, settings, most)
+    scan = scan_corpus(corpus, settings, role, most)
     names = chosen_analyses(settings, corpus, scan.summary)
     is_spooled = scan.chunks.is_whole and not most
     plan = Plan(settings, names, scan.chunks if is_spooled else corpus, model)
@@ -50,23 +55,31 @@ def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
     written = [name for name in planned if name != "surface" or name in names]
     writes = Writes(written, report=settings.report)
 
-    with start_run("analyze", settings, model, {"input": corpus}, writes) as run:
+    with start_run("analyze", settings, model, {"input": corpus}, writes, role) as run:
         totals: dict[str, Totals] = {}
         results: dict[str, Result] = {}
-        samples = run.from_first(plan.draw_samples)
+        samples = run.output.parcels.from_first(plan.draw_samples)
         plan.keep_predictions_for(samples)
-
-        def run_step(step: str) -> dict[str, Totals]:
-            stream = plan.streams[step]
-            if stream.items not in chunks_of:
-                chunks_of[stream.items] = scan_items(stream.items(), settings).chunks
-            if stream.calls_python:
-                run.forget(step)
-            return _run_stream(run, step, stream, chunks_of[stream.items])
-
-        run.share_out(*(functools.partial(run_step, step) for step in plan.streams))
+        passes = {}
         for step, stream in plan.streams.items():
-            totals |= run_step(step)
+            if stream.items not in chunks_of:
+                chunks_of[stream.items] = scan_items(stream.items(), settings, role).chunks
+            if stream.calls_python:
+                run.output.forget(step)
+            reducers = [analysis.reducer for analysis in stream.analyses.values()]
+            passes[step] = Pass(
+                step,
+                Ledger(run.output.work_folder(step)),
+                chunks_of[stream.items],
+                reducers,
+                totals_sink(stream.collect),
+                stream.prepare,
+            )
+            run.passes.fill(passes[step])
+        if role.is_shard:
+            return None
+        for step, stream in plan.streams.items():
+            totals |= _totals(run, passes[step], stream)
             for name, analysis in stream.analyses.items():
                 if _has_data(run, step, name, totals[name], settings):
                     results[name] = _header(run, settings, corpus, name)
@@ -84,13 +97,12 @@ def analyze(settings: AnalyzeSettings) -> dict[str, Result]:
             for name, shown in _examples(run, plan, samples, results, totals).items():
                 header = _header(run, settings, corpus, name)
                 run.folder.write_json(f"{name}_examples.json", header | shown)
+    draw_report(run)
     return results
 
 
-def _run_stream(run: Run, step: str, stream: Stream, chunks: Spool) -> dict[str, Totals]:
-    """Each analysis's totals, from one pass."""
-    reducers = [analysis.reducer for analysis in stream.analyses.values()]
-    merged = run.totals(step, chunks, reducers, stream.collect, prepare=stream.prepare)
+def _totals(run: Run, work: Pass, stream: Stream) -> dict[str, Totals]:
+    merged = merge_totals(work.ledger, run.passes.complete(work))
     by_name: dict[str, dict[str, np.ndarray]] = {name: {} for name in stream.analyses}
     for key, value in merged.items():
         name, _, rest = key.partition("/")
@@ -132,10 +144,10 @@ def _header(run: Run, settings: AnalyzeSettings, corpus: Corpus, name: str) -> R
 
 
 def _write(run: Run, step: str, name: str, result: Result) -> None:
-    run.write_result(name, result, step=step, indent=None)
+    result |= run.write_result(Format(name, dict, FORMAT_VERSION), result, step=step, indent=None)
     for stem, rows in tables(name, result).items():
         if rows:
-            run.write_csv(f"{stem}.csv", list(rows[0]), (list(row.values()) for row in rows))
+            run.folder.write_csv(f"{stem}.csv", list(rows[0]), (list(row.values()) for row in rows))
 
 
 def _examples(

@@ -16,18 +16,18 @@ from bert_attn_jax.geometry.occurrences import Finder, Occurrence, Reservoir, pl
 from bert_attn_jax.geometry.regions import label_regions
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose
-from bert_attn_jax.pipelines.features import features
-from bert_attn_jax.pipelines.output import Writes
-from bert_attn_jax.pipelines.provenance import library_versions
-from bert_attn_jax.pipelines.run import Run, start_run
-from bert_attn_jax.pipelines.tagged_corpus import with_any_keys
 from bert_attn_jax.progress import Progress
-from bert_attn_jax.settings.atlas import AtlasSettings
+from bert_attn_jax.report import draw_report
+from bert_attn_jax.results.geometry import ATLAS
+from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.features import features
+from bert_attn_jax.runs.provenance import library_versions
+from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.settings.base import takes
+from bert_attn_jax.settings.geometry import AtlasSettings
+from bert_attn_jax.word_senses.tagged_corpus import with_any_keys
 
 logger = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
 
 
 @takes(AtlasSettings)
@@ -44,9 +44,9 @@ def atlas(settings: AtlasSettings) -> dict[str, Any]:
         raise BertAttnError("--layers names no layer to map")
     reservoirs, skipped = _search(settings, corpus)
     _require_some({word: one.found for word, one in reservoirs.items()}, "--input has")
-    writes = Writes(["atlas"], [PAGE_FILE], report=True)
-    with start_run("atlas", settings, model, {"input": corpus}, writes) as run:
-        run.provenance["versions"] = library_versions(*["umap-learn"] * (method == "UMAP"))
+    writes = Writes(["atlas"], [PAGE_FILE], report=settings.report)
+    with start_run("atlas", settings, model, {"input": corpus}, writes, all_read=True) as run:
+        run.output.provenance["versions"] = library_versions(*["umap-learn"] * (method == "UMAP"))
         run.account.skip("input", skipped)
         mapped, counts = [], {}
         for word, reservoir in reservoirs.items():
@@ -63,16 +63,16 @@ def atlas(settings: AtlasSettings) -> dict[str, Any]:
             )
         _require_some(counts, "within --max_length, --input has")
         result = {
-            "format_version": FORMAT_VERSION,
             "model": model.name,
             "projection": method,
             "layers": list(layers),
             "words": mapped,
             "missing": [word for word, n in counts.items() if n < projection.FEWEST_POINTS],
         }
-        run.write_result("atlas", result, indent=None)
+        result = run.write_result(ATLAS, result, indent=None)
         _write_tables(run, mapped)
         run.folder.write_text(PAGE_FILE, atlas_page(result))
+    draw_report(run)
     return ShownAtlas(result)
 
 
@@ -171,7 +171,7 @@ def _described(occurrence: Occurrence) -> dict[str, Any]:
 
 
 def _write_tables(run: Run, mapped: Sequence[dict[str, Any]]) -> None:
-    run.write_csv(
+    run.folder.write_csv(
         "atlas_occurrences.csv",
         ("word", "occurrence", *mapped[0]["occurrences"][0]),
         (
@@ -181,7 +181,7 @@ def _write_tables(run: Run, mapped: Sequence[dict[str, Any]]) -> None:
         ),
     )
     maps = [(word["word"], layer) for word in mapped for layer in word["layers"]]
-    run.write_csv(
+    run.folder.write_csv(
         "atlas_points.csv",
         ("word", "layer", "occurrence", "x", "y"),
         (
@@ -191,7 +191,7 @@ def _write_tables(run: Run, mapped: Sequence[dict[str, Any]]) -> None:
         ),
     )
     keys = ("text", "x", "y", "count", "score")
-    run.write_csv(
+    run.folder.write_csv(
         "atlas_labels.csv",
         ("word", "layer", *keys),
         (

@@ -10,30 +10,36 @@ from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.wordnet import read_sense_index
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
-from bert_attn_jax.geometry.centroids import project
-from bert_attn_jax.geometry.concatenation import (
+from bert_attn_jax.geometry.means import as_cells
+from bert_attn_jax.model.loading import Model, load_model
+from bert_attn_jax.numbering import choose
+from bert_attn_jax.probes.learned import require_same_reading
+from bert_attn_jax.probes.saved import SavedProbe, read_probe
+from bert_attn_jax.report import draw_report
+from bert_attn_jax.results.senses import CONCATENATION
+from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.features import features
+from bert_attn_jax.runs.run import Run, start_run
+from bert_attn_jax.settings.base import takes
+from bert_attn_jax.settings.senses import ConcatenationSettings
+from bert_attn_jax.word_senses.centroids import project
+from bert_attn_jax.word_senses.concatenation import (
     change_in_ratio,
     cosines_to_senses,
     join,
     summarise,
     without_occurrence,
 )
-from bert_attn_jax.geometry.means import as_cells
-from bert_attn_jax.geometry.sense_pairs import SensePair, draw_pairs
-from bert_attn_jax.model.loading import Model, load_model
-from bert_attn_jax.numbering import choose
-from bert_attn_jax.pipelines.features import features
-from bert_attn_jax.pipelines.learned import require_same_reading
-from bert_attn_jax.pipelines.output import Writes
-from bert_attn_jax.pipelines.run import Run, start_run
-from bert_attn_jax.pipelines.semantic_probes import KIND, SemanticTrainer, checked_rank, probe_file
-from bert_attn_jax.pipelines.tagged_corpus import open_training, vector_blocks
-from bert_attn_jax.pipelines.training_tags import TagMask, TrainingTags
-from bert_attn_jax.probes.saved import SavedProbe, read_probe
-from bert_attn_jax.settings.base import takes
-from bert_attn_jax.settings.senses import ConcatenationSettings
+from bert_attn_jax.word_senses.semantic_probes import (
+    KIND,
+    SemanticTrainer,
+    checked_rank,
+    probe_file,
+)
+from bert_attn_jax.word_senses.sense_pairs import SensePair, draw_pairs
+from bert_attn_jax.word_senses.tagged_corpus import open_training, vector_blocks
+from bert_attn_jax.word_senses.training_tags import TagMask, TrainingTags
 
-FORMAT_VERSION = 1
 _EXAMPLES = 10
 _CONDITIONS = ("alone", "joined", "control")
 
@@ -59,7 +65,7 @@ def concatenation(settings: ConcatenationSettings) -> dict[str, Any]:
     saved = _saved_probes(settings, model, layers, rank)
     inputs = training.inputs | {"sense_index": settings.sense_index}
     inputs["semantic_probes"] = [probe.path for probe in saved] or None
-    writes = Writes(["concatenation"], report=True)
+    writes = Writes(["concatenation"], report=settings.report)
     with start_run("concatenation", settings, model, inputs, writes) as run:
         tags = TrainingTags(run, training, index)
         if saved:
@@ -73,7 +79,6 @@ def concatenation(settings: ConcatenationSettings) -> dict[str, Any]:
                 for layer in layers
             ]
         result = {
-            "format_version": FORMAT_VERSION,
             "model": model.name,
             "layers": list(layers),
             "pairs": len(joined),
@@ -84,8 +89,9 @@ def concatenation(settings: ConcatenationSettings) -> dict[str, Any]:
             "scores": list(_scores(run, settings, tags, joined, layers, projections)),
             "examples": list(map(_described, joined[:_EXAMPLES])),
         }
-        run.write_result("concatenation", result)
+        result = run.write_result(CONCATENATION, result)
         _write_tables(run, result, joined)
+    draw_report(run)
     return result
 
 
@@ -211,8 +217,8 @@ def _write_tables(run: Run, result: dict[str, Any], joined: Sequence[_Joined]) -
         [*map(row.get, keys), *(cell for mean in means for cell in as_cells(row[mean]))]
         for row in result["scores"]
     )
-    run.write_csv("concatenation.csv", header, rows)
-    run.write_csv(
+    run.folder.write_csv("concatenation.csv", header, rows)
+    run.folder.write_csv(
         "concatenation_pairs.csv",
         ("first_sense", "second_sense", "joined", "first_and_control", "control_and_second"),
         (

@@ -7,9 +7,8 @@ from bert_attn_jax.analyses.analysis import Result
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.pipelines.analyze import analyze
 from bert_attn_jax.sample import SAMPLE_PATH
-from bert_attn_jax.settings.analyze import AnalysisName
+from bert_attn_jax.settings.attention import AnalysisName, DemoSettings
 from bert_attn_jax.settings.base import takes
-from bert_attn_jax.settings.demo import DemoSettings
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from bert_attn_jax.compat.pickles import StreamedList, write_pickle
 from bert_attn_jax.compat.treebank import treebank_lines
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
-from bert_attn_jax.model.long_inputs import TRUNCATED
+from bert_attn_jax.model.tokenization.long_inputs import TRUNCATED
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.compat import ExportSettings

@@ -16,25 +16,26 @@ from bert_attn_jax.corpora.finding import find
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.corpora.source import STANDARD_INPUT, Source
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.extraction import Extraction, rows_of, stored_bytes
+from bert_attn_jax.engine.extraction import Extraction, chosen_layout, rows_of, stored_bytes
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.alignment import Aligner
-from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model, load_model
-from bert_attn_jax.model.unknown import count_unknown, unknown_caution
-from bert_attn_jax.pipelines.stores import chosen_layout
+from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.model.tokenization.unknown import count_unknown, unknown_caution
 from bert_attn_jax.progress import Progress
+from bert_attn_jax.runs.chunks import in_runs
+from bert_attn_jax.settings.attention import ArraySettings
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.common import ModelSettings
 from bert_attn_jax.settings.compat import ExtractAttentionSettings
-from bert_attn_jax.settings.extract import ArraySettings
 from bert_attn_jax.store.layout import Layout
 
 logger = logging.getLogger(__name__)
 
 # The maps that are held at once, to be batched by length and written in order.
 _CHUNK_BYTES = 500_000_000
-_CHUNK_INPUTS = 5000
+# Stands for what else an input holds on to.
+_OTHER_BYTES = 100_000
 _MOST_LISTED = 20
 
 _Input = tuple[Example, Encoded]
@@ -81,8 +82,11 @@ def extract_attention(settings: ExtractAttentionSettings) -> str:
         Progress("extract", pieces, unit="tokens", enabled=settings.progress) as progress,
         output.create() as file,
     ):
-        chunks = _chunks(inputs(), layout)
-        examples = (one for chunk in chunks for one in _attend(chunk, engine, layout, progress))
+        usable = (one for one in inputs() if not isinstance(one, Skipped))
+        chunks = in_runs(
+            usable, lambda one: stored_bytes(one[1], layout) + _OTHER_BYTES, _CHUNK_BYTES
+        )
+        examples = (one for chunk, _ in chunks for one in _attend(chunk, engine, layout, progress))
         write_pickle(StreamedList(examples), file)
     return output.path
 
@@ -157,27 +161,12 @@ def _survey(
     return pieces, size
 
 
-def _chunks(inputs: Iterable[_Input | Skipped], layout: Layout) -> Iterator[list[_Input]]:
-    chunk: list[_Input] = []
-    size = 0
-    for one in inputs:
-        if isinstance(one, Skipped):
-            continue
-        example, encoded = one
-        chunk.append((example, dataclasses.replace(encoded, index=len(chunk))))
-        size += stored_bytes(encoded, layout)
-        if size >= _CHUNK_BYTES or len(chunk) >= _CHUNK_INPUTS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
-
-
 def _attend(
     chunk: list[_Input], engine: Engine, layout: Layout, progress: Progress
 ) -> Iterator[Example]:
     added: dict[int, Example] = {}
-    for batch in engine.run([encoded for _, encoded in chunk], [Extraction.of(layout, "first")]):
+    sequences = [dataclasses.replace(one, index=at) for at, (_, one) in enumerate(chunk)]
+    for batch in engine.run(sequences, [Extraction.of(layout, "first")]):
         for row in rows_of(batch, layout, engine.model.tokenizer):
             added[row["index"]] = {"tokens": row["tokens"], "attns": np.stack(row["attention"])}
             if layout.level == "word" and chunk[row["index"]][0].get("words") is None:

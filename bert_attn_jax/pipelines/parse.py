@@ -7,26 +7,26 @@ from collections.abc import Callable, Iterable, Iterator
 
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
-from bert_attn_jax.engine.chunks import cut_chunks
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.alignment import Aligner
-from bert_attn_jax.model.encoded import Encoded
-from bert_attn_jax.model.unknown import count_unknown
-from bert_attn_jax.pipelines.account import Account
-from bert_attn_jax.pipelines.loaded_probe import (
+from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.model.tokenization.unknown import count_unknown
+from bert_attn_jax.probes.loaded_probe import (
     Probe,
     feature_settings,
     in_words,
     load_probe,
     parse_encoded,
 )
-from bert_attn_jax.pipelines.output import Writes
-from bert_attn_jax.pipelines.run import start_run
 from bert_attn_jax.probes.parses import Parse
 from bert_attn_jax.progress import Progress
+from bert_attn_jax.runs.account import Account
+from bert_attn_jax.runs.chunks import cut_chunks
+from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.run import start_run
 from bert_attn_jax.settings.base import takes
-from bert_attn_jax.settings.parse import ParseSettings
+from bert_attn_jax.settings.probes import ParseSettings
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,9 @@ def parse_each(settings: ParseSettings, receive: Callable[[Parse], object]) -> N
         return
     inputs = {"input": corpus, "probe": settings.probe}
     with (
-        start_run("parse", settings, probe.model, inputs, Writes(files=[PARSED])) as run,
+        start_run(
+            "parse", settings, probe.model, inputs, Writes(files=[PARSED]), all_read=True
+        ) as run,
         run.folder.create(PARSED) as file,
     ):
         for one in _parses(probe, settings, items, run.account):

@@ -14,7 +14,6 @@ from bert_attn_jax.corpora.word_vectors import WordVectors, read_word_vectors
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import head_name
-from bert_attn_jax.pipelines.probing import Probing, open_treebanks, start_probing
 from bert_attn_jax.probes import attention
 from bert_attn_jax.probes.attention_scores import (
     Attachments,
@@ -24,10 +23,13 @@ from bert_attn_jax.probes.attention_scores import (
 )
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.prediction import Predictor
+from bert_attn_jax.probes.probing import Probing, open_treebanks, start_probing
 from bert_attn_jax.probes.static_vectors import embedding_vectors, input_scale
 from bert_attn_jax.probes.training import Trainee
+from bert_attn_jax.report import draw_report
+from bert_attn_jax.results.probes import ATTENTION_PROBE
 from bert_attn_jax.settings.base import PathLike, takes
-from bert_attn_jax.settings.probe_attention import PROBE_NAMES, ProbeAttentionSettings
+from bert_attn_jax.settings.probes import PROBE_NAMES, ProbeAttentionSettings
 
 logger = logging.getLogger(__name__)
 
@@ -95,8 +97,9 @@ def probe_attention(settings: ProbeAttentionSettings) -> dict[str, Any]:
             "layers": model.config.layers,
             "heads": model.config.heads,
         }
-        result = probing.write("attention_probe", content, trained)
+        result = probing.write(ATTENTION_PROBE, content, trained)
         _write_tables(probing, result["probes"])
+    draw_report(probing.run)
     return result
 
 
@@ -141,7 +144,7 @@ def _add_vectors(
     }
     about: Entry = {"source": "model embeddings"}
     if from_file is not None:
-        file = probing.run.provenance["inputs"]["word_vectors"][0]
+        file = probing.run.output.provenance["inputs"]["word_vectors"][0]
         path = file["path"] if "://" in file["path"] else os.path.abspath(file["path"])
         about = {"source": "file", "path": path, "sha256": file["sha256"], "capitals": True}
     vectors = from_file or embedding_vectors(probing.run.model, chain(*words.values()))
@@ -228,9 +231,9 @@ def _write_tables(probing: Probing, entries: list[Entry]) -> None:
         for entry in entries
         for split in probing.scored
     ]
-    probing.run.write_csv("attention_probe.csv", ("name", "split", "uas", "tree_uas"), rows)
+    probing.run.folder.write_csv("attention_probe.csv", ("name", "split", "uas", "tree_uas"), rows)
     keys = ("head", "uas_drop", "dependent_to_head", "head_to_dependent")
     heads = [
         (one["name"], *map(head.get, keys)) for one in entries for head in one.get("heads", ())
     ]
-    probing.run.write_csv("attention_probe_heads.csv", ("name", *keys), heads)
+    probing.run.folder.write_csv("attention_probe_heads.csv", ("name", *keys), heads)

@@ -7,7 +7,6 @@ import numpy as np
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
-from bert_attn_jax.pipelines.probing import Probing, open_treebanks, start_probing
 from bert_attn_jax.probes import edges
 from bert_attn_jax.probes.edge_pairs import (
     BINARY_CLASSES,
@@ -19,10 +18,13 @@ from bert_attn_jax.probes.edge_pairs import (
     inputs_of,
 )
 from bert_attn_jax.probes.examples import Examples
+from bert_attn_jax.probes.probing import Probing, open_treebanks, start_probing
 from bert_attn_jax.probes.schedule import History
 from bert_attn_jax.probes.training import Trainee
+from bert_attn_jax.report import draw_report
+from bert_attn_jax.results.probes import EDGE_PROBE
 from bert_attn_jax.settings.base import takes
-from bert_attn_jax.settings.probe_edges import ProbeEdgesSettings
+from bert_attn_jax.settings.probes import ProbeEdgesSettings
 
 # The steps are so cheap that padding costs less than compiling.
 _COMPILE_COST = 0.2
@@ -64,8 +66,9 @@ def probe_edges(settings: ProbeEdgesSettings) -> dict[str, Any]:
             entries.append(entry)
 
         content = {"probes": entries, "features": len(mean), "relations": relations}
-        result = probing.write("edge_probe", content, trained)
+        result = probing.write(EDGE_PROBE, content, trained)
         _write_tables(probing, entries)
+    draw_report(probing.run)
     return result
 
 
@@ -118,11 +121,13 @@ def _write_tables(probing: Probing, entries: list[dict[str, Any]]) -> None:
     scores = [(one["name"], split, one[split]) for one in entries for split in probing.scored]
     keys = ("pairs", "accuracy", "majority")
     rows = [(name, split, *map(score.get, keys)) for name, split, score in scores]
-    probing.run.write_csv("edge_probe.csv", ("name", "split", *keys), rows)
+    probing.run.folder.write_csv("edge_probe.csv", ("name", "split", *keys), rows)
     columns = ("name", "pairs", "precision", "recall", "f1")
     rows = [
         (name, split, *map(one.get, columns))
         for name, split, score in scores
         for one in score["classes"]
     ]
-    probing.run.write_csv("edge_probe_classes.csv", ("name", "split", "class", *columns[1:]), rows)
+    probing.run.folder.write_csv(
+        "edge_probe_classes.csv", ("name", "split", "class", *columns[1:]), rows
+    )

@@ -10,25 +10,26 @@ from jaxtyping import Float
 
 from bert_attn_jax.corpora.wordnet import read_sense_index
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.geometry.centroids import Centroids
 from bert_attn_jax.geometry.means import as_cells
-from bert_attn_jax.geometry.sense_scores import Marks, f1_gain
 from bert_attn_jax.model.loading import Model, load_model
 from bert_attn_jax.numbering import choose, listed
-from bert_attn_jax.pipelines.output import Writes
-from bert_attn_jax.pipelines.run import Run, start_run
-from bert_attn_jax.pipelines.semantic_probes import SemanticProbe, SemanticTrainer, checked_rank
-from bert_attn_jax.pipelines.sense_test import SenseTest
 from bert_attn_jax.pipelines.senses import main_layer
-from bert_attn_jax.pipelines.subspaces import open_comparison, write_comparison
-from bert_attn_jax.pipelines.tagged_corpus import open_test, open_training
-from bert_attn_jax.pipelines.training_tags import TrainingTags
-from bert_attn_jax.probes.semantic import random_projection
-from bert_attn_jax.probes.semantic_packs import Vectors
+from bert_attn_jax.report import draw_report
+from bert_attn_jax.results.senses import SEMANTIC_PROBE
+from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.senses import ProbeSensesSettings
+from bert_attn_jax.word_senses.centroids import Centroids
+from bert_attn_jax.word_senses.semantic import random_projection
+from bert_attn_jax.word_senses.semantic_packs import Vectors
+from bert_attn_jax.word_senses.semantic_probes import SemanticProbe, SemanticTrainer, checked_rank
+from bert_attn_jax.word_senses.sense_scores import Marks, f1_gain
+from bert_attn_jax.word_senses.sense_test import SenseTest
+from bert_attn_jax.word_senses.subspace_scores import open_comparison, write_comparison
+from bert_attn_jax.word_senses.tagged_corpus import open_test, open_training
+from bert_attn_jax.word_senses.training_tags import TrainingTags
 
-FORMAT_VERSION = 1
 RANDOM_DRAWS = 5
 _PAPERS_RANKS = (512, 256, 128, 64, 32, 16)
 
@@ -53,7 +54,7 @@ def probe_senses(settings: ProbeSensesSettings) -> dict[str, Any]:
 
     inputs = training.inputs | testing.inputs | {"sense_index": settings.sense_index}
     inputs |= comparison.inputs if comparison else {}
-    writes = Writes(["semantic_probe"], report=True)
+    writes = Writes(["semantic_probe"], report=settings.report)
     with start_run("probe_senses", settings, model, inputs, writes) as run:
         test, tags = SenseTest(run, testing, index), TrainingTags(run, training, index)
         trainer = SemanticTrainer(run, settings, tags)
@@ -70,7 +71,6 @@ def probe_senses(settings: ProbeSensesSettings) -> dict[str, Any]:
                 semantic = probes[comparison.place[1]].projection
                 subspaces = comparison.compare(run, semantic, scorer.f1)
         result = {
-            "format_version": FORMAT_VERSION,
             "model": model.name,
             "layer": layer,
             "instances": len(test.tags),
@@ -81,10 +81,11 @@ def probe_senses(settings: ProbeSensesSettings) -> dict[str, Any]:
             "by_layer": [entries[place] for place in by_layer],
             "subspaces": subspaces,
         }
-        run.write_result("semantic_probe", result)
+        result = run.write_result(SEMANTIC_PROBE, result)
         _write_table(run, [entries[place] for place in sorted(entries)])
         if subspaces:
             write_comparison(run, subspaces)
+    draw_report(run)
     return result
 
 
@@ -145,4 +146,4 @@ def _write_table(run: Run, entries: list[dict[str, Any]]) -> None:
         [*map(entry.get, keys), *(cell for gain in gains for cell in as_cells(entry[gain]))]
         for entry in entries
     )
-    run.write_csv("semantic_probe.csv", header, rows)
+    run.folder.write_csv("semantic_probe.csv", header, rows)

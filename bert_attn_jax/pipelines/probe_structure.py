@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from bert_attn_jax.model.loading import load_model
-from bert_attn_jax.pipelines.probing import Probing, open_treebanks, start_probing
 from bert_attn_jax.probes.examples import Examples
 from bert_attn_jax.probes.parses import structural_parse
 from bert_attn_jax.probes.prediction import predict_each
+from bert_attn_jax.probes.probing import Probing, open_treebanks, start_probing
 from bert_attn_jax.probes.structural import COMPILE_COST, gold_fields
 from bert_attn_jax.probes.structural_scores import MAIN_METRIC, score_chain, score_probes
 from bert_attn_jax.probes.sweep import Member, Sweep, hidden_field, plan_sweep
 from bert_attn_jax.probes.training import Trained
 from bert_attn_jax.probes.treebank import Treebank
+from bert_attn_jax.report import draw_report
+from bert_attn_jax.results.probes import STRUCTURAL_PROBE
 from bert_attn_jax.settings.base import takes
-from bert_attn_jax.settings.probe_structure import ProbeStructureSettings
+from bert_attn_jax.settings.probes import ProbeStructureSettings
 
 Entry = dict[str, Any]
 
@@ -50,8 +52,9 @@ def probe_structure(settings: ProbeStructureSettings) -> dict[str, Any]:
         if "distance" in best:
             dev = probing.treebanks["dev"]
             content["examples"] = _drawn(settings, dev, examples["dev"], best["distance"], trained)
-        result = probing.write("structural_probe", content, trained)
+        result = probing.write(STRUCTURAL_PROBE, content, trained)
         _write_table(probing, result)
+    draw_report(probing.run)
     return result
 
 
@@ -165,4 +168,4 @@ def _write_table(probing: Probing, result: Mapping[str, Any]) -> None:
         for entry in result["probes"] + result["baselines"]
         for split in probing.scored
     )
-    probing.run.write_csv("structural_probe.csv", ("name", *keys, "split", *metrics), rows)
+    probing.run.folder.write_csv("structural_probe.csv", ("name", *keys, "split", *metrics), rows)

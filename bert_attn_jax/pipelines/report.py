@@ -2,27 +2,27 @@
 
 import os
 
-from bert_attn_jax.engine.locks import Lock
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
-from bert_attn_jax.output_folder import RECORD_SUFFIX, OutputFolder, require_no_strangers
-from bert_attn_jax.pipelines.output import write_csv
 from bert_attn_jax.report.atlas_page.page import PAGE_FILE, atlas_page
 from bert_attn_jax.report.build import write_report
 from bert_attn_jax.report.comparison.build import compared_scores, read_sides, write_comparison
 from bert_attn_jax.report.comparison.maps import CHANGE_COLUMNS, head_changes
 from bert_attn_jax.report.document import Report
-from bert_attn_jax.report.files import (
+from bert_attn_jax.report.provenance import base_name
+from bert_attn_jax.report.results import reading, result_names
+from bert_attn_jax.results.record import RECORD_SUFFIX
+from bert_attn_jax.runs.locks import Lock
+from bert_attn_jax.runs.ownership import OutputFolder, require_no_strangers
+from bert_attn_jax.runs.records import (
     REPORT_FILE,
     REPORT_RECORD,
     is_our_page,
     read_records,
     report_folder,
 )
-from bert_attn_jax.report.provenance import base_name
-from bert_attn_jax.report.results import reading, result_names
 from bert_attn_jax.settings.base import PathLike, takes
-from bert_attn_jax.settings.report import ReportSettings
+from bert_attn_jax.settings.pages import ReportSettings
 
 RECORD_VERSION = 1
 _SCORE_COLUMNS = (
@@ -64,9 +64,9 @@ def make_report(settings: ReportSettings) -> Report:
         scores = compared_scores(a, b)
     output.write_json(REPORT_RECORD, {**record, "scores": scores}, indent=1)
     rows = ([score[column] for column in _SCORE_COLUMNS] for score in scores)
-    write_csv(output, "comparison.csv", _SCORE_COLUMNS, rows)
+    output.write_csv("comparison.csv", _SCORE_COLUMNS, rows)
     if changes := list(head_changes(a.results, b.results)):
-        write_csv(output, "comparison_heads.csv", CHANGE_COLUMNS, changes)
+        output.write_csv("comparison_heads.csv", CHANGE_COLUMNS, changes)
     return write_comparison(a, b, output, progress=settings.progress)
 
 

@@ -7,27 +7,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert_attn_jax.corpora.wordnet import SenseIndex, read_sense_index
+from bert_attn_jax.distributed.shares import WHOLE_RUN, Role
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.geometry.centroids import Centroids, CentroidSums, Word, sense_of
-from bert_attn_jax.geometry.sense_scores import Marks, f1_score
 from bert_attn_jax.model.loading import Model, load_model
 from bert_attn_jax.numbering import choose
-from bert_attn_jax.pipelines.output import Writes
-from bert_attn_jax.pipelines.run import Run, start_run
-from bert_attn_jax.pipelines.saved_centroids import save_centroids
-from bert_attn_jax.pipelines.sense_test import SenseTest
-from bert_attn_jax.pipelines.tagged_corpus import (
+from bert_attn_jax.report import draw_report
+from bert_attn_jax.results.senses import SENSES
+from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.run import Run, start_run
+from bert_attn_jax.settings.base import takes_role
+from bert_attn_jax.settings.senses import SensesSettings
+from bert_attn_jax.store.store import Store
+from bert_attn_jax.word_senses.centroids import Centroids, CentroidSums, Word, sense_of
+from bert_attn_jax.word_senses.saved_centroids import save_centroids
+from bert_attn_jax.word_senses.sense_scores import Marks, f1_score
+from bert_attn_jax.word_senses.sense_test import SenseTest
+from bert_attn_jax.word_senses.tagged_corpus import (
     NOT_IN_WORDNET,
     OTHER_WORDNET,
     encode_tagged,
+    fill_tagged,
     open_test,
     open_training,
 )
-from bert_attn_jax.settings.base import takes
-from bert_attn_jax.settings.senses import SensesSettings
-from bert_attn_jax.store.store import Store
 
-FORMAT_VERSION = 1
 PREDICTIONS_FILE = "senses.key.txt"
 
 
@@ -39,24 +42,26 @@ class _Learned(NamedTuple):
     left_out: int
 
 
-@takes(SensesSettings)
-def senses(settings: SensesSettings) -> dict[str, Any]:
+@takes_role(SensesSettings)
+def senses(settings: SensesSettings, role: Role = WHOLE_RUN) -> dict[str, Any] | None:
     """Scores nearest-centroid word senses at every layer, and returns what senses.json holds."""
     training, testing = open_training(settings), open_test(settings)
     index = read_sense_index(settings.sense_index, settings.encoding)
     model = load_model(settings.model)
     layer = main_layer(settings, model)
     inputs = training.inputs | testing.inputs | {"sense_index": settings.sense_index}
-    writes = Writes(["senses"], [PREDICTIONS_FILE], report=True)
-    with start_run("senses", settings, model, inputs, writes) as run:
-        run.share_out(lambda: encode_tagged(run, testing), lambda: encode_tagged(run, training))
+    writes = Writes(["senses"], [PREDICTIONS_FILE], report=settings.report)
+    with start_run("senses", settings, model, inputs, writes, role) as run:
+        if role.is_shard:
+            fill_tagged(run, testing)
+            fill_tagged(run, training)
+            return None
         test = SenseTest(run, testing, index)
         learned = _learn(run, encode_tagged(run, training), index, set(test.words), layer)
         layers = list(range(model.config.layers + 1))
         chosen = test.choose(learned.for_test, layers)
         answers = [test.answers(learned.for_test, rows) for rows in chosen.T]
         result = {
-            "format_version": FORMAT_VERSION,
             "model": model.name,
             "layer": layer,
             "layers": layers,
@@ -68,14 +73,15 @@ def senses(settings: SensesSettings) -> dict[str, Any]:
                 "words": len(learned.for_saving.rows_of_word),
             },
         }
-        run.write_result("senses", result)
+        result = run.write_result(SENSES, result)
         header = ("data_set", "pos", "layer", "instances", "fallbacks", "first_sense_f1", "f1")
-        run.write_csv("senses.csv", (*header, "f1_low", "f1_high"), _rows(result))
+        run.folder.write_csv("senses.csv", (*header, "f1_low", "f1_high"), _rows(result))
         lines = zip(test.tags, answers[layer], strict=True)
         run.folder.write_text(
             PREDICTIONS_FILE, "".join(f"{tag.instance} {key}\n" for tag, key in lines if key)
         )
         save_centroids(run, learned.for_saving, layer, learned.words_of_form, index)
+    draw_report(run)
     return result
 
 

@@ -22,16 +22,17 @@ from bert_attn_jax.geometry.tree_fit import Points, TreeFit, random_controls
 from bert_attn_jax.geometry.tree_views import NEAR, panels
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose, listed
-from bert_attn_jax.pipelines.distance_probe import open_distance_probe, open_trees
-from bert_attn_jax.pipelines.features import features
-from bert_attn_jax.pipelines.output import Writes
-from bert_attn_jax.pipelines.run import Run, start_run
+from bert_attn_jax.probes.distance_probe import open_distance_probe, open_trees
 from bert_attn_jax.probes.saved import SavedProbe
 from bert_attn_jax.probes.treebank import why_unusable
+from bert_attn_jax.report import draw_report
+from bert_attn_jax.results.geometry import TREES
+from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.features import features
+from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.settings.base import takes
-from bert_attn_jax.settings.trees import TreesSettings
+from bert_attn_jax.settings.geometry import TreesSettings
 
-FORMAT_VERSION = 1
 _USUAL_DIMENSIONS = 128
 _USUAL_PICTURES = 3
 _MOST_PICTURES = 100
@@ -56,7 +57,14 @@ def trees(settings: TreesSettings) -> dict[str, Any]:
     count, asked_for = _asked_for(settings, corpus)
     inputs = {"input": corpus, "probe": settings.probe}
     with (
-        start_run("trees", settings, model, inputs, Writes(["trees"], report=True)) as run,
+        start_run(
+            "trees",
+            settings,
+            model,
+            inputs,
+            Writes(["trees"], report=settings.report),
+            all_read=True,
+        ) as run,
         # A sentence's matrices are so small that threads only wait for each other.
         threadpool_limits(1, user_api="blas"),
     ):
@@ -83,7 +91,6 @@ def trees(settings: TreesSettings) -> dict[str, Any]:
         run.account.note("input", {"one of --sentences was skipped, so it is not drawn": undrawn})
         drawn.sort(key=lambda tree: tree.number)
         result = {
-            "format_version": FORMAT_VERSION,
             "model": model.name if probe else None,
             "layer": probe.layer if probe else None,
             "dimensions": dimensions,
@@ -98,8 +105,9 @@ def trees(settings: TreesSettings) -> dict[str, Any]:
             "near": NEAR,
             "pictures": list(map(_picture, drawn)),
         }
-        run.write_result("trees", result, indent=None)
+        result = run.write_result(TREES, result, indent=None)
         _write_tables(run, result, drawn, list(embeddable))
+    draw_report(run)
     return result
 
 
@@ -183,7 +191,7 @@ def _write_tables(
     run: Run, result: dict[str, Any], drawn: Sequence[_Tree], powers: Sequence[float]
 ) -> None:
     measures = ("disparity", "relative_error")
-    run.write_csv(
+    run.folder.write_csv(
         "trees_closeness.csv",
         ["embedding", *(name + end for name in measures for end in ("", "_low", "_high"))],
         (
@@ -191,13 +199,13 @@ def _write_tables(
             for row in result["closeness"]
         ),
     )
-    run.write_csv(
+    run.folder.write_csv(
         "trees_edge_lengths.csv",
         ("relation", "edges", "mean_squared_length", "low", "high"),
         ([row["relation"], row["edges"], *as_cells(row)] for row in result["edge_lengths"]),
     )
     rows = (list(row.values()) for row in result["powers"])
-    run.write_csv("trees_powers.csv", ("power", "trees", "share"), rows)
+    run.folder.write_csv("trees_powers.csv", ("power", "trees", "share"), rows)
     coordinates = []
     for number, sentence, heads, embeddings in drawn:
         possible = (power for power in powers if has_power_embedding(heads, power))
@@ -205,5 +213,5 @@ def _write_tables(
         coordinates.append(
             {"sentence": number, "words": sentence.words, "embeddings": exact | embeddings}
         )
-    record = {"format_version": FORMAT_VERSION, "sentences": coordinates}
+    record = {"format_version": TREES.version, "sentences": coordinates}
     run.folder.write_json("trees_embeddings.json", record)

@@ -5,14 +5,14 @@ import os
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
-from bert_attn_jax.output_folder import RECORD_SUFFIX
-from bert_attn_jax.pipelines.viewed_input import Viewed, viewed_input
-from bert_attn_jax.report.files import is_our_page, read_record
 from bert_attn_jax.report.viewer import corpus
+from bert_attn_jax.report.viewer.inputs import Viewed, viewed_input
 from bert_attn_jax.report.viewer.maps import Display, SentenceMaps
 from bert_attn_jax.report.viewer.view import AttentionView, format_of
+from bert_attn_jax.results.record import RECORD_SUFFIX
+from bert_attn_jax.runs.records import is_our_page, read_record
 from bert_attn_jax.settings.base import takes
-from bert_attn_jax.settings.view import ViewSettings
+from bert_attn_jax.settings.pages import ViewSettings
 
 
 @takes(ViewSettings)

@@ -16,7 +16,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from bert_attn_jax.engine import hosts
+from bert_attn_jax.distributed import hosts
 from bert_attn_jax.probes.examples import Batch, Examples
 
 Parameters = dict[str, Any]

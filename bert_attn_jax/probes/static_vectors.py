@@ -6,9 +6,9 @@ import numpy as np
 
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.word_vectors import WordVectors
-from bert_attn_jax.model.alignment import Aligner
-from bert_attn_jax.model.encoded import Encoded
 from bert_attn_jax.model.loading import Model
+from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.settings.common import TokenSettings
 
 TYPICAL_NORM = 5.0

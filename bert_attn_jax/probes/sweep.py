@@ -13,7 +13,7 @@ from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.structural import TASKS, Structural, StructuralLoss, initial_parameters
 from bert_attn_jax.probes.training import Trainee
 from bert_attn_jax.settings.base import Numbers
-from bert_attn_jax.settings.probe_structure import ProbeStructureSettings
+from bert_attn_jax.settings.probes import ProbeStructureSettings
 
 DEFAULT_RANK = 128
 LARGEST_SEED = 99_999

@@ -21,7 +21,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from bert_attn_jax.engine import hosts, stopping
+from bert_attn_jax.distributed import hosts, stopping
 from bert_attn_jax.engine.compilation_cache import without_compilation_cache
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder

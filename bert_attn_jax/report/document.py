@@ -8,7 +8,6 @@ from typing import Any
 
 from markupsafe import Markup
 
-from bert_attn_jax.output_folder import OutputFolder
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.report.blocks import (
     Block,
@@ -23,10 +22,11 @@ from bert_attn_jax.report.blocks import (
 )
 from bert_attn_jax.report.drawing import FORMATS
 from bert_attn_jax.report.figure_files import FigureFiles, file_names
-from bert_attn_jax.report.files import REPORT_FILE
 from bert_attn_jax.report.page import Page, build_page, render_template
 from bert_attn_jax.report.results import reading
 from bert_attn_jax.report.tables import table_html
+from bert_attn_jax.runs.ownership import OutputFolder
+from bert_attn_jax.runs.records import REPORT_FILE
 
 
 @dataclass(frozen=True, kw_only=True)

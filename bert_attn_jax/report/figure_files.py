@@ -6,10 +6,10 @@ import re
 from importlib import resources
 from pathlib import Path
 
-from bert_attn_jax.output_folder import OutputFolder
 from bert_attn_jax.report.blocks import Figure
 from bert_attn_jax.report.drawing import FORMATS, render
-from bert_attn_jax.report.files import SOURCES_FILE
+from bert_attn_jax.runs.ownership import OutputFolder
+from bert_attn_jax.runs.records import SOURCES_FILE
 
 _INDEX_VERSION = 1
 _NAME = re.compile(r"[\w-]+")

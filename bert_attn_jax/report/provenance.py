@@ -10,9 +10,8 @@ from bert_attn_jax.files import readable_size
 from bert_attn_jax.report.blocks import Block, Cell, Column, Details, Heading, Section, Table
 from bert_attn_jax.report.results import Result
 from bert_attn_jax.report.tables import counted
+from bert_attn_jax.results.record import InputFile, Record
 from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
-
-Record = dict[str, Any]
 
 # Other inputs, such as word vectors and saved probes, don't say what a result is about.
 _CORPUS_FLAGS = ("input", "train", "dev", "test")
@@ -114,8 +113,8 @@ def provenance_section(records: Sequence[Record]) -> Section:
 def skips_table(record: Record) -> Table | None:
     rows: list[list[Cell]] = [
         [step, kind, reason, count]
-        for key, kind in (("skipped", "input skipped"), ("notes", "noted"))
-        for step, reasons in record[key].items()
+        for counts, kind in ((record["skipped"], "input skipped"), (record["notes"], "noted"))
+        for step, reasons in counts.items()
         for reason, count in reasons.items()
     ]
     rows += [["reading", "file passed over", f"{path}: {why}", 1] for path, why in _passed(record)]
@@ -168,7 +167,7 @@ def _distinct(
     return list(dict.fromkeys(filter(None, found)))
 
 
-def _input_files(record: Record) -> list[dict[str, Any]]:
+def _input_files(record: Record) -> list[InputFile]:
     return [file for files in record["inputs"].values() for file in files]
 
 

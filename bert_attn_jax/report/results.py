@@ -10,7 +10,7 @@ from typing import Any, Protocol, cast
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
 from bert_attn_jax.report.blocks import Score, Section
-from bert_attn_jax.report.files import our_json, read_records
+from bert_attn_jax.runs.records import our_json, read_records
 
 Result = dict[str, Any]
 

@@ -4,20 +4,22 @@ A field `name: Annotated[type, Help(...)] = default` of a `Settings` class is at
 argument in Python, a flag, a line of `--help` and an entry in the run's record.
 """
 
+import csv
 import dataclasses
 import functools
+import glob
 import inspect
 import numbers
 import os
+import re
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.numbering import listed
-from bert_attn_jax.settings.lists import are_separate_paths, split_values
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
@@ -174,10 +176,20 @@ Chosen = TypeVar("Chosen")
 Result = TypeVar("Result")
 
 
+def takes_role(
+    settings: Callable[Arguments, Chosen],
+) -> Callable[[Callable[[Chosen, Any], Result | None]], Callable[Arguments, Result]]:
+    """`takes`, for a function whose second argument is a `Role`. It returns None for a shard."""
+    return typing.cast(Any, takes(settings))
+
+
 def takes(
     settings: Callable[Arguments, Chosen],
 ) -> Callable[[Callable[[Chosen], Result]], Callable[Arguments, Result]]:
-    """Gives a function of one settings object the typed arguments of that settings class."""
+    """Gives a function of one settings object the typed arguments of that settings class.
+
+    The command line calls the function itself, which stays at `__wrapped__`.
+    """
 
     def decorate(function: Callable[[Chosen], Result]) -> Callable[Arguments, Result]:
         @functools.wraps(function)
@@ -194,3 +206,40 @@ def takes(
         return call
 
     return decorate
+
+
+_NEEDS_QUOTES = re.compile(r'^ |[,"\r\n]')
+
+
+def join_values(values: Iterable[Any]) -> str:
+    return ",".join(
+        '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+        for text in map(str, values)
+    )
+
+
+def split_values(flag: str, text: str, kind: type, *, are_paths: bool) -> list[Any]:
+    """A path that is there stays whole, whatever is in its name."""
+    if are_paths and _is_there(text):
+        return [text]
+    try:
+        return [kind(part) for part in next(csv.reader([text], skipinitialspace=True), []) if part]
+    except ValueError:
+        raise BertAttnError(f"--{flag} takes numbers, but got {text!r}") from None
+    except csv.Error:
+        raise BertAttnError(
+            f"--{flag} has a line break in {text[:200]!r}. Join its values with commas, and put"
+            " one that has a line break in double quotes"
+        ) from None
+
+
+def are_separate_paths(parts: list[str]) -> bool:
+    """False for the halves of one name that we can't look up, such as "cats, dogs.html"."""
+    return all("://" in part for part in parts) or all(
+        os.path.splitext(part)[1] or _is_there(part) for part in parts
+    )
+
+
+def _is_there(path: str) -> bool:
+    path = os.path.expanduser(path.removeprefix("file://"))
+    return os.path.exists(path) or any(glob.iglob(path, recursive=True))

@@ -11,8 +11,8 @@ from bert_attn_jax.settings.common import (
     ModelSource,
     OutputDir,
     OutputSettings,
+    ReadSettings,
 )
-from bert_attn_jax.settings.reading import ReadSettings
 
 CaseName = Literal[
     "extraction",

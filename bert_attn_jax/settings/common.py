@@ -5,7 +5,58 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, Union
 
 from bert_attn_jax.settings.base import Help, PathLike, Paths, Settings
-from bert_attn_jax.settings.reading import ReadSettings
+
+InputFormat = Literal[
+    "auto",
+    "text",
+    "json",
+    "jsonl",
+    "csv",
+    "parquet",
+    "conllu",
+    "conll2012",
+    "dependency_text",
+    "semcor",
+    "sense_xml",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadSettings(Settings):
+    input_format: Annotated[
+        InputFormat,
+        Help(
+            "The files' format; csv covers TSV, and conllu its kin. By default, the extension"
+            " decides, or else the content."
+        ),
+    ] = "auto"
+    encoding: Annotated[
+        str | None,
+        Help("The text encoding of files that have no byte order mark. By default, UTF-8."),
+    ] = None
+    malformed: Annotated[
+        Literal["error", "skip"],
+        Help("Whether a malformed sentence stops the run, or is skipped and listed."),
+    ] = "error"
+    text_column: Annotated[
+        str | None,
+        Help(
+            "The column or JSON field that holds the text, or a list of words. For a CSV file"
+            " with no header row, the column's number."
+        ),
+    ] = None
+    pair_column: Annotated[
+        str | None, Help("The column or JSON field that holds the second segment of a pair.")
+    ] = None
+    delimiter: Annotated[
+        str | None,
+        Help("What separates a CSV file's columns: a character, or tab. By default, detected."),
+    ] = None
+    penn_escapes: Annotated[
+        Literal["keep", "unescape"],
+        Help("Whether words such as -LRB- and `` stay as written, or become ( and a quote mark."),
+    ] = "keep"
+
 
 if TYPE_CHECKING:
     from bert_attn_jax.model.loading import Model
@@ -22,6 +73,7 @@ Input = Annotated[
     Help("Corpus files, folders or globs; - is standard input.", decides_result=False),
 ]
 OutputDir = Annotated[PathLike, Help("The folder to write to.", decides_result=False)]
+ShowProgress = Annotated[bool, Help("Show progress.", decides_result=False)]
 CacheDir = Annotated[
     PathLike | None,
     Help(
@@ -93,7 +145,7 @@ class OutputSettings(Settings):
         bool,
         Help("Replace another run, or write among other files.", decides_result=False),
     ] = False
-    progress: Annotated[bool, Help("Show progress.", decides_result=False)] = True
+    progress: ShowProgress = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,3 +179,10 @@ class RunSettings(ModelSettings, ReadSettings, OutputSettings):
         bool,
         Help("Write a JAX trace of the first minute to COMMAND.profile/.", decides_result=False),
     ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResultSettings(Settings):
+    """Of every command whose results have a report."""
+
+    report: Annotated[bool, Help("Draw the figures and report.html.", decides_result=False)] = True

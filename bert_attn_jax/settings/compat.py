@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
 from bert_attn_jax.settings.base import Help, PathLike, Settings
-from bert_attn_jax.settings.common import ModelSource
+from bert_attn_jax.settings.common import ModelSource, ShowProgress
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class ExportSettings(Settings):
         bool, Help("Write HDF5 even though some sentences were skipped or truncated.")
     ] = False
     overwrite: Annotated[bool, Help("Replace the file if it exists.")] = False
-    progress: Annotated[bool, Help("Show progress.")] = True
+    progress: ShowProgress = True
 
 
 @dataclass(frozen=True)
@@ -57,4 +57,4 @@ class ExtractAttentionSettings(Settings):
     ] = None
     cased: Annotated[bool, Help("Don't lower-case the input of a BERT model.")] = False
     word_level: Annotated[bool, Help("A row for each word instead of each piece.")] = False
-    progress: Annotated[bool, Help("Show progress.")] = True
+    progress: ShowProgress = True

@@ -11,8 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.base import Settings, declared
-from bert_attn_jax.settings.lists import join_values
+from bert_attn_jax.settings.base import Settings, declared, join_values
 
 # Blanks around any other line mean nothing.
 _BLANK_DELIMITERS = ("--delimiter=\t", "--delimiter= ")

@@ -1,11 +1,12 @@
 """How a process takes part in a larger job. These flags are no part of a run, or of its record."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.base import Help, PathLike, Settings
+from bert_attn_jax.settings.common import ResultSettings, ShowProgress
 
 ALL_THREE = "give all of --coordinator_address, --num_processes, --process_id"
 
@@ -55,5 +56,7 @@ class ShardedLaunchSettings(LaunchSettings):
 
 
 @dataclass(frozen=True)
-class MergeSettings(Settings):
+class MergeSettings(ResultSettings):
     output_dir: Annotated[PathLike, Help("The folder that the shards wrote to.")]
+    _: KW_ONLY
+    progress: ShowProgress = True

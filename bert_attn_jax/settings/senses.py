@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from bert_attn_jax.settings.base import Help, Numbers, PathLike, Paths
-from bert_attn_jax.settings.common import CacheDir, OutputDir, RunSettings
+from bert_attn_jax.settings.common import CacheDir, OutputDir, ResultSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaggedSettings(RunSettings):
+class TaggedSettings(ResultSettings, RunSettings):
     train: Annotated[
         Paths,
         Help(

@@ -14,7 +14,7 @@ from bert_attn_jax.cli.analysis_summary import print_results
 from bert_attn_jax.cli.flags import parse
 from bert_attn_jax.cli.main import load_command
 from bert_attn_jax.sample import SAMPLE_NOTICE
-from bert_attn_jax.settings.analyze import AnalysisName, AnalyzeSettings
+from bert_attn_jax.settings.attention import AnalysisName, AnalyzeSettings
 
 ROOT = Path(__file__).parents[2]
 SMALL = "--model=google/bert_uncased_L-2_H-128_A-2"

@@ -1,3 +1,4 @@
+import pkgutil
 import subprocess
 import sys
 
@@ -6,8 +7,8 @@ import pytest
 import bert_attn_jax
 from bert_attn_jax.cli import flags
 from bert_attn_jax.cli.main import command_names, load_command
+from bert_attn_jax.settings.attention import ExtractSettings
 from bert_attn_jax.settings.base import declared
-from bert_attn_jax.settings.extract import ExtractSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
 from tests.conftest import ROOT
 
@@ -48,3 +49,17 @@ def test_a_flagfile_gives_the_same_settings_back(tmp_path):
 def test_each_public_name_is_there_and_documented(name):
     assert getattr(bert_attn_jax, name).__doc__
     assert callable(getattr(bert_attn_jax, name))
+
+
+def test_no_submodule_hides_a_public_name():
+    submodules = {module.name for module in pkgutil.iter_modules(bert_attn_jax.__path__)}
+    assert submodules.isdisjoint(bert_attn_jax.__all__)
+
+
+@pytest.mark.parametrize("name", command_names())
+def test_commands_have_the_same_common_flags(name):
+    flags_of_it = {setting.name for setting in load_command(name).flags}
+    assert "progress" in flags_of_it
+    # These write no result that a report could show.
+    without = ("bench", "export", "extract", "extract_attention", "parse", "report", "view")
+    assert ("report" in flags_of_it) == (name not in without)

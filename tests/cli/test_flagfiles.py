@@ -14,9 +14,9 @@ from bert_attn_jax import BertAttnError, open_store
 from bert_attn_jax.cli import flags
 from bert_attn_jax.cli.main import load_command
 from bert_attn_jax.corpora.corpus import open_corpus
-from bert_attn_jax.settings.atlas import AtlasSettings
-from bert_attn_jax.settings.extract import ExtractSettings
+from bert_attn_jax.settings.attention import ExtractSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
+from bert_attn_jax.settings.geometry import AtlasSettings
 from tests.conftest import ROOT, SMALL_MODEL
 
 NOT_UTF8 = os.fsdecode(b"caf\xe9")

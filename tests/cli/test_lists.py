@@ -7,9 +7,9 @@ import pytest
 from bert_attn_jax import BertAttnError
 from bert_attn_jax.cli import flags
 from bert_attn_jax.cli.main import command_names, load_command
-from bert_attn_jax.settings.analyze import AnalyzeSettings
-from bert_attn_jax.settings.atlas import AtlasSettings
-from bert_attn_jax.settings.view import ViewSettings
+from bert_attn_jax.settings.attention import AnalyzeSettings
+from bert_attn_jax.settings.geometry import AtlasSettings
+from bert_attn_jax.settings.pages import ViewSettings
 
 LISTS = [
     pytest.param(name, setting, id=f"{name}-{setting.name}")

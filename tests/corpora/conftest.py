@@ -2,7 +2,7 @@ import pytest
 
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 
 @pytest.fixture

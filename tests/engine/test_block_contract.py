@@ -14,8 +14,8 @@ from bert_attn_jax.engine import step
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
 from bert_attn_jax.engine.reducer import Needs
-from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.block import block_forward
+from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.settings.common import ModelSettings
 
 HEADS, DIM = 2, 128

@@ -11,7 +11,7 @@ from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
 from bert_attn_jax.engine.forward import Programs
 from bert_attn_jax.engine.reducer import Needs, Reducer
-from bert_attn_jax.model.alignment import Aligner
+from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.settings.common import ModelSettings
 
 SENTENCES = [

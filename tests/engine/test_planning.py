@@ -5,7 +5,7 @@ import pytest
 
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.engine.planning import Budget, bin_length, plan_batches
-from bert_attn_jax.model.alignment import Aligner
+from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.settings.common import ModelSettings
 
 

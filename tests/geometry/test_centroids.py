@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cosine
 
-from bert_attn_jax.geometry import concatenation
-from bert_attn_jax.geometry.centroids import CentroidSums, Sense
-from bert_attn_jax.geometry.sense_scores import Marks, f1_gain, f1_score
+from bert_attn_jax.word_senses import concatenation
+from bert_attn_jax.word_senses.centroids import CentroidSums, Sense
+from bert_attn_jax.word_senses.sense_scores import Marks, f1_gain, f1_score
 
 SENSES = [Sense("bank", pos, f"{pos}{n}") for pos in ("NOUN", "VERB") for n in range(3)]
 

@@ -8,10 +8,10 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
 from bert_attn_jax import BertAttnError, concatenation, probe_senses
-from bert_attn_jax.geometry.sense_pairs import draw_pairs
 from bert_attn_jax.probes.saved import read_probe
-from bert_attn_jax.probes.semantic import clamp_bounds, random_projection, semantic_loss
-from bert_attn_jax.probes.semantic_packs import GROUP_SIZE, PACK_SIZE, Packs, ambiguous
+from bert_attn_jax.word_senses.semantic import clamp_bounds, random_projection, semantic_loss
+from bert_attn_jax.word_senses.semantic_packs import GROUP_SIZE, PACK_SIZE, Packs, ambiguous
+from bert_attn_jax.word_senses.sense_pairs import draw_pairs
 from tests.geometry.conftest import TREES
 from tests.geometry.tagged import cosine, plain_answers, plain_f1, plain_vectors, write_xml
 

@@ -6,7 +6,7 @@ import tokenizers
 
 from bert_attn_jax import BertAttnError
 from bert_attn_jax.corpora.sentence import Mention, SenseTag, Sentence, Skipped
-from bert_attn_jax.model.alignment import NO_PIECES, Aligner
+from bert_attn_jax.model.tokenization.alignment import NO_PIECES, Aligner
 from bert_attn_jax.settings.common import RunSettings
 
 FAMILIES = ("distilbert", "bert", "roberta", "xlm-roberta")
@@ -167,7 +167,7 @@ def test_settings_that_the_model_cannot_follow(miniature, settings, message):
 
 
 def test_a_tokenizer_that_joins_words_is_refused(miniature):
-    from bert_attn_jax.model.tokenizer import Tokenizer
+    from bert_attn_jax.model.tokenization.tokenizer import Tokenizer
 
     backend = fresh_published(miniature("bert"))
     backend.add_tokens(["New York"])

@@ -4,8 +4,8 @@ import pytest
 import tokenizers
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
-from bert_attn_jax.model.alignment import Aligner, split_text
-from bert_attn_jax.model.word_pieces import WordPieces
+from bert_attn_jax.model.tokenization.alignment import Aligner, split_text
+from bert_attn_jax.model.tokenization.word_pieces import WordPieces
 from bert_attn_jax.settings.common import TokenSettings
 
 CHINESE = "我们今天去公园散步。"

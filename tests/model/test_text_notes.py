@@ -1,9 +1,9 @@
 import pytest
 
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.model.alignment import Aligner
-from bert_attn_jax.model.unknown import count_unknown, unknown_caution
-from bert_attn_jax.settings.extract import AttendSettings
+from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.model.tokenization.unknown import count_unknown, unknown_caution
+from bert_attn_jax.settings.attention import AttendSettings
 
 
 def encode(model, sentences, **settings):

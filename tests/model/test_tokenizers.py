@@ -17,8 +17,8 @@ from tokenizers import AddedToken, normalizers, pre_tokenizers
 import bert_attn_jax
 from bert_attn_jax import BertAttnError, load_model
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.model.alignment import Aligner
 from bert_attn_jax.model.repository import Repository
+from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.probes.saved import SavedProbe
 from bert_attn_jax.settings.common import TokenSettings
 from tests.model.families import MINIATURES, REAL

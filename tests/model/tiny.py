@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 from bert_attn_jax import load_model
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.model.alignment import Aligner
+from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.settings.common import TokenSettings
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]

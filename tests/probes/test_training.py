@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bert_attn_jax.engine.stopping import Stopped, stopping_on_signals
+from bert_attn_jax.distributed.stopping import Stopped, stopping_on_signals
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.probes.examples import Examples, Field

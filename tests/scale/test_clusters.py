@@ -8,7 +8,7 @@ import jax
 import pytest
 
 from bert_attn_jax import BertAttnError
-from bert_attn_jax.engine import cluster
+from bert_attn_jax.distributed import cluster
 from bert_attn_jax.settings.launch import ShardedLaunchSettings
 from tests.conftest import ROOT
 
@@ -46,8 +46,8 @@ def joining(monkeypatch):
 def four_cards(tmp_path, monkeypatch):
     for name in ("nvidia0", "nvidia1", "nvidia2", "nvidia3", "nvidiactl", "nvidia-uvm"):
         (tmp_path / name).touch()
-    monkeypatch.setattr("bert_attn_jax.engine.launchers._DEVICE_FILES", tmp_path)
-    monkeypatch.setattr("bert_attn_jax.engine.launchers._jax_can_use_gpus", lambda: True)
+    monkeypatch.setattr("bert_attn_jax.distributed.launchers._DEVICE_FILES", tmp_path)
+    monkeypatch.setattr("bert_attn_jax.distributed.launchers._jax_can_use_gpus", lambda: True)
 
 
 def as_jax_completes(arguments):

@@ -6,7 +6,8 @@ import jax
 import pytest
 
 from bert_attn_jax import progress
-from bert_attn_jax.engine import cluster, devices
+from bert_attn_jax.distributed import cluster
+from bert_attn_jax.engine import devices
 from bert_attn_jax.settings.launch import LaunchSettings
 from tests.scale.runs import arguments
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from bert_attn_jax import BertAttnError
-from bert_attn_jax.engine import locks
-from bert_attn_jax.engine.locks import Busy, Lock
-from bert_attn_jax.engine.shares import Share
+from bert_attn_jax.distributed.shares import Share
 from bert_attn_jax.files import Folder
+from bert_attn_jax.runs import locks
+from bert_attn_jax.runs.locks import Busy, Lock
 
 
 @pytest.fixture(params=["disk", "object store"])

@@ -6,8 +6,8 @@ import string
 import pytest
 
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.model import alignment, word_pieces
-from bert_attn_jax.model.alignment import Aligner
+from bert_attn_jax.model.tokenization import alignment, word_pieces
+from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.settings.common import TokenSettings
 
 ODD = (

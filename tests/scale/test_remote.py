@@ -3,8 +3,8 @@
 import pytest
 
 from bert_attn_jax import BertAttnError, open_store
-from bert_attn_jax.engine.chunks import Ledger
 from bert_attn_jax.files import Folder
+from bert_attn_jax.runs.ledger import Ledger
 from tests.scale.processes import run_job
 from tests.scale.runs import arguments, assert_same
 from tests.scale.test_resuming import before_call, raising

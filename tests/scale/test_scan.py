@@ -13,24 +13,23 @@ import pytest
 from bert_attn_jax import BertAttnError
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.corpora.source import Source
-from bert_attn_jax.engine import hosts
-from bert_attn_jax.engine.parcels import Parcels
-from bert_attn_jax.engine.shares import EVERYTHING, Share
+from bert_attn_jax.distributed import hosts
+from bert_attn_jax.distributed.parcels import Parcels
+from bert_attn_jax.distributed.shares import EVERYTHING, WHOLE_RUN, Role, Share
 from bert_attn_jax.files import Folder
 from bert_attn_jax.pipelines import extract
-from bert_attn_jax.pipelines.scan import scan_corpus
-from bert_attn_jax.pipelines.shards import Role, acting_as
+from bert_attn_jax.runs.scan import scan_corpus
 from bert_attn_jax.sample import SAMPLE_PATH
-from bert_attn_jax.settings.extract import ExtractSettings
+from bert_attn_jax.settings.attention import ExtractSettings
 from tests.scale.processes import job, run_job
 from tests.scale.runs import arguments, hidden_files, write_treebank
 from tests.scale.test_resuming import before_call, raising
 
 
-def scanned(path, **settings):
+def scanned(path, role=WHOLE_RUN, **settings):
     settings = ExtractSettings(path, "unused", **settings)
     corpus = open_corpus(path, settings)
-    return corpus, scan_corpus(corpus, settings)
+    return corpus, scan_corpus(corpus, settings, role)
 
 
 def test_the_spool_gives_back_every_annotation():
@@ -45,8 +44,7 @@ def test_the_spool_gives_back_every_annotation():
 def test_only_the_chunks_to_be_done_here_are_kept(tmp_path, role, kept):
     # A line counts with its ending, and as 16 characters at least.
     (tmp_path / "in.txt").write_text("\n".join(["a", "b" * 20, "c" * 40, "d"]))
-    with acting_as(role):
-        chunks = scanned(tmp_path / "in.txt", chunk_size=32)[1].chunks
+    chunks = scanned(tmp_path / "in.txt", role, chunk_size=32)[1].chunks
     assert (chunks.extents, chunks.numbers) == ([[0, 2, 37], [2, 1, 41], [3, 1, 16]], kept)
 
 

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from bert_attn_jax import BertAttnError, open_store, senses
+from bert_attn_jax.distributed.shares import Share
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.shares import Share
 from tests.conftest import SMALL_MODEL
 from tests.geometry.tagged import make_corpus
 from tests.scale.runs import arguments, assert_same, committed

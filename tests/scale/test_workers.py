@@ -12,9 +12,9 @@ import pytest
 
 from bert_attn_jax import BertAttnError, analyze, extract
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.engine import workers
-from bert_attn_jax.engine.chunks import Ledger
-from bert_attn_jax.model.alignment import Aligner
+from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.runs import workers
+from bert_attn_jax.runs.ledger import Ledger
 from bert_attn_jax.settings.common import ModelSettings
 from tests.conftest import SMALL_MODEL
 from tests.scale.processes import PATIENCE, started

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.sample import SAMPLE_PATH
-from bert_attn_jax.settings.reading import ReadSettings
+from bert_attn_jax.settings.common import ReadSettings
 
 # Layers, heads, width and vocabulary.
 SHAPES = {"base": (12, 12, 768, 30522), "tiny": (2, 2, 32, 2048)}

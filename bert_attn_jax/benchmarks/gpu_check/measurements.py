@@ -7,13 +7,14 @@ from typing import Any
 
 import bert_attn_jax
 from bert_attn_jax.benchmarks.gpu_check.materials import Materials
+from bert_attn_jax.results.record import Devices
 
 _SHOWN_OPERATIONS = 20
 # Their time is that of the operations inside them.
 _ENCLOSING = ("while", "cond", "call")
 
 
-def device() -> dict[str, Any]:
+def device() -> Devices:
     import jax
 
     from bert_attn_jax.engine.devices import describe

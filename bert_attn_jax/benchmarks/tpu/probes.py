@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_attn_jax.benchmarks.estimates import Estimate
 from bert_attn_jax.engine.devices import Device
-from bert_attn_jax.probes import attention, edges, semantic, structural
+from bert_attn_jax.probes import attention, edges, structural
 from bert_attn_jax.probes.devices import (
     Loss,
     Parameters,
@@ -16,6 +16,7 @@ from bert_attn_jax.probes.devices import (
     compiled_step,
     initial_state,
 )
+from bert_attn_jax.word_senses import semantic
 
 _ROWS, _WORDS, _DIM, _HEADS, _RANK, _VECTOR = 5, 32, 768, 144, 128, 100
 

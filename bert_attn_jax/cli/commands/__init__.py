@@ -1,1 +1,6 @@
-"""One module a command. Each imports its pipeline late, so that --help is instant."""
+"""What each command says of itself, and prints. None imports its pipeline, so --help is instant."""
+
+from bert_attn_jax.cli.command import COMMANDS
+from bert_attn_jax.cli.commands import attention, bench, geometry, outputs, probes
+
+__all__ = ["COMMANDS", "attention", "bench", "geometry", "outputs", "probes"]

@@ -1,18 +1,23 @@
+"""The benchmark."""
+
 from collections.abc import Mapping
 from typing import Any
 
-from bert_attn_jax.cli.command import Command, print_table, printable
+from bert_attn_jax.cli.command import command, print_table, printable
 from bert_attn_jax.files import readable_size
 from bert_attn_jax.settings.bench import BenchSettings
 
 _HEADER = ("", "per second", "seconds", "range", "set-up", "warm-up", "compile", "memory", "real")
 
 
-def _run(arguments: dict[str, Any]) -> None:
-    from bert_attn_jax.benchmarks.bench import bench
+@command(
+    BenchSettings,
+    summary="Time this project on your machine, beside PyTorch and ONNX Runtime.",
+    example="bert-attn bench --input=dev.conllu --cases=extraction,analyses --output_dir=out",
+)
+def bench(result: Any, settings: BenchSettings) -> None:
     from bert_attn_jax.benchmarks.measuring import describe_ratio
 
-    result = bench(**arguments)
     for case in result["cases"].values():
         print(f"\n{case['title']}")
         print_table(_HEADER, (_row(name, one) for name, one in case["contenders"].items()))
@@ -38,11 +43,3 @@ def _row(name: str, one: Mapping[str, Any]) -> list[str | None]:
         readable_size(one["peak_bytes"]) if one["peak_bytes"] else None,
         shown("real_share", ".1%"),
     ]
-
-
-COMMAND = Command(
-    summary="Time this project on your machine, beside PyTorch and ONNX Runtime.",
-    example="bert-attn bench --input=dev.conllu --cases=extraction,analyses --output_dir=out",
-    settings=BenchSettings,
-    run=_run,
-)

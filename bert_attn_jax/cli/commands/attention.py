@@ -1,0 +1,70 @@
+"""The commands that analyze, store and show attention."""
+
+from typing import TYPE_CHECKING, Any
+
+from bert_attn_jax.cli.command import command, printable
+from bert_attn_jax.files import readable_size
+from bert_attn_jax.settings.attention import AnalyzeSettings, DemoSettings, ExtractSettings
+from bert_attn_jax.settings.pages import ViewSettings
+
+if TYPE_CHECKING:
+    from bert_attn_jax.store.store import Store
+
+
+@command(
+    AnalyzeSettings,
+    summary="Measure what each head attends to over a corpus. Surface statistics, distances"
+    " between heads, syntax, coreference and gradient importance, with figures and a report.",
+    example="bert-attn analyze --input=dev.conllu --output_dir=out",
+    shards=True,
+)
+def analyze(results: Any, settings: AnalyzeSettings | DemoSettings) -> None:
+    from bert_attn_jax.cli.analysis_summary import print_results
+
+    print_results(results, settings.output_dir, report=settings.report)
+
+
+@command(
+    DemoSettings,
+    summary="Run the papers' attention analyses on a small bundled sample, and write a report. The"
+    " sample is model-labelled, and too small to draw conclusions from.",
+    example="bert-attn demo",
+)
+def demo(results: Any, settings: DemoSettings) -> None:
+    analyze(results, settings)
+
+
+@command(
+    ExtractSettings,
+    summary="Store a corpus's attention maps and hidden states.",
+    example="bert-attn extract --input=dev.conllu --level=word --output_dir=out",
+    shards=True,
+)
+def extract(store: "Store", settings: ExtractSettings) -> None:
+    size, pieces = readable_size(store.manifest["bytes"]), store.manifest["pieces"]
+    print(f"Stored {len(store):,} items ({pieces:,} tokens, {size}). In Python:")
+    print(f"  store = bert_attn_jax.open_store({store.path!r})")
+
+
+def _view(settings: ViewSettings) -> tuple[str, list[str]]:
+    """Unlike the function, it always writes a file."""
+    from bert_attn_jax.pipelines.view import output_paths, write_view
+
+    paths = output_paths(settings)
+    return write_view(settings, paths).head, paths
+
+
+@command(
+    ViewSettings,
+    summary="Look at one input's attention, head by head. Writes a page that needs no server, or a"
+    " figure of one head.",
+    example='bert-attn view "The keys to the cabinet are on the table."\n'
+    "bert-attn view --input=dev.conllu --item=12 --head=8-10 --output=page.html,head.pdf",
+    positional=("text", "pair"),
+    pipeline=_view,
+)
+def view(written: tuple[str, list[str]], settings: ViewSettings) -> None:
+    head, paths = written
+    for path in paths:
+        what = "Page, for a browser" if path.lower().endswith(".html") else f"Head {head}"
+        print(f"{what}: {printable(path)}")

@@ -1,0 +1,1 @@
+"""The processes of a job: starting, sharing out work, messages and stopping."""

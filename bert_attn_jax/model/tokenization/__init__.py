@@ -1,0 +1,1 @@
+"""Text to pieces, and pieces to the rows of words."""

@@ -1,0 +1,355 @@
+"""Sentences → pieces, with exactly one row for each word.
+
+Each word is tokenized alone, with the space before it. So alignment can't slip, and a word that
+was seen before costs one dictionary look-up.
+"""
+
+import dataclasses
+import functools
+import math
+import operator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count
+from typing import Any
+
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.loading import Model
+from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.model.tokenization.long_inputs import Pieces, Segments, split, truncate
+from bert_attn_jax.model.tokenization.text_notes import UNSPACED, SpelledTokens, is_unspaced
+from bert_attn_jax.model.tokenization.word_pieces import MOST_CHARACTERS, SPACES, WordPieces
+from bert_attn_jax.settings.common import TokenSettings
+
+# The last word has the spaces after it too. For a blank text, this would take quadratic time.
+_WORD_WITH_ITS_SPACE = re.compile(f"[{SPACES}]*+[^{SPACES}]++(?:[{SPACES}]++\\Z)?")
+
+NO_PIECES = "a word gave no piece, so the unknown token stands in"
+
+
+class Aligner:
+    """Not for use by two threads at once. It keeps no hold on the model, so it can be pickled."""
+
+    def __init__(self, model: Model, settings: TokenSettings) -> None:
+        config, tokenizer = model.config, model.tokenizer
+        self.max_length = config.max_length if settings.max_length is None else settings.max_length
+        if not 3 <= self.max_length <= config.max_length:
+            raise BertAttnError(
+                f"--max_length is {self.max_length}, but {model.name} takes 3 to"
+                f" {config.max_length} pieces"
+            )
+        if settings.segment_ids == "ones" and config.segments < 2:
+            raise BertAttnError(f"--segment_ids=ones: {model.name} has no second segment")
+        if settings.keep_mask and tokenizer.mask_id is None:
+            raise BertAttnError(f"--keep_mask: {model.name} has no mask token")
+        self._tokenizer, self._keeps_mask = tokenizer, settings.keep_mask
+        self._long_inputs, self._all_ones = settings.long_inputs, settings.segment_ids == "ones"
+        self._skips_malformed = getattr(settings, "malformed", "error") == "skip"
+        self._has_word_rows = getattr(settings, "level", None) == "word"
+        self._spelled = SpelledTokens(tokenizer, keeps_mask=settings.keep_mask)
+        self._marks_pairs = (
+            settings.segment_ids == "pairs"
+            and tokenizer.marks_second_segment
+            and config.segments > 1
+        )
+        self._forget_words()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: one for name, one in vars(self).items() if not isinstance(one, WordPieces)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_words()
+
+    def _forget_words(self) -> None:
+        tokenizer = self._tokenizer
+        backend = tokenizer.backend_with_mask if self._keeps_mask else tokenizer.backend
+        marks = (backend, tokenizer.space_mark, tokenizer.unknown_id)
+        self._spaced = WordPieces(*marks, after_space=False)
+        self._after_space = WordPieces(*marks, after_space=True)
+
+    def encode(
+        self, items: Sequence[Sentence | Skipped], first_index: int = 0
+    ) -> list[Encoded | Skipped]:
+        """One entry for each item, in order; several for one that is split."""
+        simple = list(map(_simple_words, items))
+        self._spaced.learn(words[0] for words in simple if words)
+        self._after_space.learn(chain.from_iterable(filter(None, simple)))
+        finished = self._from_simple_words(items, simple, first_index)
+        others = [
+            item
+            for item, done in zip(items, finished, strict=True)
+            if done is None and isinstance(item, Sentence)
+        ]
+        segmented = self._segments(others)
+        encoded: list[Encoded | Skipped] = []
+        for index, item, done in zip(count(first_index), items, finished):
+            if done is not None:
+                encoded.append(done)
+                continue
+            segments = item if isinstance(item, Skipped) else next(segmented)
+            for part in [segments] if isinstance(segments, Skipped) else self._fit(segments):
+                encoded.append(part if isinstance(part, Skipped) else self._finish(part, index))
+        return encoded
+
+    def count_pieces(self, sentence: Sentence) -> int:
+        """Its pieces without the special tokens. Counting may stop once past `max_length`."""
+        if sentence.text is None and sentence.words is None:
+            segments = self._from_tokens(sentence)
+            return 0 if isinstance(segments, Skipped) else sum(map(len, segments.pieces))
+        if spaced := _spaced_words(sentence):
+            self._spaced.learn(spaced[0] + spaced[1])
+            first, second = map(self._spaced.look_up, spaced)
+        else:
+            first, second = (self._leading(one, self.max_length)[1] for one in _streams(sentence))
+        return _size(first + second)
+
+    def _segments(self, sentences: list[Sentence]) -> Iterator[Segments | Skipped]:
+        spaced = list(map(_spaced_words, sentences))
+        # Words are learned together, for speed. Learning may forget, so huge inputs come first.
+        others = [
+            self._from_huge(sentence) if _is_huge(sentence) else self._from_tokens(sentence)
+            for sentence, words in zip(sentences, spaced, strict=True)
+            if not words
+        ]
+        self._spaced.learn(chain.from_iterable(chain.from_iterable(spaced)))
+        ready, look_up = iter(others), self._spaced.look_up
+        for sentence, words in zip(sentences, spaced, strict=True):
+            yield self._from_words(sentence, words, map(look_up, words)) if words else next(ready)
+
+    def _from_huge(self, sentence: Sentence) -> Segments:
+        """With only as many words as it takes to skip it or cut it."""
+        is_pair = bool(sentence.text_pair or sentence.words_pair)
+        # A pair is truncated by the sizes of both its segments.
+        needs_all = self._long_inputs == ("truncate" if is_pair else "split")
+        enough = math.inf if needs_all else self.max_length
+        found = [self._leading(words, enough) for words in _streams(sentence)]
+        return self._from_words(sentence, [one[0] for one in found], [one[1] for one in found])
+
+    def _leading(self, words: Iterable[str], enough: float) -> tuple[list[str], list[Pieces]]:
+        """Words and their pieces, until these are more than enough."""
+        kept: list[str] = []
+        pieces: list[Pieces] = []
+        size = 0
+        for block in _blocks(words):
+            if len(block[0]) > MOST_CHARACTERS:
+                found = [self._spaced.leading(block[0], self.max_length)]
+            else:
+                self._spaced.learn(block)
+                found = self._spaced.look_up(block, kept[-1][-MOST_CHARACTERS:] if kept else "")
+            kept += block
+            pieces += found
+            size += _size(found)
+            if size > enough:
+                break
+        return kept, pieces
+
+    def _noted(self, sentence: Sentence, text: str, notes: tuple[str, ...] = ()) -> Sentence:
+        """With these notes, and with those that its text calls for."""
+        called_for = self._spelled.notes(text)
+        if self._has_word_rows and sentence.words is None and is_unspaced(text):
+            called_for += (UNSPACED,)
+        if not (notes or called_for):
+            return sentence
+        notes += tuple(note for note in called_for if note not in sentence.notes)
+        return dataclasses.replace(sentence, notes=sentence.notes + notes)
+
+    def _from_simple_words(
+        self, items: Sequence[Any], simple: Sequence[list[str] | None], first_index: int
+    ) -> list[Encoded | None]:
+        """A short cut for most lines of plain text, on which a GPU would otherwise wait.
+
+        None for an input that needs more care, as when a word has no piece, or it is too long.
+        """
+        first, later = self._spaced.known.__getitem__, self._after_space.known.__getitem__
+        opening, closing = (self._tokenizer.cls_id,), (self._tokenizer.sep_id,)
+        needs_context = self._spaced.needs_context
+        finished: list[Encoded | None] = [None] * len(items)
+        for place, words in enumerate(simple):
+            if words is None:
+                continue
+            rows = [opening, *map(later, words), closing]
+            rows[1] = first(words[0])
+            ids: list[int] = functools.reduce(operator.iadd, rows, [])
+            sentence = items[place]
+            if len(ids) <= self.max_length and all(rows) and not needs_context(sentence.text):
+                finished[place] = Encoded(
+                    sentence=self._noted(sentence, sentence.text),
+                    ids=ids,
+                    row_sizes=list(map(len, rows)),
+                    words=tuple(words),
+                    first_segment_words=len(words),
+                    separators=0,
+                    ones_from=0 if self._all_ones else len(ids),
+                    index=first_index + place,
+                )
+        return finished
+
+    def _from_words(
+        self, sentence: Sentence, spaced: list[list[str]], found: Iterable[list[Pieces]]
+    ) -> Segments:
+        first, second = spaced
+        pieces = operator.add(*found)
+        if sentence.words is not None:
+            words = sentence.words[: len(first)] + (sentence.words_pair or ())[: len(second)]
+        else:
+            words = tuple([word.strip(SPACES) for word in first + second])
+        if missing := pieces.count(()):
+            pieces = [ids or (self._tokenizer.unknown_id,) for ids in pieces]
+        text = "".join(first) + ("\n" + "".join(second) if second else "")
+        sentence = self._noted(sentence, text, (NO_PIECES,) * missing)
+        separators = self._tokenizer.separator_ids if second else ()
+        return Segments(sentence, words, pieces, len(first), separators)
+
+    def _from_tokens(self, sentence: Sentence) -> Segments | Skipped:
+        tokenizer = self._tokenizer
+        tokens = sentence.tokens or ()
+        ids = []
+        for token in tokens:
+            piece_id = tokenizer.backend.token_to_id(token)
+            if piece_id is None or piece_id == tokenizer.pad_id:
+                problem = "is not in the model's vocabulary" if piece_id is None else "is padding"
+                if self._skips_malformed:
+                    return sentence.skipped(f"a token {problem}", token)
+                raise BertAttnError(
+                    f"{sentence.where}: the token {token!r} {problem}. `tokens` are this model's"
+                    " own pieces, unpadded. If they are words, pass --text_column=tokens, or name"
+                    " the field `words`"
+                )
+            ids.append(piece_id)
+        start = 1 if ids[:1] == [tokenizer.cls_id] else 0
+        end = len(ids) - (1 if ids[-1:] == [tokenizer.sep_id] else 0)
+
+        groups: list[list[int]] = []
+        separators: list[int] = []
+        first_words = None
+        for position in range(start, end):
+            piece_id = ids[position]
+            if piece_id == tokenizer.sep_id and groups and first_words in (None, len(groups)):
+                first_words = len(groups)
+                separators.append(piece_id)
+            elif (
+                len(groups) in (0, first_words)
+                or tokenizer.starts_word(tokens[position])
+                or piece_id == tokenizer.mask_id
+            ):
+                groups.append([piece_id])
+            else:
+                groups[-1].append(piece_id)
+        decode = tokenizer.backend.decode
+        words = tuple(decode(group, skip_special_tokens=False).strip() for group in groups)
+        pieces = [tuple(group) for group in groups]
+        return Segments(sentence, words, pieces, first_words or len(words), tuple(separators))
+
+    def _fit(self, segments: Segments) -> Sequence[Segments | Skipped]:
+        if not segments.words:
+            return [segments.sentence.skipped("no words")]
+        room = self.max_length - 2 - len(segments.separators)
+        size = sum(map(len, segments.pieces))
+        if size <= room:
+            return [segments]
+        if self._long_inputs == "truncate" and room >= 1 + bool(segments.separators):
+            return [truncate(segments, room)]
+        if self._long_inputs == "split" and not segments.separators:
+            return split(segments, room)
+        reason = f"longer than {self.max_length} pieces (see --long_inputs)"
+        sentence = segments.sentence
+        if _is_huge(sentence):
+            return [sentence.skipped(reason, f"over {MOST_CHARACTERS:,} characters")]
+        return [sentence.skipped(reason, f"{size + self.max_length - room} pieces")]
+
+    def _finish(self, segments: Segments, index: int) -> Encoded:
+        first = segments.first_segment_words
+        rows = [
+            (self._tokenizer.cls_id,),
+            *segments.pieces[:first],
+            *zip(segments.separators),
+            *segments.pieces[first:],
+            (self._tokenizer.sep_id,),
+        ]
+        ids, sizes = list(chain.from_iterable(rows)), list(map(len, rows))
+        if self._all_ones:
+            ones_from = 0
+        elif self._marks_pairs and segments.separators:
+            ones_from = sum(sizes[: 1 + first + len(segments.separators)])
+        else:
+            ones_from = len(ids)
+        return Encoded(
+            sentence=segments.sentence,
+            ids=ids,
+            row_sizes=sizes,
+            words=segments.words,
+            first_segment_words=first,
+            separators=len(segments.separators),
+            ones_from=ones_from,
+            index=index,
+            first_word=segments.first_word,
+        )
+
+
+def split_text(text: str) -> list[str]:
+    """The words of plain text: what lies between spaces."""
+    return [word.strip(SPACES) for word in _words_with_spaces(text)]
+
+
+def _simple_words(item: Sentence | Skipped) -> list[str] | None:
+    """The words of one segment of text, if they lie between single ordinary spaces."""
+    if isinstance(item, Skipped) or item.words is not None or not item.text or item.text_pair:
+        return None
+    if len(item.text) >= MOST_CHARACTERS:
+        return None
+    words = item.text.split(" ")
+    # No other kind of space is printable.
+    return words if item.text.isprintable() and all(words) else None
+
+
+def _is_huge(sentence: Sentence) -> bool:
+    return sentence.tokens is None and sentence.characters > MOST_CHARACTERS
+
+
+def _size(words: list[Pieces]) -> int:
+    """The unknown token stands in for a word without pieces."""
+    return sum(map(len, words)) + words.count(())
+
+
+def _spaced_words(sentence: Sentence) -> list[list[str]]:
+    """Each segment's words as the tokenizer is to see them; nothing for `tokens` or a huge one."""
+    if _is_huge(sentence):
+        return []
+    if sentence.words is not None:
+        return [
+            [" " + word for word in part or ()] for part in (sentence.words, sentence.words_pair)
+        ]
+    if sentence.text is None:
+        return []
+    return [_words_with_spaces(sentence.text), _words_with_spaces(sentence.text_pair or "")]
+
+
+def _words_with_spaces(text: str) -> list[str]:
+    return _WORD_WITH_ITS_SPACE.findall(text) if text.lstrip(SPACES) else []
+
+
+def _streams(sentence: Sentence) -> Iterator[Iterator[str]]:
+    """As `_spaced_words`, for a huge input, of which only the start may be needed."""
+    if sentence.words is not None:
+        for part in (sentence.words, sentence.words_pair):
+            yield (" " + word for word in part or ())
+    else:
+        for text in (sentence.text or "", sentence.text_pair or ""):
+            matches = _WORD_WITH_ITS_SPACE.finditer(text if text.lstrip(SPACES) else "")
+            yield (match[0] for match in matches)
+
+
+def _blocks(words: Iterable[str]) -> Iterator[list[str]]:
+    """Runs of at most MOST_CHARACTERS. A longer word stands alone."""
+    block: list[str] = []
+    size = 0
+    for word in words:
+        size += len(word)
+        if size > MOST_CHARACTERS and block:
+            yield block
+            block, size = [], len(word)
+        block.append(word)
+    if block:
+        yield block

@@ -1,0 +1,51 @@
+"""What a user should hear about a text that the tokenizer reads otherwise than they may expect."""
+
+import re
+
+from bert_attn_jax.model.tokenization.tokenizer import USUAL_NAMES, Tokenizer
+
+UNSPACED = (
+    "words are cut at spaces, so a whole phrase of Chinese, Japanese or Thai counts as one word"
+    " (put spaces between its words, or use --level=token)"
+)
+
+_CHINESE_AND_JAPANESE = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U000323af"
+# Thai, Lao, Tibetan, Burmese and Khmer.
+_ALPHABETS = "\u0e00-\u109f\u1780-\u17ff"
+_FEW_UNSPACED = re.compile(f"[{_CHINESE_AND_JAPANESE}{_ALPHABETS}]{{3}}")
+# Longer than nearly any word, so that a quoted name or text that is already cut passes.
+_MANY_UNSPACED = re.compile(f"[{_CHINESE_AND_JAPANESE}]{{9}}|[{_ALPHABETS}]{{20}}")
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether it is written without spaces between its words."""
+    if text.isascii():
+        return False
+    return bool((_MANY_UNSPACED if " " in text.strip() else _FEW_UNSPACED).search(text))
+
+
+class SpelledTokens:
+    """Finds text that spells a special token, of this model or of another family."""
+
+    def __init__(self, tokenizer: Tokenizer, *, keeps_mask: bool) -> None:
+        mask = tokenizer.mask_token
+        usual = {name for names in USUAL_NAMES.values() for name in names}
+        self._notes = {
+            name: f"{name} in the text is read as ordinary text, not as a special token"
+            for name in sorted((usual | tokenizer.reserved) - tokenizer.added_words)
+        }
+        other_masks = self._notes.keys() & set(USUAL_NAMES["mask"]) - {mask}
+        for name in other_masks if mask else ():
+            self._notes[name] += f" (this model's mask is {mask}: write that, with --keep_mask)"
+        if mask and keeps_mask:
+            del self._notes[mask]
+        elif mask:
+            self._notes[mask] += " (--keep_mask reads it as the mask)"
+        self._openers = tuple({name[0] for name in self._notes})
+
+    def notes(self, text: str) -> tuple[str, ...]:
+        # Looking for a character takes a fraction of the time of a regular expression.
+        for opener in self._openers:
+            if opener in text:
+                return tuple([note for name, note in self._notes.items() if name in text])
+        return ()

@@ -1,0 +1,1 @@
+"""What each result file holds, for its writer and its readers alike."""

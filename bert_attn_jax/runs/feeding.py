@@ -1,0 +1,159 @@
+"""This process's share of a pass: chunk by chunk, through the engine, into the ledger."""
+
+import contextlib
+import functools
+import queue
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from bert_attn_jax.distributed import hosts
+from bert_attn_jax.engine.batching import Planner
+from bert_attn_jax.engine.engine import Engine
+from bert_attn_jax.engine.reducer import Reducer
+from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.progress import Progress
+from bert_attn_jax.runs.chunk_work import (
+    BATCHES_AHEAD,
+    ChunkWork,
+    Prepare,
+    Record,
+    Sink,
+    Tokenized,
+    fewer_collections,
+    return_free_memory,
+)
+from bert_attn_jax.runs.chunks import Spool
+from bert_attn_jax.runs.ledger import Ledger
+from bert_attn_jax.runs.workers import Submit, Workers
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What is to be done with a corpus. Worker processes get all but its chunks, by pickle."""
+
+    name: str
+    ledger: Ledger
+    chunks: Spool
+    reducers: Sequence[Reducer]
+    sink: Sink
+    prepare: Prepare | None = None
+
+    def for_one_chunk(self, aligner: Aligner, unknown_id: int) -> ChunkWork:
+        return ChunkWork(aligner, self.prepare, self.sink, self.ledger.folder, unknown_id)
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """Feeds the devices, and commits what comes of it. It is the `Supervisor` of each chunk."""
+
+    work: Pass
+    engine: Engine
+    aligner: Aligner
+    progress: Progress
+    require_unchanged: Callable[[Collection[str]], None]
+
+    def run(self, numbers: Sequence[int], workers: Workers) -> None:
+        """Does those of these chunks that the ledger lacks."""
+        while True:
+            done = self.work.ledger.committed()
+            with self.engine.shrinking_when_out_of_memory(), fewer_collections():
+                return self._attempt([n for n in numbers if n not in done], workers)
+
+    def advance(self, characters: float, pieces: int) -> None:
+        hosts.check()
+        self.progress.advance(characters, pieces)
+
+    def approve(self, sources: Collection[str]) -> None:
+        self.require_unchanged(sources)
+
+    def _attempt(self, numbers: Sequence[int], workers: Workers) -> None:
+        if not numbers:
+            return
+        work = self.work.for_one_chunk(self.aligner, self.engine.model.tokenizer.unknown_id)
+        planner = self.engine.planner(self.work.reducers)
+        submit = functools.partial(self.engine.submit, reducers=self.work.reducers)
+        chunks = map(self.work.chunks.packed, numbers)
+        if workers.count:
+            workers.run(work, planner, chunks, submit, self, self._commit)
+        else:
+            self._in_threads(work, planner, chunks, submit)
+
+    def _in_threads(
+        self, work: ChunkWork, planner: Planner, chunks: Iterator[bytes], submit: Submit
+    ) -> None:
+        """One thread tokenizes a chunk ahead, one feeds the devices, and the caller's writes."""
+
+        def submitted(tokenized: Iterator[Tokenized]) -> Iterator[Any]:
+            """Each chunk, then its batches with their futures, then None."""
+            for chunk in tokenized:
+                yield chunk
+                for batch in planner.batches(chunk.sequences):
+                    yield batch, submit(batch.arrays)
+                yield None
+
+        with (
+            prefetched(map(work.tokenize, chunks), 1) as tokenized,
+            prefetched(submitted(tokenized), BATCHES_AHEAD) as stream,
+        ):
+            for chunk in stream:
+                computed = ((batch, raw.result()) for batch, raw in iter(stream.__next__, None))
+                self._commit(chunk.number, work.write(chunk, computed, self))
+
+    def _commit(self, number: int, record: Record) -> None:
+        chunks, device = self.work.chunks, self.engine.devices[0].device_kind
+        self.work.ledger.commit(
+            number, {"extent": chunks.extents[number], "device": device, **record}
+        )
+        return_free_memory()
+        if not record["pieces"]:
+            self.progress.pass_over(chunks.characters(number))
+
+
+Item = TypeVar("Item")
+
+_END = object()
+
+
+@contextlib.contextmanager
+def prefetched(items: Iterable[Item], ahead: int) -> Iterator[Iterator[Item]]:
+    """Runs an iterator in a thread of its own, at most so many items `ahead`.
+
+    The thread's error is raised where its item would have come. Leaving stops the thread.
+    """
+    ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+    permits = threading.Semaphore(ahead)
+    stopping = threading.Event()
+
+    def produce() -> None:
+        error = None
+        try:
+            source = iter(items)
+            while permits.acquire() and not stopping.is_set():
+                item = next(source, _END)
+                if item is _END:
+                    break
+                ready.put((item, None))
+        except BaseException as raised:
+            error = raised
+        ready.put((_END, error))
+
+    def consume() -> Iterator[Item]:
+        while True:
+            item, error = ready.get()
+            if error is not None:
+                raise error
+            if item is _END:
+                return
+            permits.release()
+            yield item
+
+    thread = threading.Thread(target=produce, name="prefetch", daemon=True)
+    thread.start()
+    try:
+        yield consume()
+    finally:
+        stopping.set()
+        permits.release()
+        thread.join()

@@ -1,0 +1,109 @@
+"""The ledger of a pass: which chunks are done, and whether their files are still whole."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, TypeVar
+
+import pyarrow as pa
+
+from bert_attn_jax.distributed import hosts
+from bert_attn_jax.distributed.shares import Share
+from bert_attn_jax.files import DamagedFile, Folder, StorageError, checksum, require_version
+from bert_attn_jax.progress import Progress
+
+LEDGER_VERSION = 1
+_READS_AT_ONCE = 16
+Read = TypeVar("Read")
+
+
+class Ledger:
+    """A chunk counts once its record is there, and the record is written after its data."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+
+    @staticmethod
+    def stem(number: int) -> str:
+        return f"{number:06d}"
+
+    def committed(self) -> set[int]:
+        names = self.folder.names()
+        return {int(name[:-5]) for name in names if re.fullmatch(r"[0-9]+\.json", name)}
+
+    def commit(self, number: int, record: dict[str, Any]) -> None:
+        record = {"format_version": LEDGER_VERSION, **record}
+        self.folder.write_json(f"{self.stem(number)}.json", record)
+
+    def record(self, number: int) -> dict[str, Any]:
+        name = f"{self.stem(number)}.json"
+        record = self.folder.read_json(name)
+        require_version(record, LEDGER_VERSION, self.folder.path_of(name))
+        return record
+
+    def is_whole(self, number: int) -> bool:
+        """Whether the chunk's record can be read, and its file is still as that describes it."""
+        try:
+            record = self.record(number)
+            name = f"{self.stem(number)}.{'npz' if 'totals' in record else 'arrow'}"
+            if self.folder.size(name) != record["bytes"]:
+                return False
+            with self.folder.open(name) as file:
+                if "checksum" in record:
+                    return checksum(file) == record["checksum"]
+                return _can_be_read(name, file)
+        except (FileNotFoundError, DamagedFile):
+            return False
+
+    def discard(self, number: int) -> None:
+        self.folder.remove(f"{self.stem(number)}.json")
+
+    def records(self, numbers: Sequence[int]) -> Iterator[dict[str, Any]]:
+        return self.read_each(self.record, numbers)
+
+    def read_each(self, read: Callable[[int], Read], numbers: Sequence[int]) -> Iterator[Read]:
+        """In order; from an object store a few at a time, since each request is slow."""
+        if not self.folder.is_remote:
+            yield from map(read, numbers)
+            return
+        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            for start in range(0, len(numbers), _READS_AT_ONCE):
+                yield from pool.map(read, numbers[start : start + _READS_AT_ONCE])
+
+    def remove_partial(self, share: Share) -> None:
+        def is_ours(name: str) -> bool:
+            stem = name.partition(".")[0]
+            return stem.isdecimal() and share.has(int(stem))
+
+        self.folder.remove_partial(is_ours)
+
+
+def _can_be_read(name: str, file: IO[bytes]) -> bool:
+    """For a chunk of the first release, which kept no checksum."""
+    try:
+        if name.endswith(".npz"):
+            return zipfile.ZipFile(file).testzip() is None
+        reader = pa.ipc.open_file(file)
+        for number in range(reader.num_record_batches):
+            reader.get_batch(number).validate(full=True)
+    except StorageError:
+        raise
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException):
+        return False
+    return True
+
+
+def damaged_chunks(
+    name: str, ledger: Ledger, numbers: Sequence[int], *, progress: bool
+) -> list[int]:
+    """Reads all of each one's file."""
+    damaged, shown = [], progress and hosts.is_first()
+    with Progress(f"{name}, checking", len(numbers), unit="chunks", enabled=shown, delay=3) as bar:
+        checked = ledger.read_each(ledger.is_whole, numbers)
+        for number, is_whole in zip(numbers, checked, strict=True):
+            hosts.check()
+            damaged += [] if is_whole else [number]
+            bar.advance()
+    return damaged

@@ -1,0 +1,152 @@
+"""Trains semantic probes on one part of the training corpus, and chooses among them on the rest."""
+
+import typing
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.loading import Model
+from bert_attn_jax.probes.learned import caution_if_gaining, write_learned
+from bert_attn_jax.probes.saved import SUFFIX
+from bert_attn_jax.probes.schedule import Schedule
+from bert_attn_jax.probes.training import Loop, Trained, Trainee, train
+from bert_attn_jax.runs.run import Run
+from bert_attn_jax.settings.senses import SemanticTrainingSettings
+from bert_attn_jax.word_senses.centroids import Centroids, project
+from bert_attn_jax.word_senses.semantic import Clamp, clamp_bounds, random_projection, semantic_loss
+from bert_attn_jax.word_senses.semantic_packs import Packs, Vectors, ambiguous
+from bert_attn_jax.word_senses.training_tags import TrainingTags
+
+KIND = "semantic"
+_USUAL_RANK = 128
+_PATIENCE = 2
+_TAGS_IN_A_BLOCK = 8192
+
+
+class SemanticProbe(NamedTuple):
+    projection: Float[np.ndarray, "dim rank"]
+    # As JSON: its layer, rank and file, what was tried, and what was chosen.
+    record: dict[str, Any]
+
+
+def checked_rank(flag: str, rank: int | None, model: Model) -> int:
+    dim = model.config.dim
+    if rank is not None and rank > dim:
+        raise BertAttnError(f"--{flag} has {rank}, but the valid range is 1 to {dim}")
+    return min(_USUAL_RANK, dim) if rank is None else rank
+
+
+def probe_file(layer: int, rank: int) -> str:
+    return f"probes/{KIND}-layer{layer}-rank{rank}{SUFFIX}"
+
+
+class SemanticTrainer:
+    def __init__(self, run: Run, settings: SemanticTrainingSettings, tags: TrainingTags) -> None:
+        self._run, self._settings, self._tags = run, settings, tags
+        self.held_out = tags.held_out(settings.held_out, settings.seed)
+        seen = tags.usable & ~self.held_out
+        eligible = ambiguous(tags.words, tags.senses, seen)
+        self._packs = Packs.of(tags.words, tags.senses, eligible & seen, settings.seed)
+        if not self._packs.pair_counts().all():
+            raise BertAttnError(
+                "the semantic probe needs words with two senses that are each tagged twice or"
+                " more, but --train has none outside its --held_out part. Give a larger corpus"
+            )
+        dev = Packs.of(tags.words, tags.senses, eligible & self.held_out, settings.seed)
+        self._dev_packs = dev if dev.pair_counts().all() else None
+        # The clamps are judged like the test: on all the senses of the words, rare ones too.
+        of_eligible_words = np.isin(tags.words, tags.words[eligible])
+        self._for_centroids = of_eligible_words & seen
+        self._judged = np.flatnonzero(of_eligible_words & self.held_out)
+        if self._dev_packs is None:
+            run.account.note(
+                "train", {"too few held-out pairs, so the training loss chose the epoch": 1}
+            )
+
+    def describe(self) -> dict[str, int]:
+        learned = self._packs.order
+        same, different = self._packs.pair_counts().tolist()
+        return {
+            "words": len(np.unique(self._tags.words[learned])),
+            "senses": len(np.unique(self._tags.senses[learned])),
+            "occurrences": len(learned),
+            "same_sense_pairs": same,
+            "different_sense_pairs": different,
+            "held_out_occurrences": len(self._judged),
+        }
+
+    def train(self, layer: int, vectors: Vectors, ranks: Sequence[int]) -> dict[int, SemanticProbe]:
+        """One probe for each rank. All of them share each pass."""
+        clamp = self._settings.clamp
+        clamps: tuple[Clamp, ...] = typing.get_args(Clamp) if clamp == "best" else (clamp,)
+        centroids = self._tags.centroids(self._for_centroids, lambda tags: vectors[tags, None])
+        trained, probes = self._train(layer, ranks, clamps, vectors), {}
+        for rank in ranks:
+            own = [trained[_name(rank, clamp)] for clamp in clamps]
+            trials = [
+                {
+                    "clamp": clamp,
+                    "held_out_accuracy": self._accuracy(centroids, vectors, one),
+                    **one.history.as_json(),
+                }
+                for clamp, one in zip(clamps, own, strict=True)
+            ]
+            best = int(np.argmax([trial["held_out_accuracy"] or 0 for trial in trials]))
+            record = {"layer": layer, "rank": rank, "file": probe_file(layer, rank)}
+            record |= {"clamp": clamps[best], "epoch": own[best].history.best_epoch}
+            projection = own[best].parameters["projection"]
+            probes[rank] = SemanticProbe(projection, record | {"trials": trials})
+        return probes
+
+    def _train(
+        self, layer: int, ranks: Sequence[int], clamps: Sequence[Clamp], vectors: Vectors
+    ) -> dict[str, Trained]:
+        settings, run = self._settings, self._run
+        schedule = Schedule(settings.learning_rate, patience=_PATIENCE, epochs=settings.epochs)
+        shared = {name: name for name in ("hidden", "words", "senses", "pairs")}
+        trainees, bounds = [], {}
+        for rank in ranks:
+            start = {"projection": random_projection(run.model.config.dim, rank, settings.seed)}
+            means = self._packs.mean_cosines(vectors, start["projection"])
+            for clamp in clamps:
+                name = _name(rank, clamp)
+                bounds[name] = clamp_bounds(means, settings.margin, clamp)
+                inputs = shared | {"bounds": name}
+                trainees.append(Trainee(name, semantic_loss, start, inputs, schedule))
+        loop = Loop(
+            batch_size=settings.batch_size,
+            seed=settings.seed,
+            checkpoints=run.output.work_folder(f"layer{layer}"),
+            identity=[run.output.identity["model"], run.output.identity["inputs"]],
+            progress=settings.progress,
+            title=f"Layer {layer}",
+        )
+        dev = self._dev_packs.examples(vectors, bounds) if self._dev_packs else None
+        trained = train(trainees, self._packs.examples(vectors, bounds), dev, loop)
+        caution_if_gaining(run, trained, settings.epochs, f" of layer {layer}")
+        return trained
+
+    def _accuracy(self, centroids: Centroids, vectors: Vectors, trained: Trained) -> float | None:
+        projection = trained.parameters["projection"]
+        projected, right = centroids.projected(projection), 0
+        for start in range(0, len(self._judged), _TAGS_IN_A_BLOCK):
+            judged = self._judged[start : start + _TAGS_IN_A_BLOCK]
+            gold = [self._tags.sense_names[sense] for sense in self._tags.senses[judged].tolist()]
+            points = project(vectors[judged].astype(np.float32), projection)[:, None]
+            rows = projected.nearest([sense.word for sense in gold], points)[:, 0].tolist()
+            right += sum(centroids.senses[row] == s for row, s in zip(rows, gold, strict=True))
+        return right / len(self._judged) if len(self._judged) else None
+
+    def save(self, probe: SemanticProbe) -> None:
+        record, settings = probe.record, self._settings
+        details = {key: record[key] for key in ("rank", "clamp", "epoch")}
+        details |= {"seed": settings.seed, "held_out": settings.held_out, "tags": self._tags.digest}
+        arrays = {"projection": probe.projection}
+        write_learned(self._run, record["file"], KIND, arrays, record["layer"], details)
+
+
+def _name(rank: int, clamp: str) -> str:
+    return f"rank{rank}-{clamp}"
