@@ -25,7 +25,7 @@ from .pipelines.view import view as view
 from .probes.loaded_probe import Probe as Probe
 from .probes.loaded_probe import load_probe as load_probe
 from .probes.parses import Parse as Parse
-from .senses.saved_centroids import load_centroids as load_centroids
 from .store.item import Item as Item
 from .store.store import Store as Store
 from .store.store import open_store as open_store
+from .word_senses.saved_centroids import load_centroids as load_centroids

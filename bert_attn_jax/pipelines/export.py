@@ -6,7 +6,6 @@ from typing import IO
 
 import numpy as np
 
-from bert_attn_jax.analyses.analysis import FORMAT_VERSION
 from bert_attn_jax.compat.examples import stored_example
 from bert_attn_jax.compat.hdf5 import write_hdf5
 from bert_attn_jax.compat.head_distances import head_distances
@@ -14,9 +13,10 @@ from bert_attn_jax.compat.output import OutputFile
 from bert_attn_jax.compat.pickles import StreamedList, write_pickle
 from bert_attn_jax.compat.treebank import treebank_lines
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import Folder, require_version
+from bert_attn_jax.files import Folder
 from bert_attn_jax.model.tokenization.long_inputs import TRUNCATED
 from bert_attn_jax.progress import Progress
+from bert_attn_jax.results.attention import DISTANCES
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.compat import ExportSettings
 from bert_attn_jax.store.item import Item
@@ -24,8 +24,6 @@ from bert_attn_jax.store.layout import MANIFEST
 from bert_attn_jax.store.store import Store
 
 logger = logging.getLogger(__name__)
-
-_DISTANCES = "distances.json"
 
 
 @takes(ExportSettings)
@@ -61,13 +59,12 @@ def _attention(folder: Folder, settings: ExportSettings, file: IO[bytes]) -> Non
 
 
 def _distances(folder: Folder, settings: ExportSettings, file: IO[bytes]) -> None:
-    if folder.exists(_DISTANCES) and not settings.smoothed_sum:
-        result = folder.read_json(_DISTANCES)
-        require_version(result, FORMAT_VERSION, folder.path_of(_DISTANCES))
-        logger.info("The distances are those of %s", folder.path_of(_DISTANCES))
+    if folder.exists(DISTANCES.file) and not settings.smoothed_sum:
+        result = DISTANCES.read(folder)
+        logger.info("The distances are those of %s", folder.path_of(DISTANCES.file))
         write_pickle(np.array(result["divergence"], np.float64), file)
         return
-    if folder.exists(_DISTANCES) and not folder.exists(MANIFEST):
+    if folder.exists(DISTANCES.file) and not folder.exists(MANIFEST):
         raise BertAttnError(
             f"--smoothed_sum needs the maps, but {folder} has no store. Run extract"
         )

@@ -37,9 +37,6 @@ _EXAMPLES = "_examples"
 
 
 class SectionModule(Protocol):
-    # The newest version of the result file that the module reads.
-    FORMAT_VERSION: int
-
     def section(self, result: Result, results: "Results") -> Section: ...
 
     def scores(self, result: Result) -> list[Score]: ...
@@ -98,7 +95,7 @@ def read_results(folder: Folder) -> Results:
         return result
 
     for name in result_names(folder):
-        newest = section_module(name).FORMAT_VERSION
+        newest = 1
         results.by_name[name] = read(name, newest)
         if name in SECTION_MODULES and folder.exists(f"{name}{_EXAMPLES}.json"):
             results.examples[name + _EXAMPLES] = read(name + _EXAMPLES, newest)

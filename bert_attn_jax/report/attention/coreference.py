@@ -17,8 +17,6 @@ from bert_attn_jax.report.blocks import (
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import counted, number
 
-FORMAT_VERSION = 1
-
 _BASELINES = {
     "nearest": "Nearest mention",
     "head_match": "Nearest with the same main word",

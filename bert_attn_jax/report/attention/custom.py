@@ -9,8 +9,6 @@ from bert_attn_jax.report.blocks import Block, Column, Estimate, Head, Score, Se
 from bert_attn_jax.report.results import CUSTOM_PREFIX, Result, Results
 from bert_attn_jax.report.tables import counted
 
-FORMAT_VERSION = 1
-
 
 def section(result: Result, results: Results) -> Section:
     by_head = list(custom_statistics(result))

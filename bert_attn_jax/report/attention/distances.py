@@ -14,8 +14,6 @@ from bert_attn_jax.report.labels import label_points
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import counted
 
-FORMAT_VERSION = 1
-
 _LOOKS = {
     "next": (palette.ORANGE, ">"),
     "previous": (palette.PINK, "<"),

@@ -19,8 +19,6 @@ from bert_attn_jax.report.drawing import Canvas, layer_axis, new_figure
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import counted
 
-FORMAT_VERSION = 1
-
 _GENERAL_NAMES = {
     "sep": "the separator",
     "punctuation": "periods and commas",

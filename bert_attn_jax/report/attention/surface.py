@@ -19,8 +19,6 @@ from bert_attn_jax.report.blocks import (
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import counted, number
 
-FORMAT_VERSION = 1
-
 _LISTED = ("previous", "self", "next", "cls", "sep", "punctuation", "entropy")
 
 

@@ -22,7 +22,6 @@ from bert_attn_jax.report.drawing import Canvas
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import counted
 
-FORMAT_VERSION = 1
 MOST_PLOTTED = 20
 
 _CLITICS = "A possessor that is followed by 's or ' is scored by that clitic's prediction."

@@ -12,7 +12,6 @@ from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, printable
 from bert_attn_jax.report.geometry.labels import label_places, square_panel
 from bert_attn_jax.report.results import Result, Results
 
-FORMAT_VERSION = 1
 _MOST_FIGURES = 8
 _MOST_LABELS = 14
 _COLOURED_GROUPS = 5

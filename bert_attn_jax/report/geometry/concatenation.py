@@ -20,8 +20,6 @@ from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, p
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import number
 
-FORMAT_VERSION = 1
-
 _CONDITIONS = {
     "alone": "Alone",
     "joined": "Joined to the other sense",

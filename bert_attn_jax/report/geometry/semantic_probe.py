@@ -15,8 +15,6 @@ from bert_attn_jax.report.blocks import (
 from bert_attn_jax.report.drawing import NARROW, WIDE, Canvas, layer_axis, new_figure, percent_axis
 from bert_attn_jax.report.results import Result, Results
 
-FORMAT_VERSION = 1
-
 _MAP_TITLES = {
     "none": "No projection",
     "structural": "Structural probe",

@@ -14,8 +14,6 @@ from bert_attn_jax.report.blocks import (
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
 from bert_attn_jax.report.results import Result, Results
 
-FORMAT_VERSION = 1
-
 
 def section(result: Result, results: Results) -> Section:
     layer = result["layer"]

@@ -18,7 +18,6 @@ from bert_attn_jax.report.drawing import NARROW, Canvas, new_figure, printable
 from bert_attn_jax.report.geometry.tree_pictures import EMBEDDING_TITLES, draw_picture
 from bert_attn_jax.report.results import Result, Results
 
-FORMAT_VERSION = 1
 _MOST_RELATIONS = 45
 _FEWEST_EDGES = 20
 

@@ -10,8 +10,6 @@ from bert_attn_jax.report.probes.training import about_data, learning_curves, sc
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import number
 
-FORMAT_VERSION = 1
-
 # Each probe's title, and its UAS in Clark et al.'s Table 3.
 _ROWS = {
     "right_branching": ("The next word", 0.26),

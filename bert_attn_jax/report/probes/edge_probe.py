@@ -9,8 +9,6 @@ from bert_attn_jax.report.probes.training import about_data, learning_curves, sc
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import number
 
-FORMAT_VERSION = 1
-
 _TITLES = {"binary": "Edge or not", "multiclass": "Which relation"}
 _PUBLISHED = {"binary": 0.858, "multiclass": 0.719}
 _MOST_DRAWN = 40

@@ -23,8 +23,6 @@ from bert_attn_jax.report.probes.tree_figures import draw_trees
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import number
 
-FORMAT_VERSION = 1
-
 
 def section(result: Result, results: Results) -> Section:
     probes, best = result["probes"], result["best"]
