@@ -147,7 +147,7 @@ class Folder:
         text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False, default=_plain)
         self.write_text(name, text + "\n")
 
-    def write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    def write_csv(self, name: str, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
         """UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
         with self.create(name) as file:
             writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))

@@ -1,30 +1,154 @@
-"""The three steps of an analysis: reduce on the device, tally on the host, divide at the end."""
+"""The contract of an analysis, and how one is found by its name."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+import abc
+import importlib
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from bert_attn_jax.analyses.examples import Attend, Sample
+from bert_attn_jax.analyses.inputs import Inputs, Setup
 from bert_attn_jax.engine.reducer import Outputs, Reducer
+from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded
-from bert_attn_jax.runs.totals import SomeRows
+from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult
+from bert_attn_jax.results.common import Format
+from bert_attn_jax.results.statistics import Row, Statistic, each_head
+from bert_attn_jax.runs.scan import Summary
+from bert_attn_jax.runs.totals import Increments, Totals
+from bert_attn_jax.settings.attention import AnalysisName
 
-FORMAT_VERSION = 1
+NAMES: tuple[str, ...] = typing.get_args(AnalysisName)
 
-# int64 or float64 arrays that add up across batches, chunks and hosts. An absent key is zero.
-Totals = Mapping[str, np.ndarray]
-# What one batch adds to the totals.
-Increments = Mapping[str, np.ndarray | SomeRows]
-Result = dict[str, Any]
-# Followed by a sampled input's position: its predictions, which only one batch ever adds to.
-EXAMPLE = "example:"
+Content = TypeVar("Content", bound=HeadResult)
 
 
-class Analysis(Protocol):
-    @property
-    def reducer(self) -> Reducer: ...
+class Labels(NamedTuple):
+    """What an analysis requires of a corpus."""
 
+    # How many sentences have them.
+    count: Callable[[Summary], int]
+    # Follows the name of a file that has none.
+    lacking: str
+
+
+class Printed(NamedTuple):
+    """A short table for the terminal."""
+
+    heading: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    notes: Sequence[str] = ()
+
+
+class Analysis(abc.ABC, Generic[Content]):
+    """Measures something of every head, over a corpus.
+
+    The work has three steps: `reducer` runs on the device beside the encoder, `tally` turns each
+    batch's outputs into sums, and `finalize` divides. Sums add up, so analyses share a forward
+    pass, and a run can be resumed or shared out.
+
+    An instance belongs to one run. It is pickled for worker processes, so it must not keep the
+    `Setup`. The class methods read a finished result, and need no run. All that is shown of the
+    result follows from `statistics`, unless `tables` or `printed` say otherwise.
+
+    `analyses/NAME.py` has its subclass as `ANALYSIS`, for each NAME in `AnalysisName`.
+    """
+
+    title: ClassVar[str]
+    format: Format[Content]
+    reducer: Reducer
+
+    labels: ClassVar[Labels | None] = None
+    # Whether it runs unasked, where the corpus has its labels. A release fixes this for good: an
+    # earlier one's unfinished run would lack the sums of an analysis that has become a default.
+    is_default: ClassVar[bool] = False
+    # Those whose results `finalize` can't do without. They must come before it in `NAMES`.
+    builds_on: ClassVar[tuple[str, ...]] = ()
+    # The total that is zero if there was nothing to measure, and the likely cause of that.
+    counted: ClassVar[tuple[str, str]] = ("inputs", "every input was skipped")
+    # Of code that may be edited between two runs, so that the second doesn't resume the first.
+    digest: str = ""
+    can_resume: bool = True
+
+    examples_format: ClassVar[Format[Any] | None] = None
+    # The positions in the corpus of the inputs that `sample` drew.
+    sampled: frozenset[int] = frozenset()
+
+    @abc.abstractmethod
+    def __init__(self, setup: Setup) -> None: ...
+
+    @classmethod
+    def why_unfit(cls, model: Model) -> str | None:
+        """What the model lacks for this analysis, if anything."""
+        return None
+
+    def inputs(self, setup: Setup) -> Inputs:
+        return setup.sentences_or_packs
+
+    @abc.abstractmethod
     def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
-        """One batch's totals. They may depend on each sequence, never on its neighbours."""
+        """One batch's sums. They may depend on each sequence, never on its neighbours."""
 
-    def finalize(self, totals: Totals) -> Result: ...
+    @abc.abstractmethod
+    def finalize(self, totals: Totals, header: HeadResult, earlier: Mapping[str, Any]) -> Content:
+        """The result, which begins with `header`. `earlier` are the run's results so far."""
+
+    def notes(self, totals: Totals) -> Mapping[str, int]:
+        """Counts of what it left out, for the run's account."""
+        return {}
+
+    def sample(self, setup: Setup) -> Sample:
+        """Draws the inputs that a report shows, before the pass."""
+        return {}
+
+    def examples(
+        self, result: Content, totals: Totals, sample: Sample, header: HeadResult, attend: Attend
+    ) -> Any:
+        """What `examples_format` holds, if there is one."""
+        return None
+
+    @classmethod
+    @abc.abstractmethod
+    def statistics(cls, result: Content) -> Iterator[Statistic]:
+        """Its numbers for each head: for the map of heads, the comparison and a default section."""
+
+    @classmethod
+    def tables(cls, name: str, result: Content) -> dict[str, list[Row]]:
+        """CSV files by their stem."""
+        rows, statistics = [], list(cls.statistics(result))
+        for place, row in each_head(result):
+            for one in statistics:
+                low, high = one.interval_at(*place) or (None, None)
+                row |= {
+                    one.name: one.values[place],
+                    f"{one.name}_low": low,
+                    f"{one.name}_high": high,
+                }
+            rows.append(row)
+        return {name: rows}
+
+    @classmethod
+    def printed(cls, result: Content) -> Printed:
+        rows = [
+            [
+                one.label,
+                float(np.nanmean(one.values)),
+                one.highest_head,
+                float(np.nanmax(one.values)),
+            ]
+            for one in cls.statistics(result)
+        ]
+        return Printed(cls.title, ["statistic", "mean", "top head", "its value"], rows)
+
+
+def is_analysis(name: str) -> bool:
+    return name in NAMES or name.startswith(CUSTOM_PREFIX)
+
+
+def analysis_named(name: str) -> type[Analysis[Any]]:
+    """That which writes NAME.json."""
+    module = "custom" if name.startswith(CUSTOM_PREFIX) else name
+    return importlib.import_module(f"{__package__}.{module}").ANALYSIS

@@ -14,10 +14,10 @@ from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer
 
 @dataclass(frozen=True)
 class ChoiceReducer(Reducer):
-    """For each word, the row that each *system* chooses: a kind of choice, by one head.
+    """For each word, the word that each *system* chooses: a kind of choice, by one head.
 
-    Its output `rows` is [row, system] for each input, by kind and then by layer and head. Rows are
-    numbered within the input, and -1 is no choice.
+    Its output `words` is [word, system] for each input, by kind and then by layer and head. Words
+    count from 1, as in CoNLL, and -1 is no choice. For a pair of segments, it means nothing.
     """
 
     pooling: str
@@ -30,18 +30,19 @@ class ChoiceReducer(Reducer):
         by_word = bin_.word_attention(maps.weighted, self.pooling)
         kinds = self.candidates(bin_, labels)
         rows = jnp.stack([most_attended(by_word, *kind, bin_.platform) for kind in kinds], 1)
-        starts = jnp.arange(len(bin_.ids)) - bin_.positions
-        return {"rows": jnp.where(rows < 0, -1, rows - starts[None, None, :]).astype(jnp.int16)}
+        before_first = jnp.arange(len(bin_.ids)) - bin_.positions + bin_.opening - 1
+        words = jnp.where(rows < 0, -1, rows - before_first[None, None, :])
+        return {"words": words.astype(jnp.int16)}
 
-    def wanted(self, bins: Bin) -> Bool[np.ndarray, "device bin piece"]:
-        return np.asarray(bins.mask)
+    def wanted(self, bins: Bin) -> Bool[np.ndarray, "device bin row"]:
+        return np.asarray(bins.is_word)
 
-    def arrange(self, cells: Int[Array, "layer head kind row"]) -> Int[Array, "row system"]:
+    def arrange(self, cells: Int[Array, "layer head kind word"]) -> Int[Array, "word system"]:
         return jax.lax.collapse(cells.transpose(3, 2, 0, 1), 1)
 
     def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
-        (rows,) = found["rows"]
-        return {"rows": [rows[device, run] for device, run in places.runs(places.lengths)]}
+        (words,) = found["words"]
+        return {"words": [words[device, run] for device, run in places.runs(places.words)]}
 
 
 def most_attended(

@@ -2,15 +2,29 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from bert_attn_jax.analyses.analysis import Result
-from bert_attn_jax.analyses.resampling import rounded
 from bert_attn_jax.numbering import head_name
+from bert_attn_jax.results.attention import (
+    COREFERENCE,
+    SURFACE,
+    SYNTAX,
+    HeadMap,
+    Neighbour,
+    SurfaceStatistic,
+)
+from bert_attn_jax.results.common import rounded
 
-THRESHOLDS = {"next": 0.5, "previous": 0.5, "cls": 0.6, "sep": 0.6, "punctuation": 0.6}
+THRESHOLDS: dict[SurfaceStatistic, float] = {
+    "next": 0.5,
+    "previous": 0.5,
+    "cls": 0.6,
+    "sep": 0.6,
+    "punctuation": 0.6,
+}
 # The paper's 3.8 nats are for 128 pieces. As a share of ln T they serve inputs of any length.
 BROAD_SHARE = 3.8 / math.log(128)
 # In the paper's table 1, these two single out pobj, det, dobj, poss and auxpass.
@@ -19,7 +33,7 @@ SPECIALIST_GAIN = 0.2
 NEIGHBOURS = 5
 
 
-def head_map(divergence: Float[np.ndarray, "head head"], heads: int, seed: int) -> Result:
+def head_map(divergence: Float[np.ndarray, "head head"], heads: int, seed: int) -> HeadMap:
     """Coordinates, neighbours and mean divergences, for a model with `heads` in each layer."""
     names = [head_name(*divmod(flat, heads)) for flat in range(len(divergence))]
     layer = np.arange(len(names)) // heads
@@ -28,10 +42,10 @@ def head_map(divergence: Float[np.ndarray, "head head"], heads: int, seed: int) 
     between = divergence[~same_layer]
     points, stress = scale(divergence, seed)
 
-    def nearest(flat: int) -> list[Result]:
+    def nearest(flat: int) -> list[Neighbour]:
         others = [other for other in np.argsort(divergence[flat], kind="stable") if other != flat]
         return [
-            {"head": names[other], "divergence": float(divergence[flat, other])}
+            {"head": names[other], "divergence": rounded(divergence[flat, other])}
             for other in others[:NEIGHBOURS]
         ]
 
@@ -71,17 +85,18 @@ def _classical(divergence: Float[np.ndarray, "head head"]) -> Float[np.ndarray, 
     return points * np.where(points[0] < 0, -1, 1)[None, :]
 
 
-def behaviours(results: Mapping[str, Result]) -> dict[str, list[str]]:
+def behaviours(results: Mapping[str, Any]) -> dict[str, list[str]]:
     """Labels from the surface result, and from syntax and coreference where they are there."""
-    surface = results["surface"]
-    passing = {name: np.array(surface[name]) > least for name, least in THRESHOLDS.items()}
+    surface, syntax = SURFACE.among(results), SYNTAX.among(results)
+    assert surface is not None
+    passing = {str(name): np.array(surface[name]) > least for name, least in THRESHOLDS.items()}
     passing["broad"] = np.array(surface["entropy"]) > BROAD_SHARE * surface["uniform_entropy"]
     found = [(head_name(*at), name) for name, grid in passing.items() for at in np.argwhere(grid)]
-    if coreference := results.get("coreference"):
+    if coreference := COREFERENCE.among(results):
         best = coreference["earlier_words"]
         if best["all"] >= coreference["nearest"]["all"] + SPECIALIST_GAIN:
             found.append((best["head"], "coreference"))
-    for relation, row in results.get("syntax", {}).get("relations", {}).items():
+    for relation, row in syntax["relations"].items() if syntax else ():
         least = max(SPECIALIST_ACCURACY, row["baseline_accuracy"] + SPECIALIST_GAIN)
         if relation != "all" and row["accuracy"] >= least:
             found.append((row["head"], relation))

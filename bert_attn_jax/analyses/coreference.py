@@ -1,24 +1,58 @@
 """Every head as a chooser of antecedents (Clark et al., section 4.3)."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from bert_attn_jax.analyses import resampling
-from bert_attn_jax.analyses.analysis import EXAMPLE, Result, Totals
-from bert_attn_jax.analyses.antecedents import BASELINES, Anaphor, anaphors, baseline_choices
+from bert_attn_jax.analyses import examples, resampling
+from bert_attn_jax.analyses.analysis import Analysis, Labels, Printed
 from bert_attn_jax.analyses.choices import ChoiceReducer
-from bert_attn_jax.analyses.mentions import GUESSED_HEADS, GUESSED_TYPES, TYPES
-from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
-from bert_attn_jax.analyses.windows import mentions_in, opens_document
+from bert_attn_jax.analyses.examples import EXAMPLE, Attend, Sample
+from bert_attn_jax.analyses.inputs import Inputs, Setup, mentions_in, opens_document
+from bert_attn_jax.analyses.mentions import (
+    GUESSED_HEADS,
+    GUESSED_TYPES,
+    TYPES,
+    Anaphor,
+    anaphors,
+    baseline_choices,
+)
+from bert_attn_jax.analyses.resampling import GROUPS, bootstrap
 from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import (
+    BASELINES,
+    CANDIDATES,
+    COREFERENCE,
+    COREFERENCE_EXAMPLES,
+    MENTION_TYPES,
+    Accuracies,
+    CoreferenceExamples,
+    CoreferenceResult,
+    HeadResult,
+    MentionType,
+    Resolver,
+)
+from bert_attn_jax.results.common import as_band, as_interval, rounded
+from bert_attn_jax.results.statistics import (
+    Row,
+    Statistic,
+    accuracy_rows,
+    bounds_of,
+    grid,
+    head_columns,
+    interval_columns,
+)
+from bert_attn_jax.results.wording import counted, number
+from bert_attn_jax.runs.totals import Increments, Totals
 
-CANDIDATES = ("earlier_words", "earlier_mentions")
 _HEURISTICS = (GUESSED_HEADS, GUESSED_TYPES)
 
 
@@ -28,7 +62,8 @@ class CoreferenceReducer(ChoiceReducer):
 
     def labels(self, sequence: Encoded) -> Mapping[str, np.ndarray]:
         is_head = np.zeros(len(sequence.ids), bool)
-        is_head[[1 + mention.head for mention in mentions_in(sequence)]] = True
+        rows = sequence.word_rows
+        is_head[[rows[mention.head] for mention in mentions_in(sequence)]] = True
         return {"is_mention_head": is_head}
 
     def candidates(self, bin_: Bin, labels: Arrays) -> list[tuple[Bool[Array, "row row"], int]]:
@@ -37,24 +72,36 @@ class CoreferenceReducer(ChoiceReducer):
 
 
 def predictions(
-    sequence: Encoded, scored: Sequence[Anaphor], rows: Int[np.ndarray, "row head_system"]
+    sequence: Encoded, scored: Sequence[Anaphor], words: Int[np.ndarray, "word head_system"]
 ) -> Int[np.ndarray, "anaphor system"]:
     """The word chosen by each head under each of CANDIDATES, and then by each of BASELINES."""
     mentions = mentions_in(sequence)
-    by_head = rows[[1 + anaphor.mention.head for anaphor in scored]] - 1
+    by_head = words[[anaphor.mention.head for anaphor in scored]] - 1
     by_rule = [baseline_choices(sequence.words, mentions, anaphor.mention) for anaphor in scored]
     return np.concatenate([by_head, np.array(by_rule, np.int64)], axis=1)
 
 
-@dataclass(frozen=True)
-class Coreference:
+class Coreference(Analysis[CoreferenceResult]):
     """Accuracy pooled over anaphors. Documents are resampled, or windows if those are too few."""
 
-    reducer: CoreferenceReducer
-    seed: int
-    sampled: frozenset[int] = frozenset()
+    title = "Coreference"
+    format, examples_format = COREFERENCE, COREFERENCE_EXAMPLES
+    is_default = True
+    labels = Labels(
+        lambda found: found.with_mentions,
+        "has no mentions, which coreference needs. Give CoNLL-U with Entity= in its last column, or"
+        " CoNLL-2012",
+    )
+    counted = "windows", "no window has a mention with an earlier one of the same entity"
 
-    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
+    def __init__(self, setup: Setup) -> None:
+        self.reducer = CoreferenceReducer(setup.needs, setup.settings.pooling)
+        self._seed = setup.settings.seed
+
+    def inputs(self, setup: Setup) -> Inputs:
+        return setup.windows
+
+    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
         """By either unit, [type, group, hits of each system and then the number of anaphors]."""
         totals: dict[str, np.ndarray] = {}
         hits, types, owners, guesses = [], [], [], []
@@ -63,7 +110,7 @@ class Coreference:
             if not (scored := anaphors(mentions)):
                 continue
             guesses += [guess for mention in mentions for guess in mention.guesses]
-            chosen = predictions(sequence, scored, outputs["rows"][place])
+            chosen = predictions(sequence, scored, outputs["words"][place])
             if sequence.index in self.sampled:
                 totals[f"{EXAMPLE}{sequence.index}"] = chosen
             for anaphor, words in zip(scored, chosen, strict=True):
@@ -81,68 +128,147 @@ class Coreference:
             "documents": [sequence.sentence.document for sequence in sequences],
             "windows": [sequence.index for sequence in sequences],
         }.items():
-            keys = np.array(types) * GROUPS + resampling.groups_of(positions, self.seed)[owners]
+            keys = np.array(types) * GROUPS + resampling.groups_of(positions, self._seed)[owners]
             sums = resampling.sum_by(keys, np.stack(hits), len(TYPES) * GROUPS)
             totals[f"by_{unit}"] = sums.reshape(len(TYPES), GROUPS, -1)
         return totals
 
-    def finalize(self, totals: Totals) -> Result:
+    def finalize(
+        self, totals: Totals, header: HeadResult, earlier: Mapping[str, Any]
+    ) -> CoreferenceResult:
         filled = np.count_nonzero(totals["by_documents"][..., -1].sum(axis=0))
         unit = "documents" if filled >= resampling.FEWEST_GROUPS else "windows"
         by_type = totals[f"by_{unit}"]
-        sums = {"all": by_type.sum(axis=0), **dict(zip(TYPES, by_type, strict=True))}
+        sums = dict(zip(MENTION_TYPES, [by_type.sum(axis=0), *by_type], strict=True))
         counts = {kind: values[:, -1] for kind, values in sums.items()}
-        shape = (len(self.reducer.needs.layers), len(self.reducer.needs.heads))
+        shape = (header["layers"], header["heads"])
         heads = shape[0] * shape[1]
 
-        def scores(hits: Mapping[str, np.ndarray]) -> Result:
-            return {
-                **{
-                    kind: rounded(hits[kind].sum() / count.sum()) if count.any() else None
-                    for kind, count in counts.items()
-                },
-                "intervals": {
-                    kind: as_pair(bootstrap(hits[kind], count, self.seed))
-                    for kind, count in counts.items()
-                },
+        def scores(hits_of: Callable[[np.ndarray], np.ndarray]) -> Resolver:
+            """`hits_of` picks one system's hits by group from all the systems'."""
+            hits = {kind: hits_of(values) for kind, values in sums.items()}
+            overall, pronoun, proper, nominal = (
+                rounded(hits[kind].sum() / count.sum()) if count.any() else None
+                for kind, count in counts.items()
+            )
+            assert overall is not None
+            intervals = {
+                str(k): as_interval(bootstrap(hits[k], counts[k], self._seed)) for k in sums
             }
+            return Resolver(
+                all=overall, pronoun=pronoun, proper=proper, nominal=nominal, intervals=intervals
+            )
 
-        def table(hits: np.ndarray, count: np.ndarray) -> Result | None:
-            if not count.any():
+        def best_head(first: int) -> Resolver:
+            hits = sums["all"][:, first : first + heads]
+            best, held_out = int(hits.sum(axis=0).argmax()), None
+            if (chosen := resampling.choose_held_out(hits, counts["all"])) is not None:
+                held_out = scores(lambda its: resampling.held_out_hits(its[:, first:], chosen))
+                held_out["heads"] = [
+                    {"head": head_name(*divmod(flat, shape[1])), "folds": folds}
+                    for flat, folds in resampling.times_chosen(chosen)
+                ]
+            name = head_name(*divmod(best, shape[1]))
+            return {"head": name, **scores(lambda its: its[:, first + best]), "held_out": held_out}
+
+        def table(first: int, kind: MentionType) -> Accuracies | None:
+            if not counts[kind].any():
                 return None
-            grids = hits.reshape(GROUPS, *shape)
+            grids = sums[kind][:, first : first + heads].reshape(GROUPS, *shape)
             return {
-                "accuracy": rounded(grids.sum(axis=0) / count.sum()),
-                "interval": as_range(bootstrap(grids, count, self.seed)),
+                "accuracy": rounded(grids.sum(axis=0) / counts[kind].sum()),
+                "interval": as_band(bootstrap(grids, counts[kind], self._seed)),
             }
 
-        def name_of(flat: int) -> str:
-            return head_name(*divmod(flat, shape[1]))
-
-        result: Result = {
+        first_rule = len(CANDIDATES) * heads
+        return {
+            **header,
             "documents": int(totals["documents"]),
             "windows": int(totals["windows"]),
             "resampled": unit,
             "count": {kind: int(count.sum()) for kind, count in counts.items()},
             "heuristics": [_HEURISTICS[place] for place in np.flatnonzero(totals["guesses"])],
+            "nearest": scores(lambda its: its[:, first_rule]),
+            "head_match": scores(lambda its: its[:, first_rule + 1]),
+            "sieves": scores(lambda its: its[:, first_rule + 2]),
+            "earlier_words": best_head(0),
+            "earlier_mentions": best_head(heads),
+            "table": {
+                name: {kind: table(place * heads, kind) for kind in sums}
+                for place, name in enumerate(CANDIDATES)
+            },
         }
-        for system, name in enumerate(BASELINES, start=len(CANDIDATES) * heads):
-            result[name] = scores({kind: values[:, system] for kind, values in sums.items()})
-        tables = {}
-        for place, name in enumerate(CANDIDATES):
-            hits = {kind: v[:, place * heads : (place + 1) * heads] for kind, v in sums.items()}
-            best = int(hits["all"].sum(axis=0).argmax())
-            held_out = None
-            if (chosen := resampling.choose_held_out(hits["all"], counts["all"])) is not None:
-                held_out = scores({k: resampling.held_out_hits(v, chosen) for k, v in hits.items()})
-                held_out["heads"] = [
-                    {"head": name_of(flat), "folds": folds}
-                    for flat, folds in resampling.times_chosen(chosen)
-                ]
-            result[name] = {
-                "head": name_of(best),
-                **scores({kind: values[:, best] for kind, values in hits.items()}),
-                "held_out": held_out,
-            }
-            tables[name] = {kind: table(hits[kind], counts[kind]) for kind in sums}
-        return result | {"table": tables}
+
+    def sample(self, setup: Setup) -> Sample:
+        return examples.sample_windows(setup)
+
+    def examples(
+        self,
+        result: CoreferenceResult,
+        totals: Totals,
+        sample: Sample,
+        header: HeadResult,
+        attend: Attend,
+    ) -> CoreferenceExamples:
+        return examples.coreference_examples(result, totals, sample, header, attend)
+
+    @classmethod
+    def statistics(cls, result: CoreferenceResult) -> Iterator[Statistic]:
+        for (kind, label), among in itertools.product(wording.MENTION_TYPES.items(), CANDIDATES):
+            if table := result["table"][among].get(kind):
+                baseline = result["nearest"][kind]
+                meaning = (
+                    "How often a head finds an antecedent, over"
+                    f" {counted(result['count'][kind], 'mention')} that have one. Taking the"
+                    f" nearest mention gets {number(baseline, '.1%')}."
+                )
+                is_main = (kind, among) == ("all", "earlier_words")
+                yield Statistic(
+                    *("coreference", cls.title, kind, label, meaning, grid(table["accuracy"])),
+                    bounds=bounds_of(table["interval"]),
+                    variant=among,
+                    baseline=baseline,
+                    phrase="accuracy on coreference, {variant}" * is_main,
+                )
+
+    @classmethod
+    def tables(cls, name: str, result: CoreferenceResult) -> dict[str, list[Row]]:
+        systems: dict[str, Resolver | None] = {one: result[one] for one in BASELINES + CANDIDATES}
+        systems |= {f"{one}_held_out": result[one]["held_out"] for one in CANDIDATES}
+        winners = [
+            {"system": system, **head_columns(scores.get("head")), "type": kind, "count": count}
+            | {"accuracy": scores[kind], **interval_columns(scores["intervals"][kind])}
+            for system, scores in systems.items()
+            if scores is not None
+            for kind, count in result["count"].items()
+        ]
+        everyone = [
+            row
+            for system, by_type in result["table"].items()
+            for kind, table in by_type.items()
+            if table is not None
+            for row in accuracy_rows(
+                result, table, system=system, type=kind, count=result["count"][kind]
+            )
+        ]
+        return {name: winners, f"{name}_heads": everyone}
+
+    @classmethod
+    def printed(cls, result: CoreferenceResult) -> Printed:
+        rows = []
+        for system in BASELINES + CANDIDATES:
+            scores, held_out = result[system], result[system].get("held_out")
+            overall = [scores["all"], wording.interval_text(scores["intervals"]["all"])]
+            by_type = [scores[kind] for kind in MENTION_TYPES[1:]]
+            rows.append(
+                [system, scores.get("head"), *overall, held_out and held_out["all"], *by_type]
+            )
+        return Printed(
+            f"Coreference: {result['count']['all']:,} mentions in {result['windows']:,} windows",
+            ["system", "head", "all", "95% interval", "held out", *MENTION_TYPES[1:]],
+            rows,
+            result["heuristics"],
+        )
+
+
+ANALYSIS = Coreference

@@ -1,235 +1,111 @@
 """A user's own analysis: a function of one input's activations, averaged over the corpus."""
 
-import functools
-import hashlib
 import importlib
 import re
 import runpy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from bert_attn_jax.analyses.activations import Activations
-from bert_attn_jax.analyses.analysis import Result, Totals
-from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
-from bert_attn_jax.engine.places import Places
-from bert_attn_jax.engine.planning import bin_lengths
-from bert_attn_jax.engine.reducer import (
-    AllLayersReducer,
-    Arrays,
-    Bin,
-    Maps,
-    Needs,
-    Outputs,
-    for_each_bin,
-)
+from bert_attn_jax.analyses.analysis import Printed
+from bert_attn_jax.analyses.inputs import Setup
+from bert_attn_jax.analyses.means import MeanOverInputs
+from bert_attn_jax.analyses.own_functions import OwnFunction, checked_reducer
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.config import EncoderConfig
-from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.numbering import head_name
+from bert_attn_jax.results.attention import CUSTOM_PREFIX, MeansResult, means_format
+from bert_attn_jax.results.common import entry
+from bert_attn_jax.results.statistics import Row, head_columns, highest_of, interval_columns
 from bert_attn_jax.settings.attention import OwnAnalysis
 
-# Gives one array, or arrays by name.
-Statistic = Callable[[Activations], Any]
-
-_CALLBACK = re.compile(r"\b(pure|io)_callback\b")
-
 
 @dataclass(frozen=True)
-class CustomReducer(AllLayersReducer):
-    function: Statistic
-    # Of what the function computes at every length, with the constants that it closes over.
-    digest: str = ""
-    # The model's hidden layers and their width, which a function may ask for without their values.
-    hidden_shape: tuple[int, int] = (0, 0)
-    # Through a callback, whose code is in no digest.
-    calls_python: bool = False
+class _Unpickled:
+    """A user's function, which a worker process never calls and might be unable to load."""
 
-    alone: ClassVar[bool] = True
+    function: OwnFunction
 
-    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array) -> Arrays:
-        def of_bin(bin_: Bin, maps: Maps, states: Array) -> Arrays:
-            if not self.needs.hidden_layers:
-                states = jnp.zeros((self.hidden_shape[0], len(bin_.ids), self.hidden_shape[1]))
-            return self.of_input(
-                Activations(
-                    ids=bin_.ids,
-                    length=bin_.lengths[0],
-                    row_of_piece=bin_.row_of_piece,
-                    is_special=bin_.is_special,
-                    attention=maps.attention,
-                    hidden=states,
-                    value_norms=maps.value_norms,
+    def __call__(self, activations: Activations) -> Any:
+        return self.function(activations)
+
+    def __reduce__(self) -> tuple[type, tuple[None]]:
+        return _Unpickled, (None,)
+
+
+class Custom(MeanOverInputs):
+    title = "Your analysis"
+
+    def __init__(self, setup: Setup, name: str, function: OwnFunction) -> None:
+        longest, config = setup.aligner.max_length, setup.model.config
+        reducer = checked_reducer(setup.needs, config, longest, _Unpickled(function), name)
+        super().__init__(setup, reducer)
+        self.format = means_format(CUSTOM_PREFIX + name)
+        self.digest, self.can_resume = reducer.digest, not reducer.calls_python
+
+    @classmethod
+    def words_for(cls, result: MeansResult, key: str) -> tuple[str, str, str, str, str]:
+        name = result["name"]
+        meaning = f"The mean of {key} in your analysis {name}."
+        return CUSTOM_PREFIX + name, f"{cls.title}: {name}", key, key, meaning
+
+    @classmethod
+    def tables(cls, name: str, result: MeansResult) -> dict[str, list[Row]]:
+        """A row for each number, since a mean may have any shape."""
+        rows = []
+        for key, means in result["means"].items():
+            by_head = np.shape(means)[:2] == (result["layers"], result["heads"])
+            for indices in np.ndindex(np.shape(means)):
+                rows.append(
+                    {
+                        "key": key,
+                        **head_columns(head_name(*indices[:2]) if by_head else None),
+                        "index": " ".join(map(str, indices[2 * by_head :])),
+                        "mean": entry(means, *indices),
+                        **interval_columns(result["intervals"][key], *indices),
+                    }
                 )
+        return {name: rows}
+
+    @classmethod
+    def printed(cls, result: MeansResult) -> Printed:
+        rows = []
+        for key, means in result["means"].items():
+            is_grid = np.shape(means) == (result["layers"], result["heads"])
+            mean = None if means is None else float(np.mean(means))
+            rows.append(
+                [key, result["counts"][key], mean, *(highest_of(means) if is_grid else [None] * 2)]
             )
-
-        return for_each_bin(of_bin, bins, layers, hidden)
-
-    def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
-        return {name: values[places.devices, places.bins] for name, (values,) in found.items()}
-
-    def of_input(self, seen: Activations) -> Arrays:
-        values = self.function(seen.norm_weighted() if self.needs.value_norms else seen)
-        named = values if isinstance(values, Mapping) else {"value": values}
-        return {str(key): jnp.asarray(value, jnp.float32) for key, value in named.items()}
+        heading = f"{result['name']}: {result['inputs']:,} inputs"
+        return Printed(heading, ["key", "inputs", "mean", "top head", "its value"], rows)
 
 
-def checked_reducer(
-    needs: Needs, config: EncoderConfig, longest: int, function: Statistic, name: str
-) -> CustomReducer:
-    """A reducer for inputs of up to `longest` pieces, with hidden states if they are used."""
-    reducer = CustomReducer(needs, function, hidden_shape=(config.layers + 1, config.dim))
-    _require_no_trace_of_padding(reducer, name)
-    digest, reads_hidden, calls_python = hashlib.sha256(), False, False
-    # A slice such as [:20] leaves no trace in the program for a shorter input.
-    for size in bin_lengths(longest):
-        shapes = jax.eval_shape(functools.partial(_made_up, reducer, size))
-        try:
-            # A new function each time, since JAX would remember the trace of an earlier one.
-            traced = jax.jit(lambda seen: reducer.of_input(seen)).trace(shapes)
-            program = traced.lower().as_text()
-        except Exception as error:
-            # The corpus may have no input of this length.
-            digest.update(type(error).__name__.encode())
-            continue
-        reads_hidden |= _reads_hidden(traced.jaxpr.jaxpr, shapes)
-        calls_python |= bool(_CALLBACK.search(str(traced.jaxpr)))
-        digest.update(program.encode())
-    if reads_hidden:
-        needs = replace(needs, hidden_layers=tuple(range(config.layers + 1)))
-    return replace(reducer, needs=needs, digest=digest.hexdigest(), calls_python=calls_python)
+ANALYSIS = Custom
 
 
-def _reads_hidden(jaxpr: Any, shapes: Activations) -> bool:
-    hidden = jax.tree.unflatten(jax.tree.structure(shapes), jaxpr.invars).hidden
-    read = chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns))
-    return any(variable is hidden for variable in read)
-
-
-def _made_up(reducer: CustomReducer, size: int) -> Activations:
-    """Always the same input of six pieces, padded to `size`."""
-    needs, (layers, dim), random = reducer.needs, reducer.hidden_shape, np.random.default_rng(0)
-    length, grid = 6, (len(needs.layers), len(needs.heads))
-
-    def padded(values: Any, *axes: int, filler: int = 0) -> Array:
-        values = np.asarray(values)
-        widths = [(0, (size - length) * (axis in axes)) for axis in range(values.ndim)]
-        return jnp.pad(values, widths, constant_values=filler)
-
-    return Activations(
-        ids=padded(np.arange(1, length + 1), 0),
-        length=jnp.asarray(length, jnp.int32),
-        row_of_piece=padded([0, 1, 2, 2, 3, 4], 0, filler=-1),
-        is_special=padded([True, False, False, False, False, True], 0),
-        attention=padded(random.dirichlet(np.ones(length), (*grid, length)), 2, 3),
-        hidden=padded(random.uniform(-1, 2, (layers, length, dim)), 1),
-        value_norms=padded(random.uniform(0.5, 2, (*grid, length)), 2)
-        if needs.value_norms
-        else None,
-    )
-
-
-def _require_no_trace_of_padding(reducer: CustomReducer, name: str) -> None:
-    """Tries the function on one made-up input, padded in two ways, before any real work.
-
-    A result that changes with the padding would change with the batching, and still look right.
-    """
-
-    def on(size: int) -> Mapping[str, Array]:
-        return jax.jit(lambda seen: reducer.of_input(seen))(_made_up(reducer, size))
-
-    try:
-        tight, loose = on(8), on(16)
-    except Exception as error:
-        cause = f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
-        raise BertAttnError(
-            f"the analysis {name} failed on a made-up input with {cause}\n"
-            "It must be written in jax.numpy, and return an array or a dict of arrays"
-        ) from error
-    if not tight:
-        raise BertAttnError(f"the analysis {name} returned nothing: expected at least one array")
-    for key, values in tight.items():
-        if values.shape != loose[key].shape or not np.allclose(
-            values, loose[key], rtol=1e-4, atol=1e-6, equal_nan=True
-        ):
-            raise BertAttnError(
-                f"the analysis {name} gives another {key!r} when the input has more padding."
-                " Sum over the pieces, leave out those where seen.mask is false, and divide by"
-                " seen.length"
-            )
-
-
-@dataclass(frozen=True)
-class Custom:
-    """Means over inputs. A value that is NaN throughout doesn't apply to that input."""
-
-    reducer: CustomReducer
-    name: str
-    seed: int
-
-    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
-        groups = groups_of((sequence.index for sequence in sequences), self.seed)
-        totals = {"inputs": np.asarray(len(sequences), np.int64)}
-        for key, values in outputs.items():
-            flat = values.reshape(len(sequences), -1)
-            applies = np.asarray(~np.isnan(flat).all(axis=1))
-            if (faulty := applies & ~np.isfinite(flat).all(axis=1)).any():
-                raise BertAttnError(
-                    f"{sequences[int(faulty.argmax())].sentence.where}: the analysis {self.name}"
-                    f" gave infinity, or NaN among numbers, in {key!r}. Return finite values, or"
-                    " NaN throughout to leave an input out"
-                )
-            totals[f"sums:{key}"] = sum_by(groups[applies], values[applies])
-            totals[f"counts:{key}"] = sum_by(groups, applies)
-        return totals
-
-    def finalize(self, totals: Totals) -> Result:
-        counts, means, intervals = {}, {}, {}
-        for key in sorted(name[5:] for name in totals if name.startswith("sums:")):
-            sums, by_group = totals[f"sums:{key}"], totals[f"counts:{key}"]
-            counts[key] = int(by_group.sum())
-            means[key] = rounded(sums.sum(axis=0) / counts[key]) if counts[key] else None
-            intervals[key] = as_range(bootstrap(sums, by_group, self.seed))
-        return {
-            "name": self.name,
-            "inputs": int(totals["inputs"]),
-            "counts": counts,
-            "means": means,
-            "intervals": intervals,
-        }
-
-
-class OwnFunction(NamedTuple):
-    name: str
-    function: Statistic
-
-
-def load_functions(named: Sequence[OwnAnalysis]) -> list[OwnFunction]:
+def load_functions(named: Sequence[OwnAnalysis]) -> dict[str, OwnFunction]:
     found: dict[str, OwnFunction] = {}
-    for entry in named:
-        function = _load(entry) if isinstance(entry, str) else entry
+    for given in named:
+        function = _load(given) if isinstance(given, str) else given
         if not callable(function):
-            raise BertAttnError(f"--custom: expected a function, but {entry!r} is not one")
-        if isinstance(entry, str):
-            name = entry.rpartition(":")[2]
+            raise BertAttnError(f"--custom: expected a function, but {given!r} is not one")
+        if isinstance(given, str):
+            name = given.rpartition(":")[2]
         else:
             name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         name = re.sub(r"\W", "", name)
         if name in found:
             raise BertAttnError(f"--custom has two functions named {name}: rename one of them")
-        found[name] = OwnFunction(name, function)
-    return list(found.values())
+        found[name] = function
+    return found
 
 
-def _load(entry: str) -> Statistic:
-    place, _, name = entry.rpartition(":")
+def _load(given: str) -> OwnFunction:
+    place, _, name = given.rpartition(":")
     if not place or not name.isidentifier():
-        raise BertAttnError(f"--custom takes FILE.py:FUNCTION or MODULE:FUNCTION, not {entry!r}")
+        raise BertAttnError(f"--custom takes FILE.py:FUNCTION or MODULE:FUNCTION, not {given!r}")
     try:
         if place.endswith(".py"):
             names = runpy.run_path(place)

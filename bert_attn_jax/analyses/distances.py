@@ -1,7 +1,9 @@
 """The Jensen-Shannon divergence between every two heads (Clark et al., section 6)."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +11,18 @@ import numpy as np
 from jaxtyping import Array
 
 from bert_attn_jax.analyses import divergence
-from bert_attn_jax.analyses.analysis import Result, Totals
+from bert_attn_jax.analyses.analysis import Analysis, Printed
+from bert_attn_jax.analyses.clustering import behaviours, head_map
 from bert_attn_jax.analyses.divergence import unfold
-from bert_attn_jax.analyses.resampling import FEWEST_GROUPS, rounded
+from bert_attn_jax.analyses.inputs import Setup
+from bert_attn_jax.analyses.resampling import FEWEST_GROUPS
 from bert_attn_jax.engine.places import Places
 from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, Outputs, for_each_bin
 from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.results.attention import DISTANCES, DistancesResult, HeadResult
+from bert_attn_jax.results.common import entry, rounded
+from bert_attn_jax.results.statistics import Row, Statistic, grid, head_columns
+from bert_attn_jax.runs.totals import Increments, Totals
 
 
 @dataclass(frozen=True)
@@ -65,17 +73,23 @@ class DistanceReducer(AllLayersReducer):
         return divergence.scratch_bytes(self.needs.maps, platform)
 
 
-@dataclass(frozen=True)
-class Distances:
+class Distances(Analysis[DistancesResult]):
     """The mean over all the corpus's pieces: D = Σ x / Σ T, for inputs with sums x and T pieces.
 
     A bootstrap's groups would hold a hundred copies of the matrix. Its limit needs only two more:
     over n inputs, the variance of D is n / (n − 1) · Σ (x − D·T)² / (Σ T)².
     """
 
-    reducer: DistanceReducer
+    title = "Distances between heads"
+    format = DISTANCES
+    is_default = True
+    # They label the map of heads.
+    builds_on = ("surface",)
 
-    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
+    def __init__(self, setup: Setup) -> None:
+        self.reducer, self._seed = DistanceReducer(setup.needs), setup.settings.seed
+
+    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
         lengths = np.array([len(sequence.ids) for sequence in sequences], np.int64)
         return {
             "inputs": np.asarray(len(sequences), np.int64),
@@ -84,7 +98,9 @@ class Distances:
             **outputs,
         }
 
-    def finalize(self, totals: Totals) -> Result:
+    def finalize(
+        self, totals: Totals, header: HeadResult, earlier: Mapping[str, Any]
+    ) -> DistancesResult:
         heads = self.reducer.needs.maps
         inputs, pieces = int(totals["inputs"]), int(totals["pieces"])
         mean = totals["sums"] / pieces
@@ -94,9 +110,54 @@ class Distances:
             residuals = np.maximum(residuals + np.square(mean) * totals["squared_pieces"], 0)
             error = np.sqrt(residuals * inputs / (inputs - 1)) / pieces
             half_width = rounded(unfold(1.96 * error, heads))
+        matrix = unfold(np.maximum(mean, 0), heads)
         return {
+            **header,
             "inputs": inputs,
             "pieces": pieces,
-            "divergence": rounded(unfold(np.maximum(mean, 0), heads)),
+            "divergence": rounded(matrix),
             "interval_half_width": half_width,
+            **head_map(matrix, header["heads"], self._seed),
+            "behaviours": behaviours(earlier),
         }
+
+    @classmethod
+    def statistics(cls, result: DistancesResult) -> Iterator[Statistic]:
+        if len(matrix := grid(result["divergence"])) > 1:
+            values = matrix.sum(1).reshape(result["layers"], -1) / (len(matrix) - 1)
+            meaning = (
+                "How unusual a head is: its mean Jensen-Shannon divergence to the others, in nats."
+            )
+            yield Statistic(
+                "distances", cls.title, "mean", "Mean divergence", meaning, values, format=".3f"
+            )
+
+    @classmethod
+    def tables(cls, name: str, result: DistancesResult) -> dict[str, list[Row]]:
+        names = result["names"]
+        pairs = [
+            {
+                **head_columns(names[first]),
+                **head_columns(names[second], "other_"),
+                "divergence": result["divergence"][first][second],
+                "interval_half_width": entry(result["interval_half_width"], first, second),
+            }
+            for first, second in itertools.combinations(range(len(names)), 2)
+        ]
+        points = [
+            head_columns(head)
+            | {"x": x, "y": y, "behaviours": " ".join(result["behaviours"].get(head, ()))}
+            for head, (x, y) in zip(names, result["coordinates"], strict=True)
+        ]
+        return {name: pairs, f"{name}_map": points}
+
+    @classmethod
+    def printed(cls, result: DistancesResult) -> Printed:
+        return Printed(
+            f"Distances: {len(result['names'])} heads, {result['pieces']:,} pieces",
+            ["heads of", "mean divergence"],
+            [["one layer", result["within_layer"]], ["two layers", result["between_layers"]]],
+        )
+
+
+ANALYSIS = Distances

@@ -1,21 +1,130 @@
-"""Real inputs for a report to show: every head's predictions, and the maps of a few heads."""
+"""Real inputs for a report to show: every head's predictions, and the maps of a few heads.
 
-from collections.abc import Callable, Sequence
+They are drawn by a seeded hash of their position, never by their score.
+"""
+
+import bisect
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
-from bert_attn_jax.analyses.analysis import EXAMPLE, Result, Totals
-from bert_attn_jax.analyses.antecedents import BASELINES, anaphors
-from bert_attn_jax.analyses.coreference import CANDIDATES
-from bert_attn_jax.analyses.sampling import IN_A_PANEL, Drawn, TreeSample
-from bert_attn_jax.analyses.syntax import DIRECTIONS
-from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.numbering import head_name
+from bert_attn_jax.analyses.inputs import Inputs, Setup
+from bert_attn_jax.analyses.mentions import anaphors
+from bert_attn_jax.analyses.resampling import seeded_hash
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.engine.engine import Engine
+from bert_attn_jax.engine.extraction import Extraction
+from bert_attn_jax.numbering import parse_head
+from bert_attn_jax.results.attention import (
+    BASELINES,
+    CANDIDATES,
+    DIRECTIONS,
+    Behaviour,
+    CoreferenceExamples,
+    CoreferenceResult,
+    HeadResult,
+    Located,
+    ParsedSentence,
+    RelationPanel,
+    ShortInput,
+    ShownMap,
+    SurfaceExamples,
+    SurfaceResult,
+    SurfaceStatistic,
+    SyntaxExamples,
+    SyntaxResult,
+    Window,
+)
+from bert_attn_jax.results.statistics import highest_of
+from bert_attn_jax.runs.totals import Totals
+
+# Examples come from this many inputs at the start, so that no host reads a huge corpus for them.
+HORIZON = 50_000
+IN_A_PANEL = 2
+# Followed by a sampled input's position: its predictions, which only one batch ever adds to.
+EXAMPLE = "example:"
+_SHORT_EXAMPLES = 3
+_SENTENCES_IN_A_WINDOW = 5
+# Words in a sentence that fits a figure, and in one that fits a page.
+_FIGURE_WORDS = range(6, 17)
+_PAGE_WORDS = range(2, 61)
+
+
+class Drawn(NamedTuple):
+    # How far the input is from the size wanted, and then its hash: the lowest is drawn.
+    rank: tuple[int, int]
+    position: int
+    sentence: Sentence
+
+
+# Under a relation's name, inputs that have it; under "", inputs of any kind.
+Sample = dict[str, list[Drawn]]
+
+
+def sample_trees(setup: Setup) -> Sample:
+    """Sentences of any kind, and a few short ones for each relation."""
+    size, seed = setup.settings.examples, setup.settings.seed
+    sample: Sample = defaultdict(list)
+    for position, sentence in _numbered(setup.sentences, HORIZON):
+        if not sentence.heads:
+            continue
+        words, draw = len(sentence.heads), seeded_hash(seed, "example", position)
+        _keep(sample[""], Drawn((_misfit(words, _PAGE_WORDS), draw), position, sentence), size)
+        if words <= _PAGE_WORDS[-1]:
+            short = Drawn((_misfit(words, _FIGURE_WORDS), draw), position, sentence)
+            for relation in filter(None, set(sentence.relations or ())):
+                _keep(sample[relation], short, IN_A_PANEL)
+    return dict(sample)
+
+
+def sample_windows(setup: Setup) -> Sample:
+    """Coreference windows that none of the settings cut."""
+    kept: list[Drawn] = []
+    size, seed = math.ceil(setup.settings.examples / _SENTENCES_IN_A_WINDOW), setup.settings.seed
+    for position, window in _numbered(setup.windows, HORIZON // _SENTENCES_IN_A_WINDOW):
+        if (
+            anaphors(window.fields["mentions"])
+            and setup.aligner.count_pieces(window) <= setup.window_room
+        ):
+            _keep(kept, Drawn((0, seeded_hash(seed, "example", position)), position, window), size)
+    return {"": kept}
+
+
+def sample_short(setup: Setup) -> Sample:
+    """Sentences whose pieces fit a figure, as no pack's would, from the first few thousand."""
+    kept: list[Drawn] = []
+    count, size = setup.aligner.count_pieces, min(setup.settings.examples, _SHORT_EXAMPLES)
+    for position, sentence in _numbered(setup.sentences, HORIZON // 10):
+        draw = seeded_hash(setup.settings.seed, "example", position)
+        _keep(
+            kept, Drawn((_misfit(count(sentence), range(10, 15)), draw), position, sentence), size
+        )
+    # A long input's maps run to megabytes, so a corpus with no short ones gives a single example.
+    return {"": kept[:1] + [one for one in kept[1:] if count(one.sentence) <= _PAGE_WORDS[-1]]}
+
+
+def _numbered(inputs: Inputs, horizon: int) -> Iterable[tuple[int, Sentence]]:
+    for position, item in enumerate(islice(inputs.items(), horizon)):
+        if isinstance(item, Sentence):
+            yield position, item
+
+
+def _misfit(size: int, wanted: range) -> int:
+    return max(wanted[0] - size, size - wanted[-1], 0)
+
+
+def _keep(kept: list[Drawn], drawn: Drawn, size: int) -> None:
+    if len(kept) < size or drawn.rank < kept[-1].rank:
+        bisect.insort(kept, drawn, key=lambda other: other.rank)
+        del kept[size:]
+
 
 # Each panel of figure 1 shows the head that is highest in a statistic.
-_SURFACE_PANELS = {
+_SURFACE_PANELS: dict[str, SurfaceStatistic] = {
     "broad": "entropy",
     "next": "next",
     "sep": "sep",
@@ -25,58 +134,78 @@ _SURFACE_PANELS = {
 }
 
 
-class Maps(NamedTuple):
+class ExampleMaps(NamedTuple):
     """One input's maps, under the names of the heads that were asked for."""
 
     tokens: list[str]
-    by_piece: dict[str, Float[np.ndarray, "piece piece"]]
-    by_word: dict[str, Float[np.ndarray, "row row"]]
+    opening: int
+    by_piece: dict[str, list[list[float]]]
+    by_word: dict[str, list[list[float]]]
 
 
-# Runs the model on inputs, each with the heads wanted of it. None for one that is skipped.
-Attend = Callable[[Sequence[tuple[Sentence, Sequence[str]]]], Sequence[Maps | None]]
+# Inputs, each with the heads wanted of it.
+Wanted = Sequence[tuple[Sentence, Sequence[str]]]
+Attend = Callable[[Wanted], Sequence[ExampleMaps | None]]
 
 
-def surface_examples(result: Result, sample: Sequence[Drawn], attend: Attend) -> Result:
-    panels = []
+def attend_to_examples(engine: Engine, setup: Setup, wanted: Wanted) -> list[ExampleMaps | None]:
+    """None for an input that is skipped."""
+    pooling = setup.settings.pooling
+    reducers = [Extraction(setup.needs, level, pooling, "float32") for level in ("token", "word")]
+    encoded = setup.aligner.encode([sentence for sentence, _ in wanted])
+    sequences = [one for one in encoded if not isinstance(one, Skipped) and not one.first_word]
+    found: list[ExampleMaps | None] = [None] * len(wanted)
+    for batch in engine.run(sequences, reducers):
+        by_level = (outputs["attention"] for outputs in batch.outputs)
+        for sequence, pieces, words in zip(batch.sequences, *by_level, strict=True):
+            maps = ExampleMaps(
+                setup.model.tokenizer.pieces(sequence.ids), sequence.word_rows[0], {}, {}
+            )
+            for name in wanted[sequence.index][1]:
+                layer, head = parse_head(name)
+                maps.by_piece[name] = _short(pieces[layer][head])
+                maps.by_word[name] = _short(words[layer][head])
+            found[sequence.index] = maps
+    return found
+
+
+def surface_examples(
+    result: SurfaceResult, sample: Sample, header: HeadResult, attend: Attend
+) -> SurfaceExamples:
+    panels: list[Behaviour] = []
     for behaviour, statistic in _SURFACE_PANELS.items():
-        grid = np.array(result[statistic])
-        head = head_name(*divmod(int(grid.argmax()), grid.shape[1]))
-        panels.append({"head": head, "behaviour": behaviour, "score": float(grid.max())})
-    heads = [str(panel["head"]) for panel in panels]
-    found = attend([(drawn.sentence, heads) for drawn in sample])
-    examples = [
-        {
-            **_place(drawn.sentence),
-            "tokens": maps.tokens,
-            "attention": {head: _short(values) for head, values in maps.by_piece.items()},
-        }
-        for drawn, maps in zip(sample, found, strict=True)
+        head, score = highest_of(result[statistic])
+        panels.append({"head": head, "behaviour": behaviour, "score": score})
+    found = attend([(drawn.sentence, [panel["head"] for panel in panels]) for drawn in sample[""]])
+    examples: list[ShortInput] = [
+        {**_place(drawn.sentence), "tokens": maps.tokens, "attention": maps.by_piece}
+        for drawn, maps in zip(sample[""], found, strict=True)
         if maps is not None
     ]
-    return {"panels": panels, "examples": examples}
+    return {**header, "panels": panels, "examples": examples}
 
 
-def syntax_examples(result: Result, totals: Totals, sample: TreeSample, attend: Attend) -> Result:
-    def scored(candidates: Sequence[Drawn]) -> list[Drawn]:
-        return [drawn for drawn in candidates if f"{EXAMPLE}{drawn.position}" in totals]
+def syntax_examples(
+    result: SyntaxResult, totals: Totals, sample: Sample, header: HeadResult, attend: Attend
+) -> SyntaxExamples:
+    def scored(relation: str) -> list[Drawn]:
+        return [one for one in sample.get(relation, ()) if f"{EXAMPLE}{one.position}" in totals]
 
     rows = sorted(
         ((name, row) for name, row in result["relations"].items() if name != "all"),
         key=lambda pair: pair[1]["baseline_accuracy"] - pair[1]["accuracy"],
     )
-    shown = {name: scored(sample.by_relation.get(name, ())) for name, _ in rows}
-    kept = {drawn.position: drawn.sentence for drawn in scored(sample.general)}
+    kept = {drawn.position: drawn.sentence for drawn in scored("")}
     wanted: dict[int, list[str]] = {}
     for name, row in rows:
-        for drawn in shown[name]:
+        for drawn in scored(name):
             kept[drawn.position] = drawn.sentence
             wanted.setdefault(drawn.position, []).append(row["head"])
     found = attend([(kept[position], heads) for position, heads in wanted.items()])
-    maps = {position: its.by_word for position, its in zip(wanted, found, strict=True) if its}
+    maps = {position: its for position, its in zip(wanted, found, strict=True) if its}
     numbers = {position: number for number, position in enumerate(kept)}
 
-    def described(position: int, sentence: Sentence) -> Result:
+    def described(position: int, sentence: Sentence) -> ParsedSentence:
         parents = np.maximum(totals[f"{EXAMPLE}{position}"].T - 1, -1)
         halves = np.split(parents, len(DIRECTIONS))
         return {
@@ -87,19 +216,24 @@ def syntax_examples(result: Result, totals: Totals, sample: TreeSample, attend: 
             "predictions": {d: half.tolist() for d, half in zip(DIRECTIONS, halves, strict=True)},
         }
 
+    def shown(position: int, head: str) -> ShownMap:
+        its = maps[position]
+        return {
+            "sentence": numbers[position],
+            "attention": its.by_word[head],
+            "opening": its.opening,
+        }
+
     return {
+        **header,
         "sentences": [described(position, sentence) for position, sentence in kept.items()],
         "panels": [
             {
                 "relation": name,
-                **{key: row[key] for key in ("head", "direction", "accuracy")},
-                "examples": [
-                    {
-                        "sentence": numbers[drawn.position],
-                        "attention": _short(maps[drawn.position][row["head"]]),
-                    }
-                    for drawn in shown[name]
-                ],
+                "head": row["head"],
+                "direction": row["direction"],
+                "accuracy": row["accuracy"],
+                "examples": [shown(drawn.position, row["head"]) for drawn in scored(name)],
             }
             for name, row in rows
         ],
@@ -107,25 +241,25 @@ def syntax_examples(result: Result, totals: Totals, sample: TreeSample, attend: 
 
 
 def coreference_examples(
-    result: Result, totals: Totals, sample: Sequence[Drawn], attend: Attend
-) -> Result:
+    result: CoreferenceResult, totals: Totals, sample: Sample, header: HeadResult, attend: Attend
+) -> CoreferenceExamples:
     head = result["earlier_words"]["head"]
-    found = attend([(drawn.sentence, [head]) for drawn in sample[:IN_A_PANEL]])
-    panel = {
+    found = attend([(drawn.sentence, [head]) for drawn in sample[""][:IN_A_PANEL]])
+    panel: RelationPanel = {
         "relation": "coreference",
         "head": head,
         "accuracy": result["earlier_words"]["all"],
         "examples": [
-            {"window": number, "attention": _short(maps.by_word[head])}
+            {"window": number, "attention": maps.by_word[head], "opening": maps.opening}
             for number, maps in enumerate(found)
             if maps is not None
         ],
     }
-    windows = [_window(drawn.sentence, totals[f"{EXAMPLE}{drawn.position}"]) for drawn in sample]
-    return {"windows": windows, "panels": [panel]}
+    windows = [_window(one.sentence, totals[f"{EXAMPLE}{one.position}"]) for one in sample[""]]
+    return {**header, "windows": windows, "panels": [panel]}
 
 
-def _window(window: Sentence, predictions: np.ndarray) -> Result:
+def _window(window: Sentence, predictions: np.ndarray) -> Window:
     mentions = window.fields["mentions"]
     entities = list(dict.fromkeys(mention.entity for mention in mentions))
     by_head = np.split(predictions.T[: -len(BASELINES)], len(CANDIDATES))
@@ -155,7 +289,7 @@ def _window(window: Sentence, predictions: np.ndarray) -> Result:
     }
 
 
-def _place(sentence: Sentence) -> Result:
+def _place(sentence: Sentence) -> Located:
     return {"source": sentence.source, "line": sentence.line}
 
 

@@ -1,18 +1,33 @@
 """How much the masked-LM loss depends on attention to each class (Clark et al., figure 3)."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
-from bert_attn_jax.analyses.analysis import Result, Totals
-from bert_attn_jax.analyses.resampling import as_range, bootstrap, groups_of, rounded, sum_by
-from bert_attn_jax.analyses.targets import target_classes
-from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer
+from bert_attn_jax.analyses.analysis import Analysis, Printed
+from bert_attn_jax.analyses.inputs import Inputs, Setup
+from bert_attn_jax.analyses.resampling import bootstrap, groups_of, sum_by
+from bert_attn_jax.analyses.targets import punctuation_ids, target_classes
+from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Needs, Outputs, Reducer
+from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import IMPORTANCE, HeadResult, ImportanceResult
+from bert_attn_jax.results.common import as_band, entry, rounded
+from bert_attn_jax.results.statistics import (
+    Row,
+    Statistic,
+    each_head,
+    fitting_format,
+    grid,
+    interval_columns,
+)
+from bert_attn_jax.runs.totals import Increments, Totals
 
 CLASSES = ("sep", "punctuation", "cls", "other")
 MASKED_SHARE = 0.15
@@ -68,19 +83,38 @@ class ImportanceReducer(Reducer):
         }
 
 
-@dataclass(frozen=True)
-class Importance:
+class Importance(Analysis[ImportanceResult]):
     """Means over the inputs that have the class.
 
     Inputs weigh equally. Pooling pairs instead would weigh them by T for separators but by T² for
     other pieces, and short inputs have far larger gradients.
     """
 
-    reducer: ImportanceReducer
-    seed: int
+    title = "Which attention matters"
+    format = IMPORTANCE
 
-    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Totals:
-        groups = groups_of((sequence.index for sequence in sequences), self.seed)
+    def __init__(self, setup: Setup) -> None:
+        tokenizer, self._seed = setup.model.tokenizer, setup.settings.seed
+        needs = Needs.all_heads(setup.model.config, gradients=True)
+        self.reducer = ImportanceReducer(needs, punctuation_ids(tokenizer))
+
+    @classmethod
+    def why_unfit(cls, model: Model) -> str | None:
+        if model.encoder.head is not None and model.tokenizer.mask_id is not None:
+            return None
+        lacking = "masked-LM head" if model.encoder.head is None else "mask token"
+        return f"{model.name} has no {lacking}, so importance has no loss to differentiate"
+
+    def inputs(self, setup: Setup) -> Inputs:
+        tokenizer = setup.model.tokenizer
+        assert tokenizer.mask_id is not None
+        known = np.flatnonzero([bool(piece) for piece in tokenizer.vocabulary])
+        ordinary = np.setdiff1d(known, list(tokenizer.special_ids))
+        masking = Masking(tokenizer.mask_id, ordinary, self._seed)
+        return Inputs("masked", setup.sentences_or_packs.items, masking)
+
+    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
+        groups = groups_of((sequence.index for sequence in sequences), self._seed)
         masked = sum(target >= 0 for sequence in sequences for target in sequence.targets or ())
         return {
             "inputs": np.asarray(len(sequences), np.int64),
@@ -89,15 +123,18 @@ class Importance:
             "counts": sum_by(groups, outputs["present"][:, 0, 0]),
         }
 
-    def finalize(self, totals: Totals) -> Result:
+    def finalize(
+        self, totals: Totals, header: HeadResult, earlier: Mapping[str, Any]
+    ) -> ImportanceResult:
         by_layer, by_head, intervals = {}, {}, {}
         for place, name in enumerate(CLASSES):
             sums, counts = totals["sums"][:, place], totals["counts"][:, place]
             means = sums.sum(axis=0) / counts.sum() if counts.any() else None
             by_head[name] = None if means is None else rounded(means)
             by_layer[name] = None if means is None else rounded(means.mean(axis=1))
-            intervals[name] = as_range(bootstrap(sums.mean(axis=2), counts, self.seed))
+            intervals[name] = as_band(bootstrap(sums.mean(axis=2), counts, self._seed))
         return {
+            **header,
             "inputs": int(totals["inputs"]),
             "masked_pieces": int(totals["masked_pieces"]),
             "classes": list(CLASSES),
@@ -105,3 +142,49 @@ class Importance:
             "intervals": intervals,
             "by_head": by_head,
         }
+
+    @classmethod
+    def statistics(cls, result: ImportanceResult) -> Iterator[Statistic]:
+        names = {**wording.targets(result), "other": "other tokens"}
+        grids = {name: grid(values) for name, values in result["by_head"].items() if values}
+        format_ = fitting_format(grid(list(grids.values())) / 10)
+        for name, values in grids.items():
+            meaning = (
+                f"How much the masked-word loss depends on a head's attention to {names[name]}:"
+                " the mean size of its gradient."
+            )
+            label = f"Gradient for {names[name]}"
+            yield Statistic("importance", cls.title, name, label, meaning, values, format=format_)
+
+    @classmethod
+    def tables(cls, name: str, result: ImportanceResult) -> dict[str, list[Row]]:
+        by_layer = [
+            {
+                "layer": layer + 1,
+                "class": kind,
+                "importance": entry(result["by_layer"][kind], layer),
+            }
+            | interval_columns(result["intervals"][kind], layer)
+            for layer in range(result["layers"])
+            for kind in result["classes"]
+        ]
+        by_head = [
+            row | {kind: entry(result["by_head"][kind], *place) for kind in result["classes"]}
+            for place, row in each_head(result)
+        ]
+        return {name: by_layer, f"{name}_heads": by_head}
+
+    @classmethod
+    def printed(cls, result: ImportanceResult) -> Printed:
+        columns = [result["by_layer"][name] for name in ("sep", "punctuation", "other")]
+        return Printed(
+            f"Importance: mean |gradient| of the masked-LM loss, {result['inputs']:,} inputs",
+            ["layer", result["special_tokens"]["sep"], ". or ,", "other"],
+            [
+                [layer + 1, *(column and f"{column[layer]:.2e}" for column in columns)]
+                for layer in range(result["layers"])
+            ],
+        )
+
+
+ANALYSIS = Importance

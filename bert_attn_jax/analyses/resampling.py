@@ -8,7 +8,6 @@ import functools
 import hashlib
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
@@ -74,21 +73,6 @@ def bootstrap(
 def _draws(size: int, seed: int) -> Float[np.ndarray, "group resample"]:
     draws = np.random.default_rng(seed).multinomial(size, np.full(size, 1 / size), RESAMPLES)
     return draws.T.astype(np.float64)
-
-
-def as_pair(bounds: np.ndarray | None) -> list[float] | None:
-    return None if bounds is None else rounded(bounds)
-
-
-def as_range(bounds: np.ndarray | None) -> dict[str, Any] | None:
-    return None if bounds is None else {"low": rounded(bounds[0]), "high": rounded(bounds[1])}
-
-
-def rounded(values: Any) -> Any:
-    """Plain numbers of six significant digits, which is about what float32 attention has."""
-    array = np.asarray(values, np.float64)
-    short = [float(f"{value:.6g}") for value in array.ravel().tolist()]
-    return np.reshape(short, array.shape).tolist()
 
 
 def choose_held_out(

@@ -1,142 +1,71 @@
 """Surface statistics (Clark et al., section 3): offsets, special tokens, punctuation, entropy."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
 
-from bert_attn_jax.analyses.analysis import Increments, Result, Totals
-from bert_attn_jax.analyses.divergence import x_log_x
+from bert_attn_jax.analyses import examples
+from bert_attn_jax.analyses.analysis import Analysis, Printed
+from bert_attn_jax.analyses.examples import Attend, Sample
+from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.resampling import (
     GROUPS,
-    as_range,
     bootstrap,
     groups_of,
-    rounded,
     sum_by,
 )
-from bert_attn_jax.analyses.targets import target_classes
-from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Outputs, Reducer
-from bert_attn_jax.model.tokenization.encoded import Encoded
-from bert_attn_jax.runs.totals import SomeRows
-
-OFFSETS = range(-5, 6)
-STATISTICS = (
-    "previous",
-    "self",
-    "next",
-    "cls",
-    "sep",
-    "punctuation",
-    "sep_to_sep",
-    "other_to_sep",
-    "entropy",
-    "cls_entropy",
+from bert_attn_jax.analyses.targets import (
+    MEASURES,
+    OFFSETS,
+    SurfaceReducer,
+    punctuation_ids,
 )
-_TARGETS = ("cls", "sep", "punctuation")
-# What the reducer gives for each head and input.
-_MEASURES = (*map(str, OFFSETS), *STATISTICS[3:])
+from bert_attn_jax.engine.reducer import Outputs
+from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import (
+    SURFACE,
+    SURFACE_EXAMPLES,
+    SURFACE_STATISTICS,
+    HeadResult,
+    SurfaceExamples,
+    SurfaceGrids,
+    SurfaceResult,
+)
+from bert_attn_jax.results.common import as_band, entry, rounded
+from bert_attn_jax.results.statistics import (
+    Row,
+    Statistic,
+    bounds_of,
+    each_head,
+    grid,
+    highest_of,
+    interval_columns,
+)
+from bert_attn_jax.results.wording import number
+from bert_attn_jax.runs.totals import Increments, SomeRows, Totals
+
 _NAMED_OFFSETS = {"previous": "-1", "self": "0", "next": "1"}
-# At least as many as there are offsets, and a divisor of every bin's length.
-_FOLD = 16
 
 
-@dataclass(frozen=True)
-class SurfaceReducer(Reducer):
-    """For an input of T pieces, special ones included and padding left out:
-
-    offset k is (1/T) Σ_i a[i,i+k]; a class is (1/T) Σ_i Σ_{j in class} a[i,j]; `sep_to_sep` and
-    `other_to_sep` are means over their own rows; a row's entropy is −Σ_j a[i,j] ln a[i,j].
-    """
-
-    punctuation_ids: tuple[int, ...]
-
-    def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
-        classes = target_classes(bin_, self.punctuation_ids)
-        by_piece = _sums_by_row if bin_.platform == "gpu" else _sums_by_column
-        sums = by_piece(bin_, maps.weighted, classes)
-        # The rows that each measure is a mean over.
-        rows = [bin_.mask] * (len(OFFSETS) + len(_TARGETS))
-        rows += [classes["sep"], bin_.mask & ~classes["sep"], bin_.mask, classes["cls"]]
-        counts = bin_.sum_by_slot(jnp.stack(rows).astype(jnp.float32))
-        return {"means": bin_.sum_by_slot(sums) / jnp.maximum(counts, 1)[None]}
-
-    def bin_bytes(self, length: int, slots: int, dim: int) -> int:
-        # A TPU rounds the last axis up to a whole tile.
-        return 4 * self.needs.maps * len(_MEASURES) * max(slots, 128)
-
-
-def _sums_by_row(
-    bin_: Bin, attention: Float[Array, "head piece piece"], classes: Arrays
-) -> Float[Array, "head measure piece"]:
-    """Each measure's part in each row, all of which a GPU finds in one reading of the maps."""
-    size = len(bin_.ids)
-    rows = jnp.arange(size)[None, :]
-    columns = rows + jnp.array(OFFSETS)[:, None]
-    near = attention[:, rows, columns.clip(0, size - 1)] * ((columns >= 0) & (columns < size))[None]
-    to = {name: (attention * classes[name][None, None, :]).sum(axis=-1) for name in _TARGETS}
-    entropy, is_sep = -x_log_x(attention).sum(axis=-1), classes["sep"][None, :]
-    others = [to["sep"] * is_sep, to["sep"] * ~is_sep, entropy, entropy * classes["cls"][None, :]]
-    return jnp.concatenate([near, jnp.stack([*to.values(), *others], 1)], axis=1)
-
-
-def _sums_by_column(
-    bin_: Bin, attention: Float[Array, "head piece piece"], classes: Arrays
-) -> Float[Array, "head measure piece"]:
-    """Each measure's part in each column, which costs a CPU and a TPU the least."""
-    mask, is_sep = bin_.mask, classes["sep"]
-    from_sep, from_other = (
-        _folded(bin_, attention, rows[:, None]).sum(axis=1) for rows in (is_sep, mask & ~is_sep)
-    )
-    entropy_rows = jnp.stack([mask, classes["cls"]])
-    entropy, cls_entropy = -bin_.sum_rows(x_log_x(attention), entropy_rows).swapaxes(0, 1)
-    targets = jnp.stack([classes[name] for name in _TARGETS])
-    by_class = (from_sep + from_other)[:, None, :] * targets[None]
-    others = [from_sep * is_sep[None, :], from_other * is_sep[None, :], entropy, cls_entropy]
-    return jnp.concatenate([_diagonals(bin_, attention), by_class, jnp.stack(others, 1)], axis=1)
-
-
-def _folded(
-    bin_: Bin, attention: Float[Array, "head piece piece"], kept: Bool[Array, "piece #piece"]
-) -> Float[Array, "head fold piece"]:
-    """Each column's sums of the kept entries, by their row modulo `_FOLD`.
-
-    A product with one matrix for all bins, which costs a TPU a tenth of what a reduction does.
-    """
-    residues = jnp.arange(attention.shape[-1])[None, :] % _FOLD == jnp.arange(_FOLD)[:, None]
-    return bin_.sum_rows(jnp.where(kept[None], attention, 0), residues)
-
-
-def _diagonals(
-    bin_: Bin, attention: Float[Array, "head piece piece"]
-) -> Float[Array, "head offset piece"]:
-    """For each offset k and each column j, a[j − k, j], or 0 where there is no such row.
-
-    A column's entries near the diagonal differ in their row modulo `_FOLD`. So those rows can be
-    added up first, and each offset is then picked from a small array, with no gather.
-    """
-    size = attention.shape[-1]
-    rows, columns = jnp.arange(size)[:, None], jnp.arange(size)[None, :]
-    folded = _folded(bin_, attention, jnp.abs(columns - rows) <= max(OFFSETS))
-    ahead = (columns - rows[:_FOLD]) % _FOLD
-    return jnp.stack([jnp.where((ahead == k % _FOLD)[None], folded, 0).sum(1) for k in OFFSETS], 1)
-
-
-@dataclass(frozen=True)
-class Surface:
+class Surface(Analysis[SurfaceResult]):
     """Means over inputs, which weigh equally."""
 
-    reducer: SurfaceReducer
-    seed: int
+    title = "Positions and special tokens"
+    format, examples_format = SURFACE, SURFACE_EXAMPLES
+    is_default = True
+
+    def __init__(self, setup: Setup) -> None:
+        self.reducer = SurfaceReducer(setup.needs, punctuation_ids(setup.model.tokenizer))
+        self._seed = setup.settings.seed
 
     def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
-        groups = groups_of((sequence.index for sequence in sequences), self.seed)
+        groups = groups_of((sequence.index for sequence in sequences), self._seed)
         lengths = np.array([len(sequence.ids) for sequence in sequences], np.int64)
         met, among_met = np.unique(groups, return_inverse=True)
         sums = np.moveaxis(sum_by(among_met, outputs["means"], len(met)), -1, 1)
-        statistics = [_MEASURES.index(_NAMED_OFFSETS.get(name, name)) for name in STATISTICS]
+        statistics = [MEASURES.index(_NAMED_OFFSETS.get(name, name)) for name in SURFACE_STATISTICS]
         return {
             "inputs": sum_by(groups, np.ones_like(groups)),
             "statistics": SomeRows(met, sums[:, statistics], GROUPS),
@@ -145,20 +74,106 @@ class Surface:
             "log_lengths": np.asarray(np.log(lengths).sum()),
         }
 
-    def finalize(self, totals: Totals) -> Result:
+    def finalize(
+        self, totals: Totals, header: HeadResult, earlier: Mapping[str, Any]
+    ) -> SurfaceResult:
         inputs, pieces = int(totals["inputs"].sum()), int(totals["pieces"])
-        sums = dict(zip(STATISTICS, totals["statistics"].swapaxes(0, 1), strict=True))
+        sums = dict(zip(SURFACE_STATISTICS, totals["statistics"].swapaxes(0, 1), strict=True))
+        means = {name: rounded(values.sum(axis=0) / inputs) for name, values in sums.items()}
         return {
+            **header,
             "inputs": inputs,
             "pieces": pieces,
             "mean_length": rounded(pieces / inputs),
-            **{name: rounded(values.sum(axis=0) / inputs) for name, values in sums.items()},
+            **cast(SurfaceGrids, means),
             "uniform_entropy": rounded(totals["log_lengths"] / inputs),
             "offsets": dict(
                 zip(map(str, OFFSETS), rounded(totals["offsets"] / inputs), strict=True)
             ),
             "intervals": {
-                name: as_range(bootstrap(values, totals["inputs"], self.seed))
+                name: as_band(bootstrap(values, totals["inputs"], self._seed))
                 for name, values in sums.items()
             },
         }
+
+    def sample(self, setup: Setup) -> Sample:
+        return examples.sample_short(setup)
+
+    def examples(
+        self,
+        result: SurfaceResult,
+        totals: Totals,
+        sample: Sample,
+        header: HeadResult,
+        attend: Attend,
+    ) -> SurfaceExamples:
+        return examples.surface_examples(result, sample, header, attend)
+
+    @classmethod
+    def statistics(cls, result: SurfaceResult) -> Iterator[Statistic]:
+        targets = wording.targets(result)
+        first, sep = targets["cls"], targets["sep"]
+        described = {
+            name: (f"To {target}", f"The share of a head's attention that goes to {target}.")
+            for name, target in targets.items()
+        }
+        spread = (
+            "in nats: 0 if all of it goes to one token, and"
+            f" {number(result['uniform_entropy'], '.2f')} if it is spread evenly over these inputs."
+        )
+        described |= {
+            "sep_to_sep": (
+                f"{sep} to {sep}",
+                f"The share of {sep}'s attention that goes to {sep}.",
+            ),
+            "other_to_sep": (
+                f"Other tokens to {sep}",
+                f"The share of the other tokens' attention that goes to {sep}.",
+            ),
+            "entropy": ("Entropy", f"How broad a token's attention is, {spread}"),
+            "cls_entropy": (
+                f"Entropy from {first}",
+                f"How broad the attention of {first} is, {spread}",
+            ),
+        }
+        for name in SURFACE_STATISTICS:
+            yield Statistic(
+                *("surface", cls.title, name, *described[name], grid(result[name])),
+                bounds=bounds_of(result["intervals"].get(name)),
+                format=".2f" if "entropy" in name else ".1%",
+                phrase="attention {label}" * (name in targets),
+            )
+        for offset in sorted(result["offsets"], key=int):
+            label = number(int(offset), "+d")
+            meaning = f"The share of a head's attention that goes to the token at offset {label}."
+            values = grid(result["offsets"][offset])
+            yield Statistic("offsets", "Offsets", label, f"To offset {label}", meaning, values)
+
+    @classmethod
+    def tables(cls, name: str, result: SurfaceResult) -> dict[str, list[Row]]:
+        rows = []
+        for place, row in each_head(result):
+            for key in SURFACE_STATISTICS:
+                row[key] = entry(result[key], *place)
+                row |= interval_columns(result["intervals"][key], *place, prefix=f"{key}_")
+            rows.append(
+                row | {f"offset_{k}": entry(v, *place) for k, v in result["offsets"].items()}
+            )
+        return {name: rows}
+
+    @classmethod
+    def printed(cls, result: SurfaceResult) -> Printed:
+        names = {"next": "next piece", "previous": "previous piece", **result["special_tokens"]}
+        names |= {"punctuation": ". or ,", "entropy": "entropy (nats)"}
+        grids = {one.name: one.values for one in cls.statistics(result)}
+        return Printed(
+            f"Surface: {result['inputs']:,} inputs, {result['pieces']:,} pieces",
+            ["attention to", "mean", "top head", "its value"],
+            [
+                [label, float(grids[key].mean()), *highest_of(grids[key])]
+                for key, label in names.items()
+            ],
+        )
+
+
+ANALYSIS = Surface

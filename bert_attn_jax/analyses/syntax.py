@@ -1,29 +1,55 @@
 """Every head as a dependency parser (Clark et al., section 4.2)."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from bert_attn_jax.analyses import resampling
-from bert_attn_jax.analyses.analysis import EXAMPLE, Increments, Result, Totals
+from bert_attn_jax.analyses import examples, resampling
+from bert_attn_jax.analyses.analysis import Analysis, Labels, Printed
 from bert_attn_jax.analyses.choices import ChoiceReducer
-from bert_attn_jax.analyses.resampling import GROUPS, as_pair, as_range, bootstrap, rounded
+from bert_attn_jax.analyses.examples import EXAMPLE, Attend, Sample
+from bert_attn_jax.analyses.inputs import Inputs, Setup
+from bert_attn_jax.analyses.resampling import GROUPS, bootstrap
 from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name
-from bert_attn_jax.runs.totals import SomeRows
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import (
+    DIRECTIONS,
+    SYNTAX,
+    SYNTAX_EXAMPLES,
+    Accuracies,
+    HeadResult,
+    HeldOutParser,
+    Parser,
+    Relation,
+    RelationTable,
+    SyntaxExamples,
+    SyntaxResult,
+)
+from bert_attn_jax.results.common import as_band, as_interval, rounded
+from bert_attn_jax.results.statistics import (
+    Row,
+    Statistic,
+    accuracy_rows,
+    bounds_of,
+    grid,
+    head_columns,
+    interval_columns,
+)
+from bert_attn_jax.results.wording import counted, number
+from bert_attn_jax.runs.totals import Increments, SomeRows, Totals
 
-# Both in the order that settles ties.
-DIRECTIONS = ("dependent_to_head", "head_to_dependent")
 OFFSETS = (-3, -2, -1, 1, 2, 3)
 
 POSSESSORS = ("poss", "nmod:poss")
 CLITICS = ("'s", "'", "’s", "’")
 _RELATION = "relation:"
+_MOST_PRINTED = 16
 
 
 @dataclass(frozen=True)
@@ -44,28 +70,42 @@ def has_tree(sequence: Encoded) -> bool:
     return heads is not None and len(heads) == len(sequence.words) == sequence.first_segment_words
 
 
-@dataclass(frozen=True)
-class Syntax:
+class Syntax(Analysis[SyntaxResult]):
     """Accuracy pooled over words. A *system* is a head in one direction, or a fixed offset."""
 
-    reducer: SyntaxReducer
-    seed: int
-    min_count: int
-    clitics: bool
-    sampled: frozenset[int] = frozenset()
+    title = "Syntax"
+    format, examples_format = SYNTAX, SYNTAX_EXAMPLES
+    is_default = True
+    labels = Labels(
+        lambda found: found.with_trees,
+        "has no trees, which syntax needs. Give a treebank in CoNLL-U or CoNLL-X",
+    )
+    counted = "sentences", "no sentence with a tree was whole after --max_length"
+
+    def __init__(self, setup: Setup) -> None:
+        settings = setup.settings
+        self.reducer = SyntaxReducer(setup.needs, settings.pooling)
+        self._seed, self._min_count, self._clitics = (
+            settings.seed,
+            settings.min_count,
+            settings.clitics,
+        )
+
+    def inputs(self, setup: Setup) -> Inputs:
+        return setup.sentences
 
     def predictions(
-        self, sequences: Sequence[Encoded], rows: Sequence[Int[np.ndarray, "_row head_system"]]
+        self, sequences: Sequence[Encoded], words: Sequence[Int[np.ndarray, "_word head_system"]]
     ) -> Int[np.ndarray, "word system"]:
         """Parents as in CoNLL, by the heads and then by the offsets; -1 where there is none."""
         sizes = np.array([len(sequence.words) for sequence in sequences])
         firsts = np.cumsum(sizes) - sizes
-        # The opening token is row 0, so a word's row is its CoNLL number.
-        by_head = np.concatenate([its[1 : 1 + n] for its, n in zip(rows, sizes, strict=True)])
         numbers = np.arange(1, sizes.sum() + 1) - np.repeat(firsts, sizes)
         by_offset = (numbers[:, None] + np.array(OFFSETS)).clip(0, np.repeat(sizes, sizes)[:, None])
-        parents = np.concatenate([by_head, by_offset.astype(by_head.dtype)], axis=1)
-        for sequence, first in zip(sequences, firsts, strict=True) if self.clitics else ():
+        parents = np.empty((len(numbers), words[0].shape[1] + len(OFFSETS)), words[0].dtype)
+        np.concatenate(words, out=parents[:, : -len(OFFSETS)])
+        parents[:, -len(OFFSETS) :] = by_offset
+        for sequence, first in zip(sequences, firsts, strict=True) if self._clitics else ():
             for word, relation in enumerate((sequence.sentence.relations or ())[:-1]):
                 if relation in POSSESSORS and sequence.words[word + 1].lower() in CLITICS:
                     parents[first + word] = parents[first + word + 1]
@@ -81,7 +121,7 @@ class Syntax:
         if not places:
             return totals
         scored = [sequences[place] for place in places]
-        parents = self.predictions(scored, [outputs["rows"][place] for place in places])
+        parents = self.predictions(scored, [outputs["words"][place] for place in places])
         gold: list[int] = []
         relations: list[str] = []
         for sequence in scored:
@@ -95,19 +135,25 @@ class Syntax:
         np.equal(parents, np.array(gold, parents.dtype)[:, None], out=counted[:, :-1])
 
         numbers = {name: number for number, name in enumerate(dict.fromkeys(relations))}
-        groups = resampling.groups_of((sequence.index for sequence in scored), self.seed)
+        groups = resampling.groups_of((sequence.index for sequence in scored), self._seed)
         keys = np.repeat(groups, [len(sequence.words) for sequence in scored])
         keys += GROUPS * np.fromiter(map(numbers.__getitem__, relations), np.int64)
         # A batch meets few of the pairs of a relation and a group.
         met, among_met = np.unique(keys, return_inverse=True)
         sums = resampling.sum_by(among_met, counted, len(met))
         ends = np.searchsorted(met, GROUPS * np.arange(len(numbers) + 1))
-        for name, number in numbers.items():
-            own = slice(ends[number], ends[number + 1])
+        for name, at in numbers.items():
+            own = slice(ends[at], ends[at + 1])
             totals[_RELATION + name] = SomeRows(met[own] % GROUPS, sums[own], GROUPS)
         return totals
 
-    def finalize(self, totals: Totals) -> Result:
+    def notes(self, totals: Totals) -> Mapping[str, int]:
+        unscored = int(totals.get("without_tree", 0))
+        return {"an input has no tree, or was cut, so it is not scored": unscored}
+
+    def finalize(
+        self, totals: Totals, header: HeadResult, earlier: Mapping[str, Any]
+    ) -> SyntaxResult:
         found = {
             key.removeprefix(_RELATION): sums
             for key, sums in totals.items()
@@ -117,36 +163,37 @@ class Syntax:
         for name in sorted(found, key=lambda name: (-found[name][:, -1].sum(), name)):
             if name.lower() not in ("root", "", "_"):
                 by_name["all (the relation)" if name == "all" else name] = found[name]
-        result: Result = {
+        result: SyntaxResult = {
+            **header,
             "sentences": int(totals["sentences"]),
             "without_tree": int(totals["without_tree"]),
-            "min_count": self.min_count,
-            "clitics": self.clitics,
+            "min_count": self._min_count,
+            "clitics": self._clitics,
             "relations": {},
             "other_relations": {},
             "table": {},
         }
         for name, sums in by_name.items():
             row, result["table"][name] = self._score(sums[:, :-1], sums[:, -1])
-            shown = name == "all" or (row["count"] >= self.min_count and name.lower() != "punct")
-            result["relations" if shown else "other_relations"][name] = row
+            shown = name == "all" or (row["count"] >= self._min_count and name.lower() != "punct")
+            (result["relations"] if shown else result["other_relations"])[name] = row
         return result
 
     def _score(
         self, hits: Int[np.ndarray, "group system"], counts: Int[np.ndarray, " group"]
-    ) -> tuple[Result, Result]:
+    ) -> tuple[Relation, RelationTable]:
         """A relation's row of winners, and its whole table."""
         shape = (len(DIRECTIONS), len(self.reducer.needs.layers), len(self.reducer.needs.heads))
         heads = hits.shape[1] - len(OFFSETS)
         accuracy = hits.sum(axis=0) / counts.sum()
-        bounds = bootstrap(hits, counts, self.seed)
+        bounds = bootstrap(hits, counts, self._seed)
         best, offset = int(accuracy[:heads].argmax()), int(accuracy[heads:].argmax())
 
-        def name_of(system: int) -> Result:
+        def name_of(system: int) -> Parser:
             direction, layer, head = map(int, np.unravel_index(system, shape))
             return {"head": head_name(layer, head), "direction": DIRECTIONS[direction]}
 
-        held_out = None
+        held_out: HeldOutParser | None = None
         chosen = resampling.choose_held_out(hits[:, :heads], counts)
         chosen_offsets = resampling.choose_held_out(hits[:, heads:], counts)
         if chosen is not None and chosen_offsets is not None:
@@ -154,30 +201,140 @@ class Syntax:
             fair_baseline = resampling.held_out_hits(hits[:, heads:], chosen_offsets)
             held_out = {
                 "accuracy": rounded(fair.sum() / counts.sum()),
-                "interval": as_pair(bootstrap(fair, counts, self.seed)),
+                "interval": as_interval(bootstrap(fair, counts, self._seed)),
                 "baseline_accuracy": rounded(fair_baseline.sum() / counts.sum()),
                 "heads": [
-                    name_of(system) | {"folds": folds}
+                    {**name_of(system), "folds": folds}
                     for system, folds in resampling.times_chosen(chosen)
                 ],
             }
-        row = {
+        row: Relation = {
             "count": int(counts.sum()),
             **name_of(best),
             "accuracy": rounded(accuracy[best]),
-            "interval": None if bounds is None else as_pair(bounds[:, best]),
+            "interval": None if bounds is None else as_interval(bounds[:, best]),
             "baseline_offset": OFFSETS[offset],
             "baseline_accuracy": rounded(accuracy[heads + offset]),
-            "baseline_interval": None if bounds is None else as_pair(bounds[:, heads + offset]),
+            "baseline_interval": None if bounds is None else as_interval(bounds[:, heads + offset]),
             "held_out": held_out,
         }
         grids = None if bounds is None else bounds[:, :heads].reshape(2, *shape)
-        table: Result = {
-            direction: {
-                "accuracy": rounded(accuracy[:heads].reshape(shape)[place]),
-                "interval": None if grids is None else as_range(grids[:, place]),
-            }
-            for place, direction in enumerate(DIRECTIONS)
+        forward, backward = (
+            Accuracies(
+                accuracy=rounded(accuracy[:heads].reshape(shape)[place]),
+                interval=None if grids is None else as_band(grids[:, place]),
+            )
+            for place in range(len(DIRECTIONS))
+        )
+        offsets = dict(zip(map(str, OFFSETS), rounded(accuracy[heads:]), strict=True))
+        return row, {
+            "dependent_to_head": forward,
+            "head_to_dependent": backward,
+            "offsets": offsets,
         }
-        table["offsets"] = dict(zip(map(str, OFFSETS), rounded(accuracy[heads:]), strict=True))
-        return row, table
+
+    def sample(self, setup: Setup) -> Sample:
+        return examples.sample_trees(setup)
+
+    def examples(
+        self,
+        result: SyntaxResult,
+        totals: Totals,
+        sample: Sample,
+        header: HeadResult,
+        attend: Attend,
+    ) -> SyntaxExamples:
+        return examples.syntax_examples(result, totals, sample, header, attend)
+
+    @classmethod
+    def statistics(cls, result: SyntaxResult) -> Iterator[Statistic]:
+        for relation, row in (result["relations"] | result["other_relations"]).items():
+            which = "" if relation == "all" else f" with the relation {relation}"
+            meaning = (
+                f"How often a head finds the parent, over {counted(row['count'], 'word')}{which}."
+                f" The best fixed offset ({number(row['baseline_offset'], '+d')}) gets"
+                f" {number(row['baseline_accuracy'], '.1%')}."
+            )
+            forward, backward = (
+                Statistic(
+                    *("syntax", cls.title, relation, wording.relation_label(relation), meaning),
+                    values=grid(result["table"][relation][direction]["accuracy"]),
+                    bounds=bounds_of(result["table"][relation][direction]["interval"]),
+                    variant=direction,
+                    baseline=row["baseline_accuracy"],
+                    rare=relation not in result["relations"],
+                    phrase="accuracy on {name}, {variant}",
+                )
+                for direction in DIRECTIONS
+            )
+            yield from (_better(forward, backward), forward, backward)
+
+    @classmethod
+    def tables(cls, name: str, result: SyntaxResult) -> dict[str, list[Row]]:
+        winners: list[Row] = []
+        everyone: list[Row] = []
+        for relation, row in (result["relations"] | result["other_relations"]).items():
+            keys, held_out = {"relation": relation, "count": row["count"]}, row["held_out"]
+            winners.append(
+                {
+                    **keys,
+                    **head_columns(row["head"]),
+                    "direction": row["direction"],
+                    "accuracy": row["accuracy"],
+                    **interval_columns(row["interval"]),
+                    "held_out_accuracy": held_out["accuracy"] if held_out else None,
+                    **interval_columns(
+                        held_out["interval"] if held_out else None, prefix="held_out_"
+                    ),
+                    "baseline_offset": row["baseline_offset"],
+                    "baseline_accuracy": row["baseline_accuracy"],
+                    **interval_columns(row["baseline_interval"], prefix="baseline_"),
+                }
+            )
+            for way in DIRECTIONS:
+                everyone += accuracy_rows(
+                    result, result["table"][relation][way], **keys, direction=way
+                )
+        return {name: winners, f"{name}_heads": everyone}
+
+    @classmethod
+    def printed(cls, result: SyntaxResult) -> Printed:
+        rows = [
+            [
+                *(relation, row["count"], row["head"] + "*" * (row["direction"] == DIRECTIONS[1])),
+                *(row["accuracy"], wording.interval_text(row["interval"])),
+                row["held_out"]["accuracy"] if row["held_out"] else None,
+                *(row["baseline_accuracy"], f"{row['baseline_offset']:+d}"),
+            ]
+            for relation, row in result["relations"].items()
+        ]
+        more = len(rows[_MOST_PRINTED:]) + len(result["other_relations"])
+        return Printed(
+            f"Syntax: {result['sentences']:,} sentences (* the head word attends to its dependent)",
+            [
+                "relation",
+                "words",
+                "head",
+                "accuracy",
+                "95% interval",
+                "held out",
+                "baseline",
+                "offset",
+            ],
+            rows[:_MOST_PRINTED],
+            [f"and {more} more in syntax.csv"] if more else [],
+        )
+
+
+def _better(forward: Statistic, backward: Statistic) -> Statistic:
+    # Ties go to the first direction, as they do when the best head is chosen.
+    second = backward.values > forward.values
+    bounds = None
+    if forward.bounds is not None and backward.bounds is not None:
+        bounds = np.where(second, backward.bounds, forward.bounds)
+    values = np.where(second, backward.values, forward.values)
+    heads = tuple(np.flatnonzero(second).tolist())
+    return replace(forward, values=values, bounds=bounds, variant=wording.EITHER, backward=heads)
+
+
+ANALYSIS = Syntax

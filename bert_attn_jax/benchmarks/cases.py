@@ -242,7 +242,7 @@ class Cases:
         )
 
     def _swept(self, name: str, **setting: Any) -> Entry:
-        return self._on(self._work.half_part, name, "Maps", **setting)
+        return self._on(self._work.half_part, name, "MapsOnHost", **setting)
 
     def _pytorch(self, maker: str, work: int, unit: str = "tokens", **given: Any) -> list[Entry]:
         entry = Entry(_PYTORCH, f"peers.{maker}", given, work, unit, "pytorch")

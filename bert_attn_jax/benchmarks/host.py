@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from bert_attn_jax.analyses.plan import Plan
+from bert_attn_jax.analyses.inputs import Setup
+from bert_attn_jax.analyses.plan import make_analyses, plan_passes
 from bert_attn_jax.benchmarks.contender import Answer, Contender
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.distributed.shares import WHOLE_RUN
@@ -20,10 +21,10 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.progress import Progress
-from bert_attn_jax.runs.feeding import Feeder, Pass
+from bert_attn_jax.runs.feeding import Feeder
 from bert_attn_jax.runs.ledger import Ledger
 from bert_attn_jax.runs.scan import scan_corpus
-from bert_attn_jax.runs.totals import merge_totals, totals_sink
+from bert_attn_jax.runs.totals import merge_totals
 from bert_attn_jax.runs.workers import Workers
 from bert_attn_jax.settings.attention import AnalyzeSettings
 
@@ -86,9 +87,9 @@ class Tallies(Contender):
         self._engine, self._workers = _replay(model, **engine_settings), Workers(workers)
         self._ledger = Ledger(Folder(output))
         chunks = scan_corpus(open_corpus(settings.input, settings), settings, WHOLE_RUN).chunks
-        (stream,) = Plan(settings, tuple(names), chunks, self._engine.model).streams.values()
-        reducers = [analysis.reducer for analysis in stream.analyses.values()]
-        self._work = Pass("host", self._ledger, chunks, reducers, totals_sink(stream.collect))
+        setup = Setup(settings, self._engine.model, chunks)
+        (shared,) = plan_passes(make_analyses(names, setup), setup)
+        self._work = shared.work(self._ledger, chunks)
 
     def run(self) -> None:
         aligner = Aligner(self._engine.model, self._settings)

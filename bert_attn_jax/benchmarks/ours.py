@@ -12,21 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from bert_attn_jax.analyses.divergence import packed_divergences, summed_divergences, unfold
-from bert_attn_jax.analyses.plan import Plan
-from bert_attn_jax.analyses.syntax import DIRECTIONS
+from bert_attn_jax.analyses.inputs import Setup
+from bert_attn_jax.analyses.plan import Tallies, make_analyses
 from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS, random_maps, stored_answer
 from bert_attn_jax.benchmarks.contender import Answer, Contender
 from bert_attn_jax.corpora.corpus import open_corpus
-from bert_attn_jax.engine import reducer
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
-from bert_attn_jax.engine.reducer import Arrays, Bin, Needs, Reducer
+from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Needs, Reducer
 from bert_attn_jax.model.block import product
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.pipelines.extract import extract
-from bert_attn_jax.runs.totals import Totals, add_to
+from bert_attn_jax.results.attention import DIRECTIONS
+from bert_attn_jax.runs.totals import Totals
 from bert_attn_jax.settings.attention import AnalyzeSettings
 from bert_attn_jax.store.store import open_store
 
@@ -79,7 +79,7 @@ class Extract(JaxContender):
 class _Corner(Reducer):
     """Next to nothing, but it makes the encoder compute every map."""
 
-    def reduce(self, bin_: Bin, maps: reducer.Maps, labels: Arrays) -> Arrays:
+    def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
         return {"corner": maps.attention[:, 0, : len(bin_.lengths)]}
 
 
@@ -102,7 +102,7 @@ class Forward(_OnEngine):
             pass
 
 
-class Maps(_OnEngine):
+class MapsOnHost(_OnEngine):
     """Every map as float16 on the host. The first input's are the answer."""
 
     def run(self) -> None:
@@ -116,7 +116,7 @@ class Maps(_OnEngine):
         return {"attention": self._first}
 
 
-class Length(Maps):
+class Length(MapsOnHost):
     def answer(self) -> Answer:
         """Each length has inputs of its own, so there is nothing to compare."""
         return {}
@@ -127,18 +127,19 @@ class Analyses(_OnEngine):
 
     def __init__(self, names: Sequence[str], **arguments: Any) -> None:
         super().__init__(**arguments)
-        (stream,) = Plan(self.settings, tuple(names), self.corpus, self.model).streams.values()
-        self._analyses = stream.analyses
+        self._analyses = make_analyses(names, Setup(self.settings, self.model, self.corpus))
 
     def run(self) -> None:
-        self._totals: dict[str, Totals] = {name: {} for name in self._analyses}
+        self._totals: Totals = {}
         reducers = [analysis.reducer for analysis in self._analyses.values()]
         for batch in self.engine.run(self.sequences, reducers):
-            for (name, one), outputs in zip(self._analyses.items(), batch.outputs, strict=True):
-                add_to(self._totals[name], one.tally(batch.sequences, outputs))
+            Tallies(self._analyses)(self._totals, batch)
 
     def answer(self) -> Answer:
-        results = {name: one.finalize(self._totals[name]) for name, one in self._analyses.items()}
+        header: Any = {"layers": self.model.config.layers, "heads": self.model.config.heads}
+        results: dict[str, Any] = {}
+        for name, totals in Tallies(self._analyses).by_analysis(self._totals).items():
+            results[name] = self._analyses[name].finalize(totals, header, results)
         table = results["syntax"]["table"]["all"]
         answer = {
             "surface": np.array([results["surface"][name] for name in SURFACE_STATISTICS]),

@@ -199,4 +199,5 @@ def _places(sequences: Sequence[Encoded], members: Members, shape: Shape) -> Pla
     first_in_bin, before = np.searchsorted(bins, bins), np.cumsum(lengths) - lengths
     slots, starts = np.arange(len(bins)) - first_in_bin, before - before[first_in_bin]
     rows = np.array([len(sequence.row_sizes) for sequence in sequences])
-    return Places(bins // shape.bins, bins % shape.bins, slots, starts, lengths, rows)
+    words = np.array([len(sequence.words) for sequence in sequences])
+    return Places(bins // shape.bins, bins % shape.bins, slots, starts, lengths, rows, words)

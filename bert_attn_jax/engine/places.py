@@ -15,6 +15,7 @@ class Places(NamedTuple):
     lengths: Int[np.ndarray, " input"]
     # At word level.
     rows: Int[np.ndarray, " input"]
+    words: Int[np.ndarray, " input"]
 
     def by_input(
         self, cells: Shaped[np.ndarray, "device cell *any"]

@@ -92,6 +92,10 @@ class Bin:
     platform: str = dataclasses.field(metadata={"static": True})
 
     @property
+    def opening(self) -> int:
+        return 1
+
+    @property
     def mask(self) -> Bool[Array, " piece"]:
         """True for real pieces, special ones included."""
         return self.slot_of_piece >= 0

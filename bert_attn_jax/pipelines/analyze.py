@@ -1,188 +1,132 @@
 """A corpus → what each head looks at, as JSON, CSV, figures and a report."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bert_attn_jax.analyses import clustering, examples
-from bert_attn_jax.analyses.analysis import FORMAT_VERSION, Result, Totals
-from bert_attn_jax.analyses.plan import Items, Plan, Samples, Stream, chosen_analyses
-from bert_attn_jax.analyses.sampling import HORIZON
-from bert_attn_jax.analyses.tables import tables
-from bert_attn_jax.corpora.corpus import Corpus, open_corpus
-from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.analyses.analysis import NAMES, Analysis
+from bert_attn_jax.analyses.examples import HORIZON, attend_to_examples
+from bert_attn_jax.analyses.inputs import Setup
+from bert_attn_jax.analyses.plan import chosen_names, make_analyses, plan_passes
+from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.distributed.shares import WHOLE_RUN, Role
-from bert_attn_jax.engine.extraction import Extraction
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
-from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.report import draw_report
-from bert_attn_jax.results.common import Format
-from bert_attn_jax.runs.chunks import Spool
+from bert_attn_jax.results.attention import HeadResult
 from bert_attn_jax.runs.claiming import Writes
-from bert_attn_jax.runs.feeding import Pass
 from bert_attn_jax.runs.ledger import Ledger
 from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.runs.scan import scan_corpus, scan_items
-from bert_attn_jax.runs.totals import merge_totals, totals_sink
+from bert_attn_jax.runs.totals import Totals, merge_totals
 from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
 from bert_attn_jax.settings.attention import AnalyzeSettings
 from bert_attn_jax.settings.base import takes_role
 
-# The total that is zero when an analysis has nothing to report, and the likely cause.
-_NEEDED = {
-    "syntax": ("sentences", "no sentence with a tree was whole after --max_length"),
-    "coreference": ("windows", "no window has a mention with an earlier one of the same entity"),
-}
-_NEEDED_OTHERWISE = ("inputs", "every input was skipped")
-
 
 @takes_role(AnalyzeSettings)
-def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Result] | None:
-    """Runs attention analyses over a corpus. Returns each one's NAME.json, by name."""
+def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any] | None:
+    """Measures what each head attends to over a corpus (Clark et al. 2019, sections 3, 4 and 6).
+
+    The analyses share a forward pass, and keep only sums, so memory doesn't grow with the corpus.
+    A stopped run continues when it is called again.
+
+    Returns:
+        The content of each analysis's NAME.json, by name. A grid is `[layer][head]`.
+
+    Example:
+        ```python
+        results = analyze("dev.conllu", "out", analyses=["surface", "syntax"])
+        results["surface"]["sep"][7][9]  # head 8-10's share of attention to [SEP]
+        results["syntax"]["relations"]["all"]["head"]  # the head that is the best parser
+        ```
+    """
     corpus = open_corpus(settings.input, settings)
     model = load_model(settings.model)
     # Packs and windows take several sentences each, so the labels are sought further on.
     most = settings.max_inputs and max(settings.max_inputs, HORIZON)
     scan = scan_corpus(corpus, settings, role, most)
-    names = chosen_analyses(settings, corpus, scan.summary)
-    is_spooled = scan.chunks.is_whole and not most
-    plan = Plan(settings, names, scan.chunks if is_spooled else corpus, model)
-    chunks_of: dict[Items, Spool] = {} if most else {plan.sentences: scan.chunks}
+    setup = Setup(settings, model, scan.chunks if scan.chunks.is_whole and not most else corpus)
+    names = chosen_names(settings, corpus, scan.summary)
+    analyses = make_analyses(names, setup)
+    shown = [name for name in analyses if name in names or name not in NAMES]
+    chunks_of = {} if most else {setup.sentences.items: scan.chunks}
 
-    planned = [name for stream in plan.streams.values() for name in stream.analyses]
-    written = [name for name in planned if name != "surface" or name in names]
-    writes = Writes(written, report=settings.report)
-
+    writes = Writes(shown, report=settings.report)
     with start_run("analyze", settings, model, {"input": corpus}, writes, role) as run:
-        totals: dict[str, Totals] = {}
-        results: dict[str, Result] = {}
-        samples = run.output.parcels.from_first(plan.draw_samples)
-        plan.keep_predictions_for(samples)
-        passes = {}
-        for step, stream in plan.streams.items():
-            if stream.items not in chunks_of:
-                chunks_of[stream.items] = scan_items(stream.items(), settings, role).chunks
-            if stream.calls_python:
-                run.output.forget(step)
-            reducers = [analysis.reducer for analysis in stream.analyses.values()]
-            passes[step] = Pass(
-                step,
-                Ledger(run.output.work_folder(step)),
-                chunks_of[stream.items],
-                reducers,
-                totals_sink(stream.collect),
-                stream.prepare,
+        samples = run.output.parcels.from_first(
+            lambda: {name: analyses[name].sample(setup) for name in shown if settings.examples}
+        )
+        for name, sample in samples.items():
+            analyses[name].sampled = frozenset(
+                one.position for its in sample.values() for one in its
             )
-            run.passes.fill(passes[step])
+
+        measured: dict[str, tuple[str, Totals]] = {}
+        for shared in plan_passes(analyses, setup):
+            if (items := shared.inputs.items) not in chunks_of:
+                chunks_of[items] = scan_items(items(), settings, role).chunks
+            if not all(one.can_resume for one in shared.tallies.analyses.values()):
+                run.output.forget(shared.name)
+            work = shared.work(Ledger(run.output.work_folder(shared.name)), chunks_of[items])
+            run.passes.fill(work)
+            if role.is_shard:
+                continue
+            merged = merge_totals(work.ledger, run.passes.complete(work))
+            for name, totals in shared.tallies.by_analysis(merged).items():
+                if _has_data(run, settings, shared.name, analyses[name], totals):
+                    measured[name] = shared.name, totals
         if role.is_shard:
             return None
-        for step, stream in plan.streams.items():
-            totals |= _totals(run, passes[step], stream)
-            for name, analysis in stream.analyses.items():
-                if _has_data(run, step, name, totals[name], settings):
-                    results[name] = _header(run, settings, corpus, name)
-                    results[name] |= analysis.finalize(totals[name])
-        if distances := results.get("distances"):
-            divergence = np.array(distances["divergence"])
-            distances |= clustering.head_map(divergence, model.config.heads, settings.seed)
-            distances["behaviours"] = clustering.behaviours(results)
-            if "surface" not in names:
-                del results["surface"]
-        for step, stream in plan.streams.items():
-            for name in filter(results.__contains__, stream.analyses):
-                _write(run, step, name, results[name])
-        if settings.examples:
-            for name, shown in _examples(run, plan, samples, results, totals).items():
-                header = _header(run, settings, corpus, name)
-                run.folder.write_json(f"{name}_examples.json", header | shown)
+
+        results: dict[str, Any] = {}
+        attend = functools.partial(attend_to_examples, run.engine, setup)
+        for name in filter(measured.__contains__, analyses):
+            analysis, (step, totals) = analyses[name], measured[name]
+            header = _header(setup, analysis, corpus.files)
+            results[name] = result = analysis.finalize(totals, header, results)
+            if name not in shown:
+                continue
+            results[name] = run.write_result(analysis.format, result, step=step, indent=None)
+            for stem, rows in analysis.tables(name, result).items():
+                if rows:
+                    run.folder.write_csv(f"{stem}.csv", list(rows[0]), map(dict.values, rows))
+            if analysis.examples_format and name in samples:
+                examples = analysis.examples(result, totals, samples[name], header, attend)
+                analysis.examples_format.write(run.folder, examples, indent=None)
     draw_report(run)
-    return results
+    return {name: result for name, result in results.items() if name in shown}
 
 
-def _totals(run: Run, work: Pass, stream: Stream) -> dict[str, Totals]:
-    merged = merge_totals(work.ledger, run.passes.complete(work))
-    by_name: dict[str, dict[str, np.ndarray]] = {name: {} for name in stream.analyses}
-    for key, value in merged.items():
-        name, _, rest = key.partition("/")
-        by_name[name][rest] = value
-    return dict(by_name)
-
-
-def _has_data(run: Run, step: str, name: str, totals: Totals, settings: AnalyzeSettings) -> bool:
+def _has_data(
+    run: Run, settings: AnalyzeSettings, step: str, analysis: Analysis[Any], totals: Totals
+) -> bool:
     """An analysis with no data is an error, unless it ran only because the corpus has labels."""
-    if without_tree := int(totals.get("without_tree", 0)):
-        run.account.note(
-            name, {"an input has no tree, or was cut, so it is not scored": without_tree}
-        )
-    key, cause = _NEEDED.get(name, _NEEDED_OTHERWISE)
+    name, (key, cause) = analysis.format.name, analysis.counted
+    run.account.note(name, analysis.notes(totals))
     if np.any(totals.get(key, 0)):
         return True
-    skips = "".join(f"; skipped {n:,}: {reason}" for reason, n in run.account.skipped[step].items())
-    if name in _NEEDED and settings.analyses is None:
+    if analysis.labels and settings.analyses is None:
         run.account.note(name, {f"left out, since {cause}": 1})
         return False
+    skips = "".join(f"; skipped {n:,}: {reason}" for reason, n in run.account.skipped[step].items())
     raise BertAttnError(f"{name} has nothing to measure: {cause}{skips}")
 
 
-def _header(run: Run, settings: AnalyzeSettings, corpus: Corpus, name: str) -> Result:
-    model = run.model
+def _header(setup: Setup, analysis: Analysis[Any], files: Collection[str]) -> HeadResult:
+    model = setup.model
     cls, sep = model.tokenizer.pieces([model.tokenizer.cls_id, model.tokenizer.sep_id])
-    header = {
-        "format_version": FORMAT_VERSION,
+    header: HeadResult = {
         "model": model.name,
         "layers": model.config.layers,
         "heads": model.config.heads,
-        "weighting": "attention" if name == "importance" else settings.weighting,
-        "packed": settings.pack and name not in ("syntax", "coreference"),
+        "weighting": "norm" if analysis.reducer.needs.value_norms else "attention",
+        "packed": analysis.inputs(setup).items == setup.packs.items,
         "special_tokens": {"cls": cls, "sep": sep},
     }
-    if any(Path(file).absolute() == SAMPLE_PATH.absolute() for file in corpus.files):
+    if any(Path(file).absolute() == SAMPLE_PATH.absolute() for file in files):
         header["notice"] = SAMPLE_NOTICE
     return header
-
-
-def _write(run: Run, step: str, name: str, result: Result) -> None:
-    result |= run.write_result(Format(name, dict, FORMAT_VERSION), result, step=step, indent=None)
-    for stem, rows in tables(name, result).items():
-        if rows:
-            run.folder.write_csv(f"{stem}.csv", list(rows[0]), (list(row.values()) for row in rows))
-
-
-def _examples(
-    run: Run,
-    plan: Plan,
-    samples: Samples,
-    results: Mapping[str, Result],
-    totals: Mapping[str, Totals],
-) -> dict[str, Result]:
-    pooling = run.settings.pooling
-    reducers = [Extraction(plan.needs, level, pooling, "float32") for level in ("token", "word")]
-    config = run.model.config
-
-    def attend(wanted: Sequence[tuple[Sentence, Sequence[str]]]) -> list[examples.Maps | None]:
-        encoded = run.aligner.encode([sentence for sentence, _ in wanted])
-        sequences = [one for one in encoded if not isinstance(one, Skipped) and not one.first_word]
-        found: list[examples.Maps | None] = [None] * len(wanted)
-        for batch in run.engine.run(sequences, reducers):
-            by_level = (outputs["attention"] for outputs in batch.outputs)
-            for sequence, pieces, words in zip(batch.sequences, *by_level, strict=True):
-                shown = examples.Maps(run.model.tokenizer.pieces(sequence.ids), {}, {})
-                for name in wanted[sequence.index][1]:
-                    layer, head = parse_head(name, config.layers, config.heads)
-                    shown.by_piece[name] = pieces[layer][head].copy()
-                    shown.by_word[name] = words[layer][head].copy()
-                found[sequence.index] = shown
-        return found
-
-    shown = {}
-    if result := results.get("surface"):
-        shown["surface"] = examples.surface_examples(result, samples.short, attend)
-    if result := results.get("syntax"):
-        shown["syntax"] = examples.syntax_examples(result, totals["syntax"], samples.trees, attend)
-    if result := results.get("coreference"):
-        shown["coreference"] = examples.coreference_examples(
-            result, totals["coreference"], samples.windows, attend
-        )
-    return shown

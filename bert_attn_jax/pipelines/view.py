@@ -4,7 +4,7 @@ import itertools
 import os
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import Folder, require_version
+from bert_attn_jax.files import Folder
 from bert_attn_jax.report.viewer import corpus
 from bert_attn_jax.report.viewer.inputs import Viewed, viewed_input
 from bert_attn_jax.report.viewer.maps import Display, SentenceMaps
@@ -92,15 +92,11 @@ def _read_analysis(folder: Folder, viewed: Viewed) -> corpus.Corpus:
     if record["status"] != "complete":
         raise BertAttnError(f"the analysis in {folder} is unfinished. Run it again to finish it")
     viewed.require_model(record["model"], f"the analysis in {folder}")
-    results = {}
-    for name in corpus.RESULT_NAMES:
-        if (file := f"{name}.json") in record["files"]:
-            results[name] = folder.read_json(file)
-            require_version(results[name], corpus.FORMAT_VERSION, folder.path_of(file))
+    results = {one.name: one.read(folder) for one in corpus.FORMATS if one.file in record["files"]}
     if not results:
         raise BertAttnError(
             f"{folder} says nothing of single heads. Analyze with one of"
-            f" --analyses={','.join(corpus.RESULT_NAMES)}"
+            f" --analyses={','.join(one.name for one in corpus.FORMATS)}"
         )
     names = [os.path.basename(file["path"]) for file in record["inputs"]["input"]]
     more = f" and {len(names) - 1} more" if len(names) > 1 else ""

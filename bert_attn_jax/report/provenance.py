@@ -8,9 +8,9 @@ from markupsafe import Markup
 
 from bert_attn_jax.files import readable_size
 from bert_attn_jax.report.blocks import Block, Cell, Column, Details, Heading, Section, Table
-from bert_attn_jax.report.results import Result
-from bert_attn_jax.report.tables import counted
+from bert_attn_jax.results.common import Result
 from bert_attn_jax.results.record import InputFile, Record
+from bert_attn_jax.results.wording import counted
 from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
 
 # Other inputs, such as word vectors and saved probes, don't say what a result is about.
@@ -77,7 +77,7 @@ def cautions(by_name: Mapping[str, Result], records: Sequence[Record]) -> list[s
     found = [SAMPLE_NOTICE] if any(map(uses_sample, records)) else []
     if len(models := _distinct(model_name, by_name, records)) > 1:
         found.append(f"These results are not all of one model: {', '.join(models)}.")
-    found += [result["notice"] for result in results if result.get("notice")]
+    found += [str(notice) for result in results if (notice := result.get("notice"))]
     found += [f"{c[0].upper()}{c[1:]}." for result in results for c in result.get("cautions", ())]
     if any(result.get("weighting") == "norm" for result in results):
         found.append(

@@ -3,63 +3,85 @@
 import contextlib
 import hashlib
 import importlib
+import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
+import numpy as np
+
+from bert_attn_jax.analyses.analysis import NAMES, analysis_named, is_analysis
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import Folder, require_version
+from bert_attn_jax.files import Folder
+from bert_attn_jax.report.attention.default import DefaultSection
 from bert_attn_jax.report.blocks import Score, Section
+from bert_attn_jax.results import geometry, probes, senses
+from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult, means_format
+from bert_attn_jax.results.common import Format
+from bert_attn_jax.results.statistics import Statistic
 from bert_attn_jax.runs.records import our_json, read_records
 
 Result = dict[str, Any]
+Content = TypeVar("Content")
 
-# NAME.json → its module in this package, in the order of the report.
-SECTION_MODULES = {
-    "surface": "attention.surface",
-    "importance": "attention.importance",
-    "syntax": "attention.syntax",
-    "coreference": "attention.coreference",
-    "distances": "attention.distances",
-    "attention_probe": "probes.attention_probe",
-    "edge_probe": "probes.edge_probe",
-    "structural_probe": "probes.structural_probe",
-    "trees": "geometry.trees",
-    "senses": "geometry.senses",
-    "semantic_probe": "geometry.semantic_probe",
-    "concatenation": "geometry.concatenation",
-    "atlas": "geometry.atlas",
+# The results that are no analysis's, in the order of the report, each with its section's module.
+_OTHERS: dict[Format[Any], str] = {
+    probes.ATTENTION_PROBE: "probes.attention_probe",
+    probes.EDGE_PROBE: "probes.edge_probe",
+    probes.STRUCTURAL_PROBE: "probes.structural_probe",
+    geometry.TREES: "geometry.trees",
+    senses.SENSES: "geometry.senses",
+    senses.SEMANTIC_PROBE: "geometry.semantic_probe",
+    senses.CONCATENATION: "geometry.concatenation",
+    geometry.ATLAS: "geometry.atlas",
 }
-# A user's own analysis is custom_NAME.json.
-CUSTOM_PREFIX = "custom_"
-# NAME_examples.json holds sentences for NAME's section, and has the same format version.
-_EXAMPLES = "_examples"
+_OTHER_FORMATS = {format_.name: format_ for format_ in _OTHERS}
 
 
 class SectionModule(Protocol):
-    def section(self, result: Result, results: "Results") -> Section: ...
+    def section(self, result: Any, results: "Results") -> Section: ...
 
-    def scores(self, result: Result) -> list[Score]: ...
+    def scores(self, result: Any) -> list[Score]: ...
 
 
 def section_module(name: str) -> SectionModule:
-    path = "attention.custom" if name.startswith(CUSTOM_PREFIX) else SECTION_MODULES[name]
-    module = importlib.import_module(f"bert_attn_jax.report.{path}")
-    return cast(SectionModule, module)
+    """An analysis's is attention/NAME.py, if there is one."""
+    if name in _OTHER_FORMATS:
+        path = f"{__package__}.{_OTHERS[_OTHER_FORMATS[name]]}"
+    else:
+        path = f"{__package__}.attention.{analysis_named(name).__module__.rpartition('.')[2]}"
+        if not importlib.util.find_spec(path):
+            return DefaultSection(analysis_named(name))
+    return cast(SectionModule, importlib.import_module(path))
 
 
 @dataclass
 class Results:
     """A folder's results by name. It notes which were read, so figures know their sources."""
 
-    by_name: dict[str, Result]
-    examples: dict[str, Result] = field(default_factory=dict)
+    by_name: dict[str, Any] = field(default_factory=dict)
+    examples: dict[str, Any] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     consulted: set[str] = field(default_factory=set)
 
-    def get(self, name: str) -> Result | None:
-        self.consulted.add(name)
-        return self.by_name.get(name) or self.examples.get(name)
+    def get(self, format_: Format[Content]) -> Content | None:
+        self.consulted.add(format_.name)
+        return format_.among(self.by_name | self.examples)
+
+    @property
+    def about_heads(self) -> dict[str, HeadResult]:
+        """The analyses' results that are of one model, that of the first."""
+        found = {name: one for name, one in self.by_name.items() if is_analysis(name)}
+        models = {name: (one["model"], one["layers"], one["heads"]) for name, one in found.items()}
+        return {n: one for n, one in found.items() if models[n] == next(iter(models.values()))}
+
+    def statistics(self) -> list[Statistic]:
+        return [
+            statistic
+            for name, result in self.about_heads.items()
+            for statistic in analysis_named(name).statistics(result)
+            if np.isfinite(statistic.values).any()
+        ]
 
 
 @contextlib.contextmanager
@@ -76,7 +98,7 @@ def reading(what: str) -> Iterator[None]:
 def result_names(folder: Folder) -> list[str]:
     present = [name.removesuffix(".json") for name in folder.names() if name.endswith(".json")]
     own = [name for name in present if name.startswith(CUSTOM_PREFIX)]
-    names = [name for name in SECTION_MODULES if name in present] + own
+    names = [name for name in (*NAMES, *_OTHER_FORMATS) if name in present] + own
     # Results may be copied in without their records, but a user's own trees.json is not one.
     recorded = {file for record in read_records(folder) for file in record["files"]}
     return [
@@ -85,18 +107,17 @@ def result_names(folder: Folder) -> list[str]:
 
 
 def read_results(folder: Folder) -> Results:
-    results = Results({})
+    results = Results()
 
-    def read(name: str, newest: int) -> Result:
-        file = f"{name}.json"
-        result = folder.read_json(file)
-        require_version(result, newest, folder.path_of(file))
-        results.digests[name] = hashlib.sha256(folder.read_bytes(file)).hexdigest()
-        return result
+    def read(format_: Format[Any]) -> Any:
+        results.digests[format_.name] = hashlib.sha256(folder.read_bytes(format_.file)).hexdigest()
+        return format_.read(folder)
 
     for name in result_names(folder):
-        newest = 1
-        results.by_name[name] = read(name, newest)
-        if name in SECTION_MODULES and folder.exists(f"{name}{_EXAMPLES}.json"):
-            results.examples[name + _EXAMPLES] = read(name + _EXAMPLES, newest)
+        if name not in NAMES:
+            results.by_name[name] = read(_OTHER_FORMATS.get(name) or means_format(name))
+            continue
+        results.by_name[name] = read(analysis_named(name).format)
+        if (examples := analysis_named(name).examples_format) and folder.exists(examples.file):
+            results.examples[examples.name] = read(examples)
     return results

@@ -8,8 +8,8 @@ from markupsafe import Markup
 
 from bert_attn_jax.report.blocks import Cell, Change, Column, Estimate, Head, Table
 from bert_attn_jax.report.page import render_template
-
-MISSING = "–"
+from bert_attn_jax.results.wording import MISSING, change, number
+from bert_attn_jax.results.wording import counted as counted
 
 
 @dataclass(frozen=True)
@@ -19,24 +19,6 @@ class _Shown:
     sort: str = ""
     interval: str = ""
     is_head: bool = False
-
-
-def number(value: float | None, format_: str) -> str:
-    """A number as text, with a true minus sign; a dash if it is undefined."""
-    if value is None or not math.isfinite(value):
-        return MISSING
-    text = format(value, format_)
-    # What rounds to zero has no sign.
-    return text.replace("-", "−") if text.strip("+-0.,%") else text.lstrip("+-")
-
-
-def change(value: float | None, format_: str) -> str:
-    """A difference as text, with its sign; in points if the format is a percentage."""
-    return number(value, "+" + format_).replace("%", "\xa0pts")
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def table_html(table: Table) -> Markup:

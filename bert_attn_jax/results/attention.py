@@ -1,25 +1,27 @@
 """What the attention analyses write. Arrays along all heads are in layer order."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict, get_args
 
 from bert_attn_jax.results.common import Band, Format, Grid, Interval, Nested, Result
+
+# A user's own analysis is custom_NAME.json.
+CUSTOM_PREFIX = "custom_"
 
 Direction = Literal["dependent_to_head", "head_to_dependent"]
 Candidates = Literal["earlier_words", "earlier_mentions"]
 Baseline = Literal["nearest", "head_match", "sieves"]
 MentionType = Literal["all", "pronoun", "proper", "nominal"]
 SurfaceStatistic = Literal[
-    "previous",
-    "self",
-    "next",
-    "cls",
-    "sep",
-    "punctuation",
-    "sep_to_sep",
-    "other_to_sep",
-    "entropy",
-    "cls_entropy",
-]
+    "previous", "self", "next", "cls", "sep", "punctuation",
+    "sep_to_sep", "other_to_sep", "entropy", "cls_entropy",
+]  # fmt: skip
+
+# Both directions in the order that settles ties.
+DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
+CANDIDATES: tuple[Candidates, ...] = get_args(Candidates)
+BASELINES: tuple[Baseline, ...] = get_args(Baseline)
+MENTION_TYPES: tuple[MentionType, ...] = get_args(MentionType)
+SURFACE_STATISTICS: tuple[SurfaceStatistic, ...] = get_args(SurfaceStatistic)
 
 
 class HeadResult(Result):
@@ -33,7 +35,7 @@ class HeadResult(Result):
     notice: NotRequired[str]
 
 
-class Means(HeadResult):
+class MeansResult(HeadResult):
     """Means over the inputs, by key. One that applied to no input is None."""
 
     name: str
@@ -43,10 +45,7 @@ class Means(HeadResult):
     intervals: dict[str, Band | None]
 
 
-class Surface(HeadResult):
-    inputs: int
-    pieces: int
-    mean_length: float
+class SurfaceGrids(TypedDict):
     previous: Grid
     self: Grid
     next: Grid
@@ -57,12 +56,18 @@ class Surface(HeadResult):
     other_to_sep: Grid
     entropy: Grid
     cls_entropy: Grid
+
+
+class SurfaceResult(HeadResult, SurfaceGrids):
+    inputs: int
+    pieces: int
+    mean_length: float
     uniform_entropy: float
     offsets: dict[str, Grid]
     intervals: dict[str, Band | None]
 
 
-class Importance(HeadResult):
+class ImportanceResult(HeadResult):
     """By class of attended piece. A class that no input has is None."""
 
     inputs: int
@@ -87,7 +92,7 @@ class HeadMap(TypedDict):
     between_layers: float | None
 
 
-class Distances(HeadResult, HeadMap):
+class DistancesResult(HeadResult, HeadMap):
     inputs: int
     pieces: int
     divergence: list[list[float]]
@@ -136,7 +141,7 @@ class RelationTable(TypedDict):
     offsets: dict[str, float]
 
 
-class Syntax(HeadResult):
+class SyntaxResult(HeadResult):
     sentences: int
     without_tree: int
     min_count: int
@@ -162,7 +167,7 @@ class Resolver(TypedDict):
     heads: NotRequired[list[ChosenHead]]
 
 
-class Coreference(HeadResult):
+class CoreferenceResult(HeadResult):
     documents: int
     windows: int
     resampled: str
@@ -176,20 +181,22 @@ class Coreference(HeadResult):
     table: dict[Candidates, dict[MentionType, Accuracies | None]]
 
 
-class Shown(TypedDict):
+class ShownMap(TypedDict):
     """One head's map between the rows of a listed sentence or window."""
 
     sentence: NotRequired[int]
     window: NotRequired[int]
     attention: list[list[float]]
+    # The rows before its first word. Without it, there is one.
+    opening: NotRequired[int]
 
 
-class Panel(TypedDict):
+class RelationPanel(TypedDict):
     relation: str
     head: str
     direction: NotRequired[Direction]
     accuracy: float
-    examples: list[Shown]
+    examples: list[ShownMap]
 
 
 class Behaviour(TypedDict):
@@ -198,18 +205,18 @@ class Behaviour(TypedDict):
     score: float
 
 
-class Place(TypedDict):
+class Located(TypedDict):
     source: str
     line: int
 
 
-class ShortInput(Place):
+class ShortInput(Located):
     tokens: list[str]
     # By head.
     attention: dict[str, list[list[float]]]
 
 
-class ParsedSentence(Place):
+class ParsedSentence(Located):
     """Words count from 0, and the root is -1. Predictions are [head][word]."""
 
     words: list[str]
@@ -218,19 +225,19 @@ class ParsedSentence(Place):
     predictions: dict[Direction, list[list[int]]]
 
 
-class Anaphor(TypedDict):
+class ScoredMention(TypedDict):
     mention: int
     word: int
     type: str
     antecedents: list[int]
 
 
-class Window(Place):
+class Window(Located):
     """Predictions are [head][anaphor] under candidates, and [anaphor] under a baseline."""
 
     words: list[str]
     mentions: list[dict[str, int | str]]
-    anaphors: list[Anaphor]
+    anaphors: list[ScoredMention]
     predictions: dict[str, Nested]
 
 
@@ -241,23 +248,23 @@ class SurfaceExamples(HeadResult):
 
 class SyntaxExamples(HeadResult):
     sentences: list[ParsedSentence]
-    panels: list[Panel]
+    panels: list[RelationPanel]
 
 
 class CoreferenceExamples(HeadResult):
     windows: list[Window]
-    panels: list[Panel]
+    panels: list[RelationPanel]
 
 
-SURFACE = Format("surface", Surface, 1)
-IMPORTANCE = Format("importance", Importance, 1)
-DISTANCES = Format("distances", Distances, 1)
-SYNTAX = Format("syntax", Syntax, 1)
-COREFERENCE = Format("coreference", Coreference, 1)
+SURFACE = Format("surface", SurfaceResult, 1)
+IMPORTANCE = Format("importance", ImportanceResult, 1)
+DISTANCES = Format("distances", DistancesResult, 1)
+SYNTAX = Format("syntax", SyntaxResult, 1)
+COREFERENCE = Format("coreference", CoreferenceResult, 1)
 SURFACE_EXAMPLES = Format("surface_examples", SurfaceExamples, 1)
 SYNTAX_EXAMPLES = Format("syntax_examples", SyntaxExamples, 1)
 COREFERENCE_EXAMPLES = Format("coreference_examples", CoreferenceExamples, 1)
 
 
-def means_format(name: str) -> Format[Means]:
-    return Format(name, Means, 1)
+def means_format(name: str) -> Format[MeansResult]:
+    return Format(name, MeansResult, 1)

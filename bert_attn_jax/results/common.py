@@ -4,6 +4,7 @@ A result is a plain dict, and its file is that dict as JSON. A key that an earli
 write is `NotRequired`, and so is one that only some runs write.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NotRequired, TypedDict, TypeVar, cast
 
@@ -49,6 +50,10 @@ class Format(Generic[Content]):
     @property
     def file(self) -> str:
         return f"{self.name}.json"
+
+    def among(self, results: Mapping[str, Any]) -> Content | None:
+        """The one of this format, among results by name."""
+        return results.get(self.name)
 
     def read(self, folder: Folder) -> Content:
         content = folder.read_json(self.file)

@@ -4,7 +4,7 @@ import functools
 import io
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
@@ -28,15 +28,19 @@ class SomeRows(NamedTuple):
     size: int
 
 
-def add_to(totals: Totals, more: Mapping[str, Any]) -> None:
+# What one batch adds to the totals.
+Increments = Mapping[str, np.ndarray | SomeRows]
+
+
+def add_to(totals: Totals, more: Increments) -> None:
     """A name that `totals` lacks counts as zero."""
     for name, value in more.items():
-        is_part = isinstance(value, SomeRows)
-        values = value.values if is_part else np.asarray(value)
+        some = value if isinstance(value, SomeRows) else None
+        values = some.values if some else np.asarray(value)
         if name not in totals:
-            shape = (value.size, *values.shape[1:]) if is_part else values.shape
+            shape = (some.size, *values.shape[1:]) if some else values.shape
             totals[name] = np.zeros(shape, np.int64 if values.dtype.kind in "biu" else np.float64)
-        totals[name][value.rows if is_part else ...] += values
+        totals[name][some.rows if some else ...] += values
 
 
 def totals_sink(collect: Collect) -> Sink:

@@ -16,7 +16,14 @@ from bert_attn_jax.settings.common import (
     RunSettings,
 )
 
-AnalysisName = Literal["surface", "distances", "syntax", "coreference", "importance"]
+# The one list of analyses, in the order in which they are shown. analyses/NAME.py defines each.
+AnalysisName = Literal[
+    "surface",
+    "importance",
+    "syntax",
+    "coreference",
+    "distances",
+]
 Weighting = Annotated[
     Literal["attention", "norm"],
     Help("Plain attention, or weighted by the norm of what it carries. Importance is never so."),
@@ -32,8 +39,8 @@ class AnalyzeSettings(ResultSettings, RunSettings):
     analyses: Annotated[
         Sequence[AnalysisName] | AnalysisName | None,
         Help(
-            "By default, all but importance, as far as the input allows: syntax needs trees and"
-            " coreference needs mentions. With --custom, the default is none."
+            "By default, surface and distances, with syntax if the input has trees, and coreference"
+            " if it has mentions. With --custom, the default is none."
         ),
     ] = None
     weighting: Weighting = "attention"

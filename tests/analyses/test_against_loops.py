@@ -12,12 +12,12 @@ from scipy.special import log_softmax
 
 from bert_attn_jax import analyze, attend
 from bert_attn_jax.analyses.importance import Masking
-from bert_attn_jax.analyses.syntax import DIRECTIONS
-from bert_attn_jax.analyses.windows import packs, windows
+from bert_attn_jax.analyses.inputs import packs, windows
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.numbering import head_name, parse_head
+from bert_attn_jax.results.attention import DIRECTIONS
 from bert_attn_jax.runs import run
 from bert_attn_jax.settings.common import TokenSettings
 from tests.analyses import plain

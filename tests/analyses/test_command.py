@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bert_attn_jax import BertAttnError, analyze
-from bert_attn_jax.cli.analysis_summary import print_results
+from bert_attn_jax.cli.commands import COMMANDS
 from bert_attn_jax.cli.flags import parse
 from bert_attn_jax.cli.main import load_command
 from bert_attn_jax.sample import SAMPLE_NOTICE
@@ -66,7 +66,7 @@ def test_files_hold_the_results(analyzed):
 
 def test_the_summary_names_the_winners(analyzed, capsys):
     results, folder = analyzed()
-    print_results(results, folder, report=True)
+    COMMANDS["analyze"].show(results, AnalyzeSettings("", folder))
     printed, det = capsys.readouterr().out, results["syntax"]["relations"]["det"]
     assert re.search(rf"det +{det['count']} +{det['head']}\*? +{det['accuracy']:.3f}", printed)
     assert printed.endswith(f"{folder}/report.html\n")

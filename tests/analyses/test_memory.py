@@ -8,8 +8,8 @@ import pytest
 
 from bert_attn_jax.analyses.distances import DistanceReducer
 from bert_attn_jax.analyses.divergence import scratch_bytes, summed_divergences
-from bert_attn_jax.analyses.surface import SurfaceReducer
 from bert_attn_jax.analyses.syntax import SyntaxReducer
+from bert_attn_jax.analyses.targets import SurfaceReducer
 from bert_attn_jax.benchmarks.dry_run import Job, cost_of
 from bert_attn_jax.engine.devices import default_memory_bytes
 from bert_attn_jax.engine.reducer import Needs

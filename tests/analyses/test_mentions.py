@@ -1,7 +1,13 @@
 import pytest
 
-from bert_attn_jax.analyses.antecedents import anaphors, baseline_choices
-from bert_attn_jax.analyses.mentions import GUESSED_HEADS, GUESSED_TYPES, Agreement, describe
+from bert_attn_jax.analyses.mentions import (
+    GUESSED_HEADS,
+    GUESSED_TYPES,
+    Agreement,
+    anaphors,
+    baseline_choices,
+    describe,
+)
 from bert_attn_jax.corpora.sentence import Mention, Sentence
 
 

@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 
-from bert_attn_jax.analyses import sampling
-from bert_attn_jax.analyses.windows import ONE_SEGMENT, packs, windows
+from bert_attn_jax.analyses import examples
+from bert_attn_jax.analyses.inputs import ONE_SEGMENT, Inputs, packs, windows
 from bert_attn_jax.corpora.sentence import Mention, Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.settings.attention import AnalyzeSettings
 
 
 def count(sentence):
@@ -66,17 +69,27 @@ def test_the_sample_is_bounded_spread_out_and_has_every_relation():
         return sentence(2, line, heads=(0, 1), relations=("root", relation))
 
     corpus = [tree(line) for line in range(1000)]
-    sample = sampling.sample_trees(corpus, size=20, seed=0)
-    positions = [drawn.position for drawn in sample.general]
+    sample = examples.sample_trees(setup_of(corpus, examples=20))
+    positions = [drawn.position for drawn in sample[""]]
     assert len(positions) == 20
     assert min(positions) < 250 < 750 < max(positions)
-    assert [drawn.position for drawn in sample.by_relation["rare"]] == [700]
-    assert sample.positions != sampling.sample_trees(corpus, size=20, seed=1).positions
-    assert not sampling.sample_trees(corpus, size=0, seed=0).positions
+    assert [drawn.position for drawn in sample["rare"]] == [700]
+    assert sample != examples.sample_trees(setup_of(corpus, examples=20, seed=1))
 
 
 def test_a_corpus_of_long_inputs_gives_one_example_the_shortest():
+    def lines():
+        return [drawn.sentence.line for drawn in examples.sample_short(setup_of(corpus))[""]]
+
     corpus = [sentence(size, size) for size in (300, 100, 200)]
-    assert [d.sentence.line for d in sampling.sample_short(corpus, count, 3, seed=0)] == [100]
+    assert lines() == [100]
     corpus += [sentence(12, 12), sentence(30, 30)]
-    assert [d.sentence.line for d in sampling.sample_short(corpus, count, 3, seed=0)] == [12, 30]
+    assert lines() == [12, 30]
+
+
+def setup_of(corpus, **settings):
+    return SimpleNamespace(
+        settings=AnalyzeSettings("", "", **settings),
+        sentences=Inputs("sentences", lambda: corpus),
+        aligner=SimpleNamespace(count_pieces=count),
+    )

@@ -5,8 +5,8 @@ import pytest
 
 from bert_attn_jax import BertAttnError, make_report
 from bert_attn_jax.files import Folder
-from tests.report.made_up import make_run
 from tests.report.pages import data_of, text_of
+from tests.report.runs import edit, make_run, replace_corpus
 
 pytestmark = pytest.mark.usefixtures("drawn")
 
@@ -17,7 +17,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 def test_changes_are_the_second_run_less_the_first(cli):
-    a, b = make_run("before", 3, 4), make_run("after", 3, 4, seed=1)
+    a, b = make_run("before", 4, 2), make_run("after", 4, 2, seed=1)
     status, out, _ = cli("report", "before", "after/")
     assert status == 0 and out.endswith("Report: before_vs_after/report.html\n")
     assert " pts" in out and "\\x" not in out
@@ -37,14 +37,14 @@ def test_changes_are_the_second_run_less_the_first(cli):
 
 
 def test_the_head_that_changed_is_found():
-    make_run("a", 3, 4)
-    b = make_run("b", 3, 4)
+    make_run("a", 4, 2)
+    b = make_run("b", 4, 2)
     assert make_report("a", "b").findings["Maps of heads"] == "No head has changed."
     surface = b.read_json("surface.json")
-    surface["next"][1][2] -= 0.04
+    surface["next"][2][1] -= 0.04
     b.write_json("surface.json", surface)
     findings = make_report("a", "b").findings
-    expected = "Head 2-3 changed most: −4.0\xa0pts in attention to the next token."
+    expected = "Head 3-2 changed most: −4.0\xa0pts in attention to the next token."
     assert findings["Maps of heads"] == expected
     assert findings["Heads as parsers"] == "No score has changed."
 
@@ -52,16 +52,16 @@ def test_the_head_that_changed_is_found():
 def test_a_change_too_small_to_show_is_not_called_the_largest():
     make_run("a", analyses=["distances"])
     b = make_run("b", analyses=["distances"])
-    b.write_json("distances.json", b.read_json("distances.json") | {"within_layer": 0.2 - 1e-7})
+    edit(b, "distances", within_layer=b.read_json("distances.json")["within_layer"] - 1e-7)
     assert make_report("a", "b").findings["Which heads are alike"] == "Every change rounds to zero."
 
 
 def test_models_of_different_sizes_are_not_matched_head_by_head():
-    make_run("a", 2, 6)
-    make_run("b", 6, 2, seed=1)
+    make_run("a", 2, 2)
+    make_run("b", 4, 2, seed=1)
     report = make_report("a", "b")
     assert all(s["change"] is None for s in data_of(report.html, "comparison")["statistics"])
-    assert report.findings["Maps of heads"].startswith("A has 2 × 6 heads and B has 6 × 2")
+    assert report.findings["Maps of heads"].startswith("A has 2 × 2 heads and B has 4 × 2")
 
 
 def test_a_relation_that_is_rare_in_one_run_is_still_compared():
@@ -93,8 +93,11 @@ def test_a_rare_relation_is_never_the_largest_change():
 
 def test_what_makes_a_comparison_unfair_is_said():
     make_run("a", analyses=["surface", "syntax"], skipped={"sentences": {"too long": 2}})
-    file = {"path": "other.txt", "sha256": "d" * 64}
-    make_run("b", analyses=["surface"], seed=1, file=file, settings={"pooling": "first"})
+    b = make_run("b", 4, 2, ["surface"], seed=1)
+    replace_corpus(b, "other.txt", "d" * 64)
+    record = b.read_json("analyze.run.json")
+    record["settings"]["pooling"] = record["identity"]["settings"]["pooling"] = "first"
+    b.write_json("analyze.run.json", record)
     text = text_of(make_report("a", "b").html)
     assert "more than one way (the model, the corpus, --pooling)" in text
     assert "--pooling mean first" in text and "A: bert-attn analyze skipped 2" in text

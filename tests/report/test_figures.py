@@ -16,7 +16,7 @@ from bert_attn_jax.report.attention.surface_figures import draw_targets
 from bert_attn_jax.report.drawing import fitted, new_figure, printable, render, text_width
 from bert_attn_jax.report.labels import label_points
 from tests.browser import AWKWARD_WORDS
-from tests.report.made_up import make_run
+from tests.report.runs import edit, make_run
 
 
 def figure_of(words):
@@ -84,12 +84,12 @@ def test_a_long_input_is_cut_around_what_matters(keep):
 
 
 def test_figure_two_plots_each_layers_mean(tmp_path):
-    result = make_run(tmp_path, 3, 4, ["surface"]).read_json("surface.json")
+    result = make_run(tmp_path, 4, 2, ["surface"]).read_json("surface.json")
     lines = [line for axes in draw_targets(result).axes for line in axes.lines]
     keys = ("cls", "sep", "punctuation", "sep_to_sep", "other_to_sep")
     for key, line in zip(keys, lines, strict=True):
-        np.testing.assert_allclose(line.get_ydata(), [sum(row) / 4 for row in result[key]])
-        assert line.get_xdata().round().tolist() == [1, 2, 3]
+        np.testing.assert_allclose(line.get_ydata(), [sum(row) / 2 for row in result[key]])
+        assert line.get_xdata().round().tolist() == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(
@@ -145,16 +145,23 @@ def test_no_line_strikes_through_a_label():
 
 @pytest.mark.parametrize(
     "size",
-    [(24, 16), *(pytest.param(s, marks=pytest.mark.slow) for s in [(1, 1), (2, 2), (6, 12)])],
+    [(4, 2), *(pytest.param(s, marks=pytest.mark.slow) for s in [(1, 1), (6, 12), (24, 16)])],
 )
 def test_no_label_covers_another(size, tmp_path, drawn, monkeypatch):
-    make_report(make_run(tmp_path, *size).path)
+    folder = make_run(tmp_path, *size)
+    # Random heads earn few labels.
+    labels = ["<b>$y$", "obj", "det", "coreference", "punctuation", "sep", "cls", "broad", "next"]
+    names = folder.read_json("distances.json")["names"]
+    edit(folder, "distances", behaviours={n: [one] for n, one in zip(names, labels, strict=False)})
+    make_report(folder.path)
     assert [label_faults(draw, monkeypatch) for draw in drawn] == [[]] * 7
 
 
-@pytest.mark.parametrize("size", [(6, 12), pytest.param((24, 16), marks=pytest.mark.slow)])
-def test_no_label_covers_another_in_a_comparison(size, tmp_path, drawn, monkeypatch):
-    a, b = make_run(tmp_path / ("$a$" * 30), 24, 16), make_run(tmp_path / "_b", *size, seed=1)
+@pytest.mark.parametrize(
+    ("first", "second"), [((2, 2), (4, 2)), pytest.param((24, 16), (6, 12), marks=pytest.mark.slow)]
+)
+def test_no_label_covers_another_in_a_comparison(first, second, tmp_path, drawn, monkeypatch):
+    a, b = make_run(tmp_path / ("$a$" * 30), *first), make_run(tmp_path / "_b", *second, seed=1)
     make_report(a.path, b.path, output_dir=tmp_path / "both")
     assert [label_faults(draw, monkeypatch) for draw in drawn] == [[]] * 3
 

@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 
 from bert_attn_jax import make_report
+from bert_attn_jax.results.attention import DIRECTIONS
+from bert_attn_jax.results.common import ends
 from tests.browser import AWKWARD_WORDS, LAPTOP, PHONE, overlapping, scrolls_sideways
-from tests.report.made_up import DIRECTIONS, make_run
+from tests.report.runs import WORDS, make_run
 
 pytestmark = pytest.mark.browser
 
@@ -11,6 +14,20 @@ pytestmark = pytest.mark.browser
 def opened(open_page, tmp_path, drawn):
     """A page of 6 × 12 heads, and its folder."""
     folder = make_run(tmp_path, 6, 12)
+    # So that it is known who is right: in the one example that is kept, head k answers word k.
+    for name, key, kind in (
+        ("syntax", "sentences", "dependent_to_head"),
+        ("coreference", "windows", "earlier_words"),
+    ):
+        shown = folder.read_json(f"{name}_examples.json")
+        (first,) = shown[key] = shown[key][:1]
+        answers = np.indices(np.shape(first["predictions"][kind]))[0]
+        first["predictions"][kind] = answers % len(WORDS)
+        shown["panels"] = [panel | {"examples": []} for panel in shown["panels"]]
+        folder.write_json(f"{name}_examples.json", shown)
+    syntax = folder.read_json("syntax.json")
+    syntax["relations"]["det"]["held_out"] = syntax["relations"]["obj"]["held_out"] = None
+    folder.write_json("syntax.json", syntax)
     return open_page(make_report(tmp_path).path), folder
 
 
@@ -18,8 +35,14 @@ def words_of(page, selector):
     return " ".join(page.inner_text(selector).split())
 
 
-def estimate(value):
-    return f"{value:.1%} {100 * (value - 0.04):.1f}–{100 * (value + 0.03):.1f}"
+def estimate(values, band, layer, head):
+    low, high = ends(band, layer, head)
+    return f"{values[layer][head]:.1%} {100 * low:.1f}–{100 * high:.1f}"
+
+
+def share_to_next(folder, *place):
+    surface = folder.read_json("surface.json")
+    return estimate(surface["next"], surface["intervals"]["next"], *place)
 
 
 def selected(page):
@@ -60,16 +83,17 @@ def test_a_click_gives_that_heads_profile(opened):
     page, folder = opened
     page.click('[data-cell="4-11"]')
     assert page.inner_text("#map-name") == "Head 4-11"
-    surface = folder.read_json("surface.json")
-    assert f"To the next token {estimate(surface['next'][3][10])}" in words_of(page, ".profile")
+    assert f"To the next token {share_to_next(folder, 3, 10)}" in words_of(page, ".profile")
 
     syntax = folder.read_json("syntax.json")
-    best, way = max((syntax["table"]["det"][way]["accuracy"][3][10], way) for way in DIRECTIONS)
+    way = max(DIRECTIONS, key=lambda way: syntax["table"]["det"][way]["accuracy"][3][10])
     arrow = "word → parent" if way == DIRECTIONS[0] else "parent → word"
-    assert f"det {arrow} {estimate(best)} 30.0%" in words_of(page, "[data-part=syntax]")
+    shown = estimate(*syntax["table"]["det"][way].values(), 3, 10)
+    assert f"det {arrow} {shown} 11.2%" in words_of(page, "[data-part=syntax]")
 
-    pronouns = folder.read_json("coreference.json")["table"]["earlier_words"]["pronoun"]["accuracy"]
-    assert f"Pronouns {estimate(pronouns[3][10])}" in words_of(page, "[data-part=coreference]")
+    pronouns = folder.read_json("coreference.json")["table"]["earlier_words"]["pronoun"]
+    shown = estimate(*pronouns.values(), 3, 10)
+    assert f"Pronouns {shown}" in words_of(page, "[data-part=coreference]")
 
     nearest = folder.read_json("distances.json")["nearest"]["4-11"][0]["head"]
     page.click("[data-part=nearest] button")
@@ -81,15 +105,15 @@ def test_sentences_are_sorted_into_right_and_wrong(opened):
     page.select_option("#statistic", label="obj (direct object)")
     page.select_option("#variant", label="word → parent")
     page.click('[data-cell="1-1"]')
-    assert "Right for 1 of 1" in page.inner_text("#map-examples")
-    assert page.locator("[data-cases=right] mark").all_inner_texts() == ["</script>", "$x$"]
-    for word in AWKWARD_WORDS:
-        assert word in page.inner_text("[data-cases=right] li")
+    assert "Right for 2 of 2" in page.inner_text("#map-examples")
+    assert page.locator("[data-cases=right] mark").all_inner_texts()[:2] == ["</script>", "$x$"]
+    for word in AWKWARD_WORDS[:5]:
+        assert word in page.locator("[data-cases=right] li").first.inner_text()
 
-    page.click('[data-cell="1-8"]')
-    assert "Right for 0 of 1" in page.inner_text("#map-examples")
+    page.click('[data-cell="1-4"]')
+    assert "Right for 0 of 2" in page.inner_text("#map-examples")
     marks = [page.inner_text(f"[data-cases=wrong] .{k} mark") for k in ("missed", "asked", "wrong")]
-    assert marks == ["</script>", "$x$", "العربية"]
+    assert marks == ["</script>", "$x$", "<!--"]
 
     page.select_option("#statistic", label="det (determiner)")
     assert page.locator("[data-cases=wrong] li").count() == 3
@@ -100,11 +124,24 @@ def test_sentences_are_sorted_into_right_and_wrong(opened):
 def test_any_antecedent_counts_as_right(opened):
     page, _ = opened
     page.select_option("#statistic", label="Pronouns")
+    for head, antecedent in (("1-2", "<s>"), ("1-4", "<!--")):
+        page.click(f'[data-cell="{head}"]')
+        assert page.locator("[data-cases=right] mark").all_inner_texts() == [antecedent, "it"]
     page.click('[data-cell="1-3"]')
-    assert page.locator("[data-cases=right] mark").all_inner_texts() == ["w2", "w60"]
+    assert page.locator("[data-cases=wrong] mark").all_inner_texts() == ["$x$", "<!--", "it"]
+
+
+def test_a_long_example_is_cut_around_its_marks(open_page, tmp_path, drawn):
+    folder = make_run(tmp_path, analyses=["coreference"])
+    shown = folder.read_json("coreference_examples.json")
+    (window,) = shown["windows"] = shown["windows"][:1]
+    window["words"], shown["panels"][0]["examples"] = [f"w{place}" for place in range(70)], []
+    window["anaphors"][1] |= {"word": 60, "antecedents": [2]}
+    window["predictions"]["earlier_words"] = [[0, 2]] * 4
+    folder.write_json("coreference_examples.json", shown)
+    page = open_page(make_report(tmp_path).path)
+    page.select_option("#statistic", label="Pronouns")
     assert "w10 … w52" in words_of(page, "[data-cases=right] li")
-    page.click('[data-cell="1-4"]')
-    assert page.locator("[data-cases=wrong] mark").all_inner_texts() == ["w3", "w30", "w60"]
 
 
 def test_the_keyboard_reaches_everything(opened):
@@ -132,9 +169,9 @@ def test_tables_sort_and_open_heads(opened):
         ]
 
     table.get_by_role("button", name="Words").press("Enter")
-    assert column(9) == ["900", "300", "200", "150"]
+    assert column(9) == ["156", "107", "24", "12"]
     table.get_by_role("button", name="Words").click()
-    assert column(9) == ["150", "200", "300", "900"]
+    assert column(9) == ["12", "24", "107", "156"]
     for _ in range(2):
         table.get_by_role("button", name="Held out").click()
         assert column(4)[2:] == ["–", "–"]
@@ -175,14 +212,15 @@ def test_a_click_in_a_comparison_reads_both_runs(window, open_page, tmp_path, dr
     page.click('#maps-change [data-cell="3-12"]')
     a, b = (run.read_json("surface.json")["next"][2][11] for run in runs)
     moved = f"{100 * (b - a):+.1f}".replace("-", "−")
+    in_a, in_b = (share_to_next(run, 2, 11) for run in runs)
     assert words_of(page, "#maps-reading") == (
-        f"Head 3-12 in A: {estimate(a)} Head 3-12 in B: {estimate(b)} Change: {moved} pts"
+        f"Head 3-12 in A: {in_a} Head 3-12 in B: {in_b} Change: {moved} pts"
     )
     assert selected(page) == ["3-12"] * 3 and not scrolls_sideways(page)
 
 
 def test_models_of_different_sizes_have_a_selection_each(open_page, tmp_path, drawn):
-    a, b = make_run(tmp_path / "a", 2, 2), make_run(tmp_path / "b", 24, 16, seed=1)
+    a, b = make_run(tmp_path / "a", 2, 2), make_run(tmp_path / "b", 24, 16)
     page = open_page(make_report(a.path, b.path, output_dir=tmp_path / "both").path)
     page.click('#maps-a [data-cell="2-1"]')
     page.click('#maps-b [data-cell="24-16"]')

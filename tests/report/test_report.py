@@ -4,26 +4,24 @@ import hashlib
 import shutil
 import uuid
 
+import jax
 import numpy as np
 import pytest
 
 import bert_attn_jax
 from bert_attn_jax import BertAttnError, make_report
-from bert_attn_jax.report.attention import wording
+from bert_attn_jax.analyses.analysis import NAMES
 from bert_attn_jax.report.build import write_report
 from bert_attn_jax.report.drawing import FORMATS
+from bert_attn_jax.results import wording
 from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
-from tests.report.made_up import ANALYSES, make_run
 from tests.report.pages import data_of, text_of
+from tests.report.runs import edit, make_run, replace_corpus
 
 FIGURES = (
     *("figure1_example_heads", "figure2_special_tokens", "figure3_importance", "figure4_entropy"),
     *("figure5_relations", "figure6_head_clusters", "syntax_accuracy"),
 )
-
-
-def edit(folder, name, **entries):
-    folder.write_json(f"{name}.json", folder.read_json(f"{name}.json") | entries)
 
 
 def figure_files(folder):
@@ -38,9 +36,9 @@ def test_all_six_figures_come_in_three_formats(tmp_path, drawn, cli):
 
 
 @pytest.mark.parametrize("examples", [True, False])
-@pytest.mark.parametrize("analysis", ANALYSES)
+@pytest.mark.parametrize("analysis", NAMES)
 def test_each_analysis_stands_alone(analysis, examples, tmp_path, drawn):
-    report = write_report(make_run(tmp_path, 3, 2, [analysis], examples=examples))
+    report = write_report(make_run(tmp_path, 4, 2, [analysis], examples=examples))
     assert len(report.findings) == 3 and all(report.findings.values())
     has_figure_five = examples and analysis in ("syntax", "coreference")
     assert ("Figure 5." in report.html) == has_figure_five
@@ -91,6 +89,7 @@ def test_skips_and_provenance_are_shown(tmp_path, drawn):
         passed_over={"notes.pdf": "a PDF"},
         status="running",
     )
+    replace_corpus(folder, "/private/place/corpus.conllu", "c" * 64)
     text = text_of(write_report(folder).html)
     for part in (
         "model-0</script> on corpus.conllu",
@@ -101,15 +100,15 @@ def test_skips_and_provenance_are_shown(tmp_path, drawn):
         "notes.pdf: a PDF",
         "corpus.conllu (1.23 kB, cccccccccccc)",
         "--pooling mean",
-        "jax 0.10.2",
+        f"jax {jax.__version__}",
     ):
         assert part in text
     assert SAMPLE_NOTICE not in text and "norm-weighted" not in text
 
 
 def test_a_copy_of_the_sample_is_still_called_model_labelled(tmp_path, drawn):
-    file = {"path": "copy.conllu", "sha256": hashlib.sha256(SAMPLE_PATH.read_bytes()).hexdigest()}
-    folder = make_run(tmp_path, analyses=["surface"], file=file)
+    folder = make_run(tmp_path, analyses=["surface"])
+    replace_corpus(folder, "copy.conllu", hashlib.sha256(SAMPLE_PATH.read_bytes()).hexdigest())
     edit(folder, "surface", weighting="norm")
     text = text_of(write_report(folder).html)
     assert SAMPLE_NOTICE in text and "Attention is norm-weighted here" in text
@@ -117,7 +116,7 @@ def test_a_copy_of_the_sample_is_still_called_model_labelled(tmp_path, drawn):
 
 def test_results_of_another_model_stay_off_the_map(tmp_path, drawn):
     folder = make_run(tmp_path / "a", 2, 2, ["surface"])
-    other = make_run(tmp_path / "b", 3, 3, ["syntax"], seed=1)
+    other = make_run(tmp_path / "b", 4, 2, ["syntax"], seed=1)
     for name in ("syntax.json", "syntax_examples.json"):
         shutil.copy(other.path_of(name), folder.path)
     page = write_report(folder).html

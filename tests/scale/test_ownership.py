@@ -11,7 +11,7 @@ import pytest
 from bert_attn_jax import BertAttnError, analyze, extract, make_report, open_store, view
 from bert_attn_jax.files import Folder
 from bert_attn_jax.runs.ownership import OutputFolder
-from tests.report.made_up import make_run
+from tests.report.runs import make_run
 
 MINE = "text\nthe cat sat\n"
 

@@ -9,20 +9,20 @@ import numpy as np
 from jaxtyping import Array, Float
 
 import bert_attn_jax
-from bert_attn_jax.analyses.syntax import DIRECTIONS
 from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS
 from bert_attn_jax.benchmarks.contender import Answer
 from bert_attn_jax.benchmarks.gpu_check.materials import CHECKED_SENTENCES, Materials
+from bert_attn_jax.results.attention import DIRECTIONS
 from bert_attn_jax.settings.common import Level
 
 _loaded = functools.cache(bert_attn_jax.load_model)
 
 
-def reach(seen: Any) -> Float[Array, "layer head"]:
+def reach(activations: Any) -> Float[Array, "layer head"]:
     """A user's own analysis: what share of the input away each head looks."""
-    places = jnp.arange(len(seen.ids))
+    places = jnp.arange(len(activations.ids))
     gaps = jnp.abs(places[:, None] - places[None, :])
-    return (seen.attention * gaps).sum(axis=(2, 3)) / seen.length**2
+    return (activations.attention * gaps).sum(axis=(2, 3)) / activations.length**2
 
 
 def token_maps(materials: Materials, output: Path) -> Answer:

@@ -52,7 +52,7 @@ class Materials:
         ]
         words = [word for one in sentences for word in one.words or ()]
         self.model.mkdir(parents=True)
-        _write_model(self.model, *SHAPES[shape])
+        write_model(self.model, *SHAPES[shape])
         _write_tokenizer(self.model, words)
         blocks = SAMPLE_PATH.read_text("utf-8").split("\n\n")[:CHECKED_SENTENCES]
         self.treebank.write_text("\n\n".join(blocks) + "\n\n", "utf-8")
@@ -60,7 +60,7 @@ class Materials:
         _write_timed(self.timed, sentences, words, tokens)
 
 
-def _write_model(folder: Path, layers: int, heads: int, dim: int, vocabulary: int) -> None:
+def write_model(folder: Path, layers: int, heads: int, dim: int, vocabulary: int) -> None:
     config = {
         "model_type": "bert",
         "num_hidden_layers": layers,

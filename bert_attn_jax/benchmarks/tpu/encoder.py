@@ -8,11 +8,11 @@ from jax.sharding import SingleDeviceSharding
 
 from bert_attn_jax.analyses.activations import Activations
 from bert_attn_jax.analyses.coreference import CoreferenceReducer
-from bert_attn_jax.analyses.custom import CustomReducer
 from bert_attn_jax.analyses.distances import DistanceReducer
 from bert_attn_jax.analyses.importance import ImportanceReducer
-from bert_attn_jax.analyses.surface import SurfaceReducer
+from bert_attn_jax.analyses.own_functions import CustomReducer
 from bert_attn_jax.analyses.syntax import SyntaxReducer
+from bert_attn_jax.analyses.targets import SurfaceReducer
 from bert_attn_jax.benchmarks.dry_run import Job
 from bert_attn_jax.benchmarks.estimates import Estimate
 from bert_attn_jax.engine.devices import Device
@@ -33,8 +33,8 @@ def bert(layers: int, heads: int, vocabulary: int) -> EncoderConfig:
     return parse_config({"model_type": "bert", **sizes, **widths}, "BERT")
 
 
-def _own_analysis(seen: Activations) -> jax.Array:
-    return jnp.trace(seen.word_attention(), axis1=2, axis2=3)
+def _own_analysis(activations: Activations) -> jax.Array:
+    return jnp.trace(activations.word_attention(), axis1=2, axis2=3)
 
 
 def jobs(config: EncoderConfig, tokens: int) -> dict[str, Job]:

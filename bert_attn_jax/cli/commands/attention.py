@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from bert_attn_jax.cli.command import command, printable
-from bert_attn_jax.files import readable_size
+from bert_attn_jax.cli.command import command, print_table, printable
+from bert_attn_jax.files import Folder, readable_size
 from bert_attn_jax.settings.attention import AnalyzeSettings, DemoSettings, ExtractSettings
 from bert_attn_jax.settings.pages import ViewSettings
 
@@ -18,10 +18,18 @@ if TYPE_CHECKING:
     example="bert-attn analyze --input=dev.conllu --output_dir=out",
     shards=True,
 )
-def analyze(results: Any, settings: AnalyzeSettings | DemoSettings) -> None:
-    from bert_attn_jax.cli.analysis_summary import print_results
+def analyze(results: dict[str, Any], settings: AnalyzeSettings | DemoSettings) -> None:
+    from bert_attn_jax.analyses.analysis import analysis_named
 
-    print_results(results, settings.output_dir, report=settings.report)
+    for name, result in results.items():
+        heading, columns, rows, notes = analysis_named(name).printed(result)
+        print(printable(heading))
+        print_table(columns, rows)
+        print(*notes, "", sep="\n")
+    if notice := next(iter(results.values())).get("notice"):
+        print(notice)
+    folder = Folder(settings.output_dir)
+    print(f"Report: {folder.path_of('report.html')}" if settings.report else f"Results: {folder}")
 
 
 @command(
@@ -30,7 +38,7 @@ def analyze(results: Any, settings: AnalyzeSettings | DemoSettings) -> None:
     " sample is model-labelled, and too small to draw conclusions from.",
     example="bert-attn demo",
 )
-def demo(results: Any, settings: DemoSettings) -> None:
+def demo(results: dict[str, Any], settings: DemoSettings) -> None:
     analyze(results, settings)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from bert_attn_jax.report.attention import wording
 from bert_attn_jax.report.attention.relation_figures import figure_five
 from bert_attn_jax.report.blocks import (
     Block,
@@ -14,17 +13,25 @@ from bert_attn_jax.report.blocks import (
     Section,
     Table,
 )
-from bert_attn_jax.report.results import Result, Results
-from bert_attn_jax.report.tables import counted, number
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import (
+    COREFERENCE_EXAMPLES,
+    SYNTAX,
+    Baseline,
+    CoreferenceResult,
+    Resolver,
+)
+from bert_attn_jax.results.wording import counted, number
 
-_BASELINES = {
+_BASELINES: dict[Baseline, str] = {
     "nearest": "Nearest mention",
     "head_match": "Nearest with the same main word",
     "sieves": "Rule-based sieves",
 }
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: CoreferenceResult, results: Results) -> Section:
     blocks: list[Block] = [
         "A head is right when a mention's main word attends most to the main word of an earlier"
         " mention of the same thing. Among earlier words, it chooses from all the words before."
@@ -34,8 +41,8 @@ def section(result: Result, results: Results) -> Section:
         *map(Note, result["heuristics"]),
     ]
     # Otherwise the section on syntax has the figure, with this panel in it.
-    if results.get("syntax") is None:
-        blocks += figure_five(None, results.get("coreference_examples"))
+    if results.get(SYNTAX) is None:
+        blocks += figure_five(None, results.get(COREFERENCE_EXAMPLES))
     kinds = wording.MENTION_TYPES
     blocks.append(
         Table(
@@ -65,17 +72,17 @@ def section(result: Result, results: Results) -> Section:
     return Section("Coreference", blocks, finding)
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: CoreferenceResult) -> list[Score]:
     return [
         Score(label, system["all"], ".1%", system["intervals"].get("all"), system.get("head", ""))
         for label, system in _systems(result)
     ]
 
 
-def _systems(result: Result) -> Iterator[tuple[str, Result]]:
+def _systems(result: CoreferenceResult) -> Iterator[tuple[str, Resolver]]:
     for key, among in wording.CANDIDATES.items():
         yield f"Best head {among}", result[key]
-        if result[key]["held_out"]:
-            yield f"Best head {among}, held out", result[key]["held_out"]
-    for key, label in _BASELINES.items():
-        yield label, result[key]
+        if held_out := result[key]["held_out"]:
+            yield f"Best head {among}, held out", held_out
+    for rule, label in _BASELINES.items():
+        yield label, result[rule]

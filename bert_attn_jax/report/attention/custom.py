@@ -2,16 +2,19 @@
 
 import numpy as np
 
-from bert_attn_jax.numbering import head_name
-from bert_attn_jax.report.attention import wording
-from bert_attn_jax.report.attention.statistics import custom_statistics, fitting_format, grid
-from bert_attn_jax.report.blocks import Block, Column, Estimate, Head, Score, Section, Table
-from bert_attn_jax.report.results import CUSTOM_PREFIX, Result, Results
-from bert_attn_jax.report.tables import counted
+from bert_attn_jax.analyses.custom import Custom
+from bert_attn_jax.report.attention.default import every_head, mean_scores
+from bert_attn_jax.report.blocks import Block, Column, Estimate, Score, Section, Table
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import CUSTOM_PREFIX, MeansResult
+from bert_attn_jax.results.common import ends
+from bert_attn_jax.results.statistics import fitting_format, grid
+from bert_attn_jax.results.wording import counted
 
 
-def section(result: Result, results: Results) -> Section:
-    by_head = list(custom_statistics(result))
+def section(result: MeansResult, results: Results) -> Section:
+    by_head = list(Custom.statistics(result))
     single = _single_numbers(result)
     finding = f"{counted(len(result['means']), 'mean')} over {counted(result['inputs'], 'input')}."
     blocks: list[Block] = [f"{finding} {wording.INTERVALS}"]
@@ -19,15 +22,7 @@ def section(result: Result, results: Results) -> Section:
         rows = [(s.label, Estimate(s.value, s.interval, s.format)) for s in single]
         blocks.append(Table(["Name", Column("Mean", "")], rows))
     if by_head:
-        blocks.append(
-            Table(
-                ["Head", *(Column(s.label, s.format) for s in by_head)],
-                [
-                    [Head(head_name(*place)), *(s.at(*place) for s in by_head)]
-                    for place in np.ndindex(result["layers"], result["heads"])
-                ],
-            )
-        )
+        blocks.append(every_head(by_head))
     shown = {s.label for s in single} | {s.label for s in by_head}
     if others := [key for key in result["means"] if key not in shown]:
         blocks.append(
@@ -37,18 +32,15 @@ def section(result: Result, results: Results) -> Section:
     return Section(f"Your analysis: {result['name']}", blocks, finding)
 
 
-def scores(result: Result) -> list[Score]:
-    return _single_numbers(result) + [
-        Score(f"{s.label}, mean of all heads", s.values.mean(), s.format)
-        for s in custom_statistics(result)
-    ]
+def scores(result: MeansResult) -> list[Score]:
+    return _single_numbers(result) + mean_scores(list(Custom.statistics(result)))
 
 
-def _single_numbers(result: Result) -> list[Score]:
+def _single_numbers(result: MeansResult) -> list[Score]:
     found = []
     for key, mean in result["means"].items():
         if np.ndim(mean) == 0:
             band = result["intervals"].get(key)
-            interval = band and [band["low"], band["high"]]
+            interval = ends(band) if band else None
             found.append(Score(key, mean, fitting_format(grid([mean])), interval))
     return found

@@ -6,13 +6,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm
 
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.attention import wording
-from bert_attn_jax.report.attention.statistics import grid
 from bert_attn_jax.report.blocks import Block, Column, Details, Figure, Head, Score, Section, Table
 from bert_attn_jax.report.drawing import WIDE, Canvas, printable
 from bert_attn_jax.report.labels import label_points
-from bert_attn_jax.report.results import Result, Results
-from bert_attn_jax.report.tables import counted
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import DistancesResult
+from bert_attn_jax.results.statistics import grid
+from bert_attn_jax.results.wording import counted
 
 _LOOKS = {
     "next": (palette.ORANGE, ">"),
@@ -24,7 +25,7 @@ _LOOKS = {
 }
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: DistancesResult, results: Results) -> Section:
     within, between = result["within_layer"], result["between_layers"]
     finding = "The model has too few heads or layers to compare heads within and between layers."
     if within is not None and between is not None:
@@ -52,14 +53,14 @@ def section(result: Result, results: Results) -> Section:
     return Section("Which heads are alike", blocks, finding)
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: DistancesResult) -> list[Score]:
     return [
         Score("Mean divergence within a layer, in nats", result["within_layer"], ".3f"),
         Score("Mean divergence between layers, in nats", result["between_layers"], ".3f"),
     ]
 
 
-def _draw(result: Result) -> Canvas:
+def _draw(result: DistancesResult) -> Canvas:
     points = grid(result["coordinates"])
     # Placed in inches: a layout engine leaves no room under axes of a fixed shape.
     side, height = WIDE / 2 - 0.1, 4.55
@@ -100,7 +101,9 @@ def _draw(result: Result) -> Canvas:
     return figure
 
 
-def _mark_behaviours(axes: Axes, points: np.ndarray, result: Result) -> list[tuple[int, str]]:
+def _mark_behaviours(
+    axes: Axes, points: np.ndarray, result: DistancesResult
+) -> list[tuple[int, str]]:
     """Returns the labels to write, for the heads that follow a relation."""
     behaviours = [result["behaviours"].get(name, []) for name in result["names"]]
     names = {**wording.targets(result), "broad": "broad"}
@@ -131,7 +134,7 @@ def _mark_behaviours(axes: Axes, points: np.ndarray, result: Result) -> list[tup
     return labels
 
 
-def _table(result: Result) -> Table:
+def _table(result: DistancesResult) -> Table:
     rows = []
     for name in result["names"]:
         nearest = next(iter(result["nearest"][name]), None)

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from bert_attn_jax.report.attention import wording
-from bert_attn_jax.report.attention.statistics import fitting_format, grid
 from bert_attn_jax.report.attention.surface_figures import LOOKS
 from bert_attn_jax.report.blocks import (
     Cell,
@@ -16,8 +14,12 @@ from bert_attn_jax.report.blocks import (
     Table,
 )
 from bert_attn_jax.report.drawing import Canvas, layer_axis, new_figure
-from bert_attn_jax.report.results import Result, Results
-from bert_attn_jax.report.tables import counted
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import ImportanceResult
+from bert_attn_jax.results.common import ends
+from bert_attn_jax.results.statistics import fitting_format, grid
+from bert_attn_jax.results.wording import counted
 
 _GENERAL_NAMES = {
     "sep": "the separator",
@@ -27,7 +29,7 @@ _GENERAL_NAMES = {
 }
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: ImportanceResult, results: Results) -> Section:
     sep = result["special_tokens"]["sep"]
     curves = _curves(result)
     finding = "The inputs gave too few masked tokens to compare the gradients."
@@ -60,22 +62,22 @@ def section(result: Result, results: Results) -> Section:
     return Section("Which attention matters", [introduction, figure, numbers], finding)
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: ImportanceResult) -> list[Score]:
     return [
         Score(f"Gradient for {_GENERAL_NAMES[name]}, mean", curve.mean(), fitting_format(curve))
         for name, curve in _curves(result).items()
     ]
 
 
-def _curves(result: Result) -> dict[str, np.ndarray]:
+def _curves(result: ImportanceResult) -> dict[str, np.ndarray]:
     return {name: grid(values) for name, values in result["by_layer"].items() if values}
 
 
-def _names(result: Result) -> dict[str, str]:
+def _names(result: ImportanceResult) -> dict[str, str]:
     return {**_GENERAL_NAMES, **result["special_tokens"]}
 
 
-def _draw(result: Result) -> Canvas:
+def _draw(result: ImportanceResult) -> Canvas:
     figure = new_figure(5.4, 3.0)
     axes = figure.subplots()
     layers = np.arange(1, result["layers"] + 1)
@@ -83,7 +85,7 @@ def _draw(result: Result) -> Canvas:
         colour, marker = LOOKS[name]
         axes.plot(layers, curve, color=colour, marker=marker, label=_names(result)[name])
         if band := result["intervals"].get(name):
-            low, high = grid(band["low"]), grid(band["high"])
+            low, high = grid(ends(band))
             axes.fill_between(layers, low, high, color=colour, alpha=0.15, lw=0)
     layer_axis(axes, 1, result["layers"])
     axes.set(ylim=(0, None), ylabel="Mean |∂ loss / ∂ attention|")
@@ -92,13 +94,13 @@ def _draw(result: Result) -> Canvas:
     return figure
 
 
-def _table(result: Result) -> Table:
+def _table(result: ImportanceResult) -> Table:
     curves = _curves(result)
     format_ = fitting_format(np.array(list(curves.values())) / 10)
 
     def cell(name: str, layer: int) -> Cell:
         band = result["intervals"].get(name)
-        return Estimate(curves[name][layer], band and [band["low"][layer], band["high"][layer]])
+        return Estimate(curves[name][layer], ends(band, layer) if band else None)
 
     return Table(
         [Column("Layer", "d"), *(Column(f"To {_names(result)[name]}", format_) for name in curves)],

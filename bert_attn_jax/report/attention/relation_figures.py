@@ -6,12 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.attention import wording
 from bert_attn_jax.report.attention.lines import Panel, draw_panels
-from bert_attn_jax.report.attention.statistics import grid
 from bert_attn_jax.report.blocks import Block, Estimate, Figure
 from bert_attn_jax.report.drawing import Canvas, fitted, new_figure, percent_axis
-from bert_attn_jax.report.results import Result
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import (
+    CoreferenceExamples,
+    HeadResult,
+    RelationPanel,
+    ShownMap,
+    SyntaxExamples,
+)
+from bert_attn_jax.results.statistics import grid
 
 _MOST_PANELS = 6
 # A link with less attention than this hardly shows beside the lines to special tokens.
@@ -27,7 +33,9 @@ class Series:
     scores: Sequence[Estimate]
 
 
-def figure_five(syntax_examples: Result | None, coreference_examples: Result | None) -> list[Block]:
+def figure_five(
+    syntax_examples: SyntaxExamples | None, coreference_examples: CoreferenceExamples | None
+) -> list[Block]:
     last = _coreference_panels(coreference_examples) if coreference_examples else []
     first = _syntax_panels(syntax_examples) if syntax_examples else []
     panels = first[: _MOST_PANELS - len(last)] + last
@@ -74,23 +82,24 @@ def draw_scores(rows: Sequence[str], series: Sequence[Series], measure: str) -> 
     return figure
 
 
-def _syntax_panels(examples: Result) -> list[Panel]:
+def _syntax_panels(examples: SyntaxExamples) -> list[Panel]:
     found = filter(None, (_syntax_panel(panel, examples) for panel in examples["panels"]))
     return [panel for _, panel in sorted(found, key=lambda pair: pair[0] < _CLEAR_LINK)]
 
 
-def _syntax_panel(panel: Result, examples: Result) -> tuple[float, Panel] | None:
+def _syntax_panel(panel: RelationPanel, examples: SyntaxExamples) -> tuple[float, Panel] | None:
     """The strongest hit in the panel's sentences: its weight, and a panel of it."""
     forward = panel["direction"] == "dependent_to_head"
     links = []
     for number, example in enumerate(panel["examples"]):
         sentence = examples["sentences"][example["sentence"]]
         attention = grid(example["attention"]) if forward else grid(example["attention"]).T
-        for word, relation in enumerate(sentence["relations"]):
-            # Position 0 is the first special token.
-            here, parent = word + 1, sentence["heads"][word] + 1
-            if relation == panel["relation"] and parent:
-                rivals = np.delete(attention[here], [0, here, -1])
+        rows = _word_rows(sentence["words"], example)
+        for here, head, relation in zip(
+            rows, sentence["heads"], sentence["relations"], strict=True
+        ):
+            if relation == panel["relation"] and head >= 0:
+                parent, rivals = rows[head], attention[here, [row for row in rows if row != here]]
                 if attention[here, parent] >= rivals.max():
                     links.append((attention[here, parent], number, here, parent))
     if not links:
@@ -100,7 +109,9 @@ def _syntax_panel(panel: Result, examples: Result) -> tuple[float, Panel] | None
     return weight, Panel(
         f"Head {panel['head']}: {panel['relation']}",
         f"{panel['accuracy']:.1%} right, {wording.DIRECTIONS[panel['direction']]}",
-        _with_special_tokens(examples["sentences"][example["sentence"]]["words"], examples),
+        _with_special_tokens(
+            examples["sentences"][example["sentence"]]["words"], example, examples
+        ),
         grid(example["attention"]),
         sources=[here] if forward else (),
         targets=() if forward else [here],
@@ -108,17 +119,18 @@ def _syntax_panel(panel: Result, examples: Result) -> tuple[float, Panel] | None
     )
 
 
-def _coreference_panels(examples: Result) -> list[Panel]:
+def _coreference_panels(examples: CoreferenceExamples) -> list[Panel]:
     """Marks the strongest hit: a mention that attends to an antecedent above all earlier words."""
     panel = examples["panels"][0]
     links = []
     for number, example in enumerate(panel["examples"]):
         window = examples["windows"][example["window"]]
+        rows = _word_rows(window["words"], example)
         for anaphor in window["anaphors"]:
             for antecedent in anaphor["antecedents"]:
-                here, there = anaphor["word"] + 1, antecedent + 1
+                here, there = rows[anaphor["word"]], rows[antecedent]
                 weight = example["attention"][here][there]
-                if weight < max(example["attention"][here][1:here]):
+                if weight < max(example["attention"][here][rows[0] : here]):
                     continue
                 # A repeated word would show only that the head can match strings.
                 words = {window["words"][word].lower() for word in (anaphor["word"], antecedent)}
@@ -132,7 +144,9 @@ def _coreference_panels(examples: Result) -> list[Panel]:
         Panel(
             f"Head {panel['head']}: coreference",
             f"{panel['accuracy']:.1%} right, mention → antecedent",
-            _with_special_tokens(examples["windows"][example["window"]]["words"], examples),
+            _with_special_tokens(
+                examples["windows"][example["window"]]["words"], example, examples
+            ),
             grid(example["attention"]),
             sources=[here],
             answers=[there],
@@ -140,5 +154,12 @@ def _coreference_panels(examples: Result) -> list[Panel]:
     ]
 
 
-def _with_special_tokens(words: Sequence[str], examples: Result) -> list[str]:
-    return [examples["special_tokens"]["cls"], *words, examples["special_tokens"]["sep"]]
+def _with_special_tokens(words: Sequence[str], example: ShownMap, header: HeadResult) -> list[str]:
+    rows, names = _word_rows(words, example), header["special_tokens"]
+    opening = [names["cls"] for _ in range(rows.start)]
+    return [*opening, *words, *(names["sep"] for _ in example["attention"][rows.stop :])]
+
+
+def _word_rows(words: Sequence[str], example: ShownMap) -> range:
+    first = example.get("opening", 1)
+    return range(first, first + len(words))

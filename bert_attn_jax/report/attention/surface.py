@@ -2,27 +2,31 @@
 
 import numpy as np
 
-from bert_attn_jax.numbering import head_name
-from bert_attn_jax.report.attention import surface_figures, wording
-from bert_attn_jax.report.attention.statistics import grid, surface_statistics
+from bert_attn_jax.analyses.surface import Surface
+from bert_attn_jax.report.attention import surface_figures
+from bert_attn_jax.report.attention.default import (
+    every_head,
+    highest_heads,
+    highest_scores,
+    mean_scores,
+)
 from bert_attn_jax.report.blocks import (
     Block,
-    Column,
     Details,
-    Estimate,
     Figure,
-    Head,
     Score,
     Section,
-    Table,
 )
-from bert_attn_jax.report.results import Result, Results
-from bert_attn_jax.report.tables import counted, number
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import SURFACE_EXAMPLES, SurfaceExamples, SurfaceResult
+from bert_attn_jax.results.statistics import grid
+from bert_attn_jax.results.wording import counted, number
 
 _LISTED = ("previous", "self", "next", "cls", "sep", "punctuation", "entropy")
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: SurfaceResult, results: Results) -> Section:
     names = wording.targets(result)
     cls, sep = names["cls"], names["sep"]
     kind = "two-segment input" if result["packed"] else "input"
@@ -37,7 +41,7 @@ def section(result: Result, results: Results) -> Section:
         f" {number(result['mean_length'], '.1f')} tokens on average, special ones included. Shares"
         " and entropies depend on that length, so compare them only between inputs like these."
         " Figures are numbered as in Clark et al. (2019), What Does BERT Look At?",
-        *_example_heads(result, results.get("surface_examples")),
+        *_example_heads(result, results.get(SURFACE_EXAMPLES)),
         Figure(
             "figure2_special_tokens",
             lambda: surface_figures.draw_targets(result),
@@ -65,22 +69,18 @@ def section(result: Result, results: Results) -> Section:
         f" {(grid(result['next']) > 0.5).sum()}; to the previous:"
         f" {(grid(result['previous']) > 0.5).sum()}."
     )
-    return Section("Positions and special tokens", blocks, finding)
+    return Section(Surface.title, blocks, finding)
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: SurfaceResult) -> list[Score]:
     # Labels name no token, since two models may spell theirs differently.
-    general = {**result, "special_tokens": {"cls": "the first token", "sep": "the separator"}}
-    listed = [s for s in surface_statistics(general) if s.name in _LISTED]
-    means = [Score(f"{s.label}, mean of all heads", s.values.mean(), s.format) for s in listed]
-    tops = [(s, *s.highest()) for s in listed]
-    return means + [
-        Score(f"{s.label}, highest head", top.value, s.format, top.interval, head)
-        for s, head, top in tops
-    ]
+    general = result.copy()
+    general["special_tokens"] = {"cls": "the first token", "sep": "the separator"}
+    listed = [one for one in Surface.statistics(general) if one.name in _LISTED]
+    return mean_scores(listed) + highest_scores(listed)
 
 
-def _example_heads(result: Result, examples: Result | None) -> list[Block]:
+def _example_heads(result: SurfaceResult, examples: SurfaceExamples | None) -> list[Block]:
     if not examples or not examples["examples"]:
         return []
     return [
@@ -95,23 +95,7 @@ def _example_heads(result: Result, examples: Result | None) -> list[Block]:
     ]
 
 
-def _tables(result: Result) -> list[Block]:
-    statistics = list(surface_statistics(result))
-    highest = Table(
-        ["Statistic", Column("Mean of all heads", ""), "Highest head", Column("Its value", "")],
-        [
-            [s.label, Estimate(s.values.mean(), format=s.format), Head(head), top]
-            for s in statistics
-            for head, top in [s.highest()]
-        ],
-        wording.INTERVALS,
-    )
-    listed = [s for s in statistics if s.name in _LISTED]
-    every_head = Table(
-        ["Head", *(Column(s.label, s.format) for s in listed)],
-        [
-            [Head(head_name(layer, head)), *(float(s.values[layer, head]) for s in listed)]
-            for layer, head in np.ndindex(result["layers"], result["heads"])
-        ],
-    )
-    return [highest, Details("Every head", [every_head])]
+def _tables(result: SurfaceResult) -> list[Block]:
+    statistics = [one for one in Surface.statistics(result) if one.analysis == "surface"]
+    listed = every_head([one for one in statistics if one.name in _LISTED], intervals=False)
+    return [highest_heads(statistics), Details("Every head", [listed])]

@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.attention import wording
 from bert_attn_jax.report.attention.lines import Panel, draw_panels
-from bert_attn_jax.report.attention.statistics import Grid, grid
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
-from bert_attn_jax.report.results import Result
-from bert_attn_jax.report.tables import number
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import SurfaceExamples, SurfaceResult, SurfaceStatistic
+from bert_attn_jax.results.statistics import grid
+from bert_attn_jax.results.wording import number
 
 # One look for each class of token, in every figure.
 LOOKS = {
@@ -23,7 +23,7 @@ LOOKS = {
 }
 
 
-def draw_example_heads(result: Result, examples: Result) -> Canvas:
+def draw_example_heads(result: SurfaceResult, examples: SurfaceExamples) -> Canvas:
     # One panel is of the head that attends to periods and commas, so the input should have one.
     example = max(
         examples["examples"], key=lambda one: any(t.endswith((".", ",")) for t in one["tokens"])
@@ -42,12 +42,12 @@ def draw_example_heads(result: Result, examples: Result) -> Canvas:
     return draw_panels(panels)
 
 
-def draw_targets(result: Result) -> Canvas:
+def draw_targets(result: SurfaceResult) -> Canvas:
     names = wording.targets(result)
     sep = names["sep"]
     figure = new_figure(WIDE, 3.0)
     left, right = figure.subplots(1, 2, sharey=True)
-    labels = {"cls": names["cls"], "sep": sep, "punctuation": ". or ,"}
+    labels: dict[SurfaceStatistic, str] = {"cls": names["cls"], "sep": sep, "punctuation": ". or ,"}
     _by_layer(left, [(label, grid(result[key]), *LOOKS[key]) for key, label in labels.items()])
     _by_layer(
         right,
@@ -61,21 +61,23 @@ def draw_targets(result: Result) -> Canvas:
     return figure
 
 
-def draw_entropy(result: Result) -> Canvas:
+def draw_entropy(result: SurfaceResult) -> Canvas:
     figure = new_figure(WIDE, 2.8)
     left, right = figure.subplots(1, 2, sharey=True)
     even = result["uniform_entropy"]
-    for axes, key, label, look in [
-        (left, "entropy", "all tokens", LOOKS["sep"]),
-        (right, "cls_entropy", f"from {result['special_tokens']['cls']}", LOOKS["cls"]),
+    for axes, values, label, look in [
+        (left, result["entropy"], "all tokens", LOOKS["sep"]),
+        (right, result["cls_entropy"], f"from {result['special_tokens']['cls']}", LOOKS["cls"]),
     ]:
         line = axes.axhline(even, color=palette.MUTED, ls="--", lw=1, label="even attention")
-        _by_layer(axes, [(label, grid(result[key]), *look)], line)
+        _by_layer(axes, [(label, grid(values), *look)], line)
     left.set(ylim=(0, 1.06 * even), ylabel="Entropy (nats)")
     return figure
 
 
-def _by_layer(axes: Axes, series: Sequence[tuple[str, Grid, str, str]], *more: Line2D) -> None:
+def _by_layer(
+    axes: Axes, series: Sequence[tuple[str, np.ndarray, str, str]], *more: Line2D
+) -> None:
     """A small mark for each head, and a line through the layers' means."""
     layers, heads = series[0][1].shape
     numbers = np.arange(1, layers + 1)

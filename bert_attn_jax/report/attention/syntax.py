@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.attention import wording
 from bert_attn_jax.report.attention.relation_figures import Series, draw_scores, figure_five
 from bert_attn_jax.report.blocks import (
     Block,
@@ -19,15 +18,22 @@ from bert_attn_jax.report.blocks import (
     Table,
 )
 from bert_attn_jax.report.drawing import Canvas
-from bert_attn_jax.report.results import Result, Results
-from bert_attn_jax.report.tables import counted
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import (
+    COREFERENCE_EXAMPLES,
+    SYNTAX_EXAMPLES,
+    Relation,
+    SyntaxResult,
+)
+from bert_attn_jax.results.wording import counted
 
 MOST_PLOTTED = 20
 
 _CLITICS = "A possessor that is followed by 's or ' is scored by that clitic's prediction."
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: SyntaxResult, results: Results) -> Section:
     rows = result["relations"]
     systems = 2 * result["layers"] * result["heads"]
     plotted = dict(list(rows.items())[:MOST_PLOTTED])
@@ -37,7 +43,7 @@ def section(result: Result, results: Results) -> Section:
         " (parent → word). The baseline always answers with the word a fixed number of places away."
         f" The scores cover {counted(result['sentences'], 'sentence')}.",
         *([Note(_CLITICS)] if result.get("clitics") else []),
-        *figure_five(results.get("syntax_examples"), results.get("coreference_examples")),
+        *figure_five(results.get(SYNTAX_EXAMPLES), results.get(COREFERENCE_EXAMPLES)),
         Figure(
             "syntax_accuracy",
             lambda: _draw(plotted),
@@ -60,7 +66,7 @@ def section(result: Result, results: Results) -> Section:
     return Section("Heads as parsers", blocks, _finding(rows))
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: SyntaxResult) -> list[Score]:
     return [
         Score(
             relation,
@@ -73,7 +79,7 @@ def scores(result: Result) -> list[Score]:
     ]
 
 
-def by_words_gained(rows: Mapping[str, Result]) -> list[str]:
+def by_words_gained(rows: Mapping[str, Relation]) -> list[str]:
     """Relations, from the one where the best head gets the most words more right than the baseline.
 
     By accuracy alone, the first would often be a small relation that was lucky.
@@ -82,12 +88,12 @@ def by_words_gained(rows: Mapping[str, Result]) -> list[str]:
     return sorted(gained, key=lambda name: (-gained[name], name))
 
 
-def _gain(row: Result) -> float:
+def _gain(row: Relation) -> float:
     return row["accuracy"] - row["baseline_accuracy"]
 
 
-def _finding(rows: Mapping[str, Result]) -> str:
-    def against(row: Result, of: str = "") -> str:
+def _finding(rows: Mapping[str, Relation]) -> str:
+    def against(row: Relation, of: str = "") -> str:
         return f"{row['accuracy']:.1%}{of} against {row['baseline_accuracy']:.1%}"
 
     overall = against(rows["all"], " of words,")
@@ -98,12 +104,12 @@ def _finding(rows: Mapping[str, Result]) -> str:
     return text
 
 
-def _held_out(row: Result) -> Estimate:
-    held_out = row["held_out"] or {}
-    return Estimate(held_out.get("accuracy"), held_out.get("interval"))
+def _held_out(row: Relation) -> Estimate:
+    held_out = row["held_out"]
+    return Estimate(held_out["accuracy"], held_out["interval"]) if held_out else Estimate(None)
 
 
-def _draw(rows: Mapping[str, Result]) -> Canvas:
+def _draw(rows: Mapping[str, Relation]) -> Canvas:
     best = [Estimate(row["accuracy"], row["interval"]) for row in rows.values()]
     offset = [Estimate(row["baseline_accuracy"], row["baseline_interval"]) for row in rows.values()]
     return draw_scores(
@@ -116,7 +122,7 @@ def _draw(rows: Mapping[str, Result]) -> Canvas:
     )
 
 
-def _table(rows: Mapping[str, Result], caption: str) -> Table:
+def _table(rows: Mapping[str, Relation], caption: str) -> Table:
     return Table(
         [
             "Relation",

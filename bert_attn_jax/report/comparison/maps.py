@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from bert_attn_jax.numbering import head_name
-from bert_attn_jax.report.attention import wording
-from bert_attn_jax.report.attention.statistics import EITHER, Statistic, all_statistics
+from bert_attn_jax.report.attention.default import estimate_at
 from bert_attn_jax.report.blocks import Block, Change, Column, Note, Section, Table, Widget
 from bert_attn_jax.report.head_map.encoding import as_shown, colour_scales, described, encoded
 from bert_attn_jax.report.head_map.section import GRID_SCRIPTS
 from bert_attn_jax.report.results import Results
-from bert_attn_jax.report.tables import change
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.statistics import Statistic
+from bert_attn_jax.results.wording import EITHER, change
 
 MOST_CHANGES = 25
 CHANGE_COLUMNS = ("result", "statistic", "variant", "layer", "head", "a", "b", "change")
@@ -24,15 +25,15 @@ Pair = tuple[Statistic, Statistic]
 def paired_statistics(a: Results, b: Results) -> list[Pair]:
     """Those that both runs have, in one format, and under one name where the models' differ."""
     # A head's better direction may be another in each run, so the two can't be subtracted.
-    of_b = {s.key: s for s in all_statistics(b.by_name) if s.variant != EITHER}
-    return [_alike(s, of_b[s.key]) for s in all_statistics(a.by_name) if s.key in of_b]
+    of_b = {s.key: s for s in b.statistics() if s.variant != EITHER}
+    return [_alike(s, of_b[s.key]) for s in a.statistics() if s.key in of_b]
 
 
 def largest_changes(pairs: Sequence[Pair]) -> list[tuple[Pair, tuple[int, int]]]:
     """Heads by how far a share or an accuracy moved, among the main statistics."""
     found = []
     for a, b in pairs:
-        if _is_main(a):
+        if a.phrase and not a.rare:
             size = np.nan_to_num(np.abs(b.values - a.values))
             found += [(size[place], (a, b), place) for place in np.ndindex(size.shape)]
     found.sort(key=lambda entry: -entry[0])
@@ -103,20 +104,9 @@ def _alike(a: Statistic, b: Statistic) -> Pair:
     return dataclasses.replace(a, **shared), dataclasses.replace(b, **shared)
 
 
-def _is_main(statistic: Statistic) -> bool:
-    if statistic.analysis == "surface":
-        return statistic.name in ("previous", "self", "next", "cls", "sep", "punctuation")
-    if statistic.analysis == "coreference":
-        return statistic.key[1:] == ("all", "earlier_words")
-    return statistic.analysis == "syntax" and not statistic.rare
-
-
 def _name(statistic: Statistic) -> str:
-    if statistic.analysis == "surface":
-        return f"attention {statistic.label[0].lower()}{statistic.label[1:]}"
-    if statistic.analysis == "syntax":
-        return f"accuracy on {statistic.label}, {wording.DIRECTIONS[statistic.variant]}"
-    return f"accuracy on coreference, {wording.CANDIDATES[statistic.variant]}"
+    label, variant = statistic.label, wording.VARIANTS.get(statistic.variant)
+    return statistic.phrase.format(name=label, label=label[0].lower() + label[1:], variant=variant)
 
 
 def _encoded_pair(pair: Pair, same_size: bool) -> dict[str, Any]:
@@ -135,8 +125,8 @@ def _changes_table(changes: Sequence[tuple[Pair, tuple[int, int]]]) -> Table:
             [
                 head_name(*place),
                 _name(a),
-                a.at(*place),
-                b.at(*place),
+                estimate_at(a, place),
+                estimate_at(b, place),
                 Change(b.values[place] - a.values[place], a.format),
             ]
             for (a, b), place in changes

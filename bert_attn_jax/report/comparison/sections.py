@@ -1,12 +1,14 @@
-"""A section for each result that both runs have."""
+"""A section for each result that both runs have, with its figures."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from bert_attn_jax.report.attention import syntax, wording
+from bert_attn_jax.report import palette
+from bert_attn_jax.report.attention import syntax
 from bert_attn_jax.report.attention.relation_figures import Series, draw_scores
-from bert_attn_jax.report.attention.statistics import grid
 from bert_attn_jax.report.blocks import (
     Block,
     Cell,
@@ -19,11 +21,20 @@ from bert_attn_jax.report.blocks import (
     Section,
     Table,
 )
-from bert_attn_jax.report.comparison.figures import LOOKS, draw_curves
-from bert_attn_jax.report.results import Result, section_module
-from bert_attn_jax.report.tables import change, counted, number
+from bert_attn_jax.report.drawing import WIDE, Canvas, fitted, layer_axis, new_figure, percent_axis
+from bert_attn_jax.report.results import section_module
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import (
+    HeadResult,
+    ImportanceResult,
+    SurfaceResult,
+    SurfaceStatistic,
+    SyntaxResult,
+)
+from bert_attn_jax.results.statistics import grid
+from bert_attn_jax.results.wording import change, counted, number
 
-Both = tuple[Result, Result]
+Both = tuple[Any, Any]
 # A label, with its score in A and in B.
 Row = tuple[str, Score | None, Score | None]
 
@@ -58,7 +69,7 @@ def compared_section(name: str, title: str, both: Both, names: Sequence[str]) ->
     return Section(title, [*blocks, _table(rows, name == "syntax")], finding)
 
 
-def _rare_relations(both: Both, rows: Sequence[Row]) -> list[str]:
+def _rare_relations(both: Sequence[SyntaxResult], rows: Sequence[Row]) -> list[str]:
     return [row[0] for row in rows if any(row[0] in result["other_relations"] for result in both)]
 
 
@@ -88,7 +99,7 @@ def _finding(rows: Sequence[Row]) -> str:
 
 
 def _where(score: Score) -> str | None:
-    direction = wording.DIRECTIONS.get(score.direction)
+    direction = wording.VARIANTS.get(score.direction)
     return f"{score.detail}, {direction}" if direction else score.detail or None
 
 
@@ -127,8 +138,10 @@ def _table(rows: Sequence[Row], of_relations: bool) -> Table:
     return Table(columns, [cells(row) for row in rows], caption)
 
 
-def _surface(both: Both, rows: Sequence[Row], names: Sequence[str]) -> list[Block]:
-    def curves(key: str, reduce: Callable[..., np.ndarray]) -> list[np.ndarray]:
+def _surface(
+    both: Sequence[SurfaceResult], rows: Sequence[Row], names: Sequence[str]
+) -> list[Block]:
+    def curves(key: SurfaceStatistic, reduce: Callable[..., np.ndarray]) -> list[np.ndarray]:
         return [reduce(grid(result[key]), axis=1) for result in both]
 
     panels = [
@@ -149,7 +162,9 @@ def _surface(both: Both, rows: Sequence[Row], names: Sequence[str]) -> list[Bloc
     return [Figure("compared_surface", lambda: draw_curves(panels, names), title, caption)]
 
 
-def _importance(both: Both, rows: Sequence[Row], names: Sequence[str]) -> list[Block]:
+def _importance(
+    both: Sequence[ImportanceResult], rows: Sequence[Row], names: Sequence[str]
+) -> list[Block]:
     titles = {
         "sep": _token(both, "sep"),
         "punctuation": "periods and commas",
@@ -167,7 +182,7 @@ def _importance(both: Both, rows: Sequence[Row], names: Sequence[str]) -> list[B
     return [Figure("compared_importance", lambda: draw_curves(panels, names), title, caption)]
 
 
-def _syntax(both: Both, rows: Sequence[Row], names: Sequence[str]) -> list[Block]:
+def _syntax(both: Sequence[SyntaxResult], rows: Sequence[Row], names: Sequence[str]) -> list[Block]:
     shown = rows[: syntax.MOST_PLOTTED]
     series = [
         Series(name, *look, [_estimate(score) for score in scores])
@@ -187,8 +202,43 @@ def _syntax(both: Both, rows: Sequence[Row], names: Sequence[str]) -> list[Block
     ]
 
 
-def _token(both: Both, key: str) -> str:
+def _token(both: Sequence[HeadResult], key: str) -> str:
     return " or ".join(dict.fromkeys(result["special_tokens"][key] for result in both))
 
 
-_FIGURES = {"surface": _surface, "importance": _importance, "syntax": _syntax}
+_FIGURES: dict[str, Callable[..., list[Block]]] = {
+    "surface": _surface,
+    "importance": _importance,
+    "syntax": _syntax,
+}
+
+
+LOOKS = ((palette.BLUE, "o"), (palette.VERMILION, "s"))
+
+Curves = Sequence[Float[np.ndarray, " layer"]]
+
+
+def draw_curves(panels: Sequence[tuple[str, Curves, bool]], names: Sequence[str]) -> Canvas:
+    """Each panel is a title, a curve for each run, and whether the values are shares."""
+    columns = 2 if len(panels) == 4 else min(3, len(panels))
+    rows = -(-len(panels) // columns)
+    figure = new_figure(WIDE, 0.4 + 1.95 * rows)
+    depths = [len(curve) for curve in panels[0][1]]
+    for place, (title, curves, are_shares) in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        for curve, (colour, marker), style in zip(curves, LOOKS, ("-", "--"), strict=True):
+            x = np.arange(1, len(curve) + 1) / (1 if depths[0] == depths[1] else len(curve))
+            axes.plot(x, curve, style, color=colour, marker=marker, ms=3, lw=1.3)
+        if depths[0] == depths[1]:
+            layer_axis(axes, 1, depths[0])
+            axes.set_xticks(range(1, depths[0] + 1, 1 + (depths[0] - 1) // 8))
+        else:
+            axes.set(xlim=(0, 1.04), xticks=(0, 0.5, 1), xlabel="Layer ÷ number of layers")
+        axes.set_title(fitted(title, WIDE / columns - 0.6, 8.5), size=8.5)
+        axes.set_ylim(0, 1.08 * max(np.nanmax(curve) for curve in curves) or 1)
+        axes.grid(axis="y")
+        if are_shares:
+            percent_axis(axes.yaxis)
+    labels = [fitted(name, 2.8, 8.5) for name in names]
+    figure.legend(figure.axes[0].lines, labels, loc="outside upper left", ncols=2)
+    return figure

@@ -11,19 +11,8 @@ import numpy as np
 from matplotlib import colormaps
 
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.attention import wording
-from bert_attn_jax.report.attention.statistics import EITHER, Statistic
-from bert_attn_jax.report.results import CUSTOM_PREFIX
-
-_GROUPS = {
-    "surface": "Positions and special tokens",
-    "offsets": "Offsets",
-    "importance": "Which attention matters",
-    "syntax": "Syntax",
-    "coreference": "Coreference",
-    "distances": "Distances between heads",
-}
-_VARIANTS = {EITHER: "either direction", **wording.DIRECTIONS, **wording.CANDIDATES}
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.statistics import Statistic
 
 
 def encoded(statistic: Statistic) -> dict[str, Any]:
@@ -38,22 +27,21 @@ def encoded(statistic: Statistic) -> dict[str, Any]:
         "low": None if bounds is None else shown(bounds[0]),
         "high": None if bounds is None else shown(bounds[1]),
         "baseline": shown(statistic.baseline)[0],
-        "highest": statistic.highest_index(),
+        "highest": int(np.ravel_multi_index(statistic.highest, statistic.values.shape)),
         "backward": statistic.backward,
     }
 
 
 def described(statistic: Statistic) -> dict[str, Any]:
     """What the menu needs to list a statistic, and a script to print its numbers."""
-    custom = f"Your analysis: {statistic.analysis.removeprefix(CUSTOM_PREFIX)}"
-    group = _GROUPS.get(statistic.analysis, custom)
+    group = statistic.group
     return {
         "analysis": statistic.analysis,
         "name": statistic.name,
         "variant": statistic.variant,
         "group": f"{group}: rare relations and punctuation" if statistic.rare else group,
         "label": statistic.label,
-        "variantLabel": _VARIANTS.get(statistic.variant, ""),
+        "variantLabel": wording.VARIANTS.get(statistic.variant, ""),
         "rare": statistic.rare,
         "digits": int(statistic.format[1:-1]),
         "unit": "%" if statistic.format.endswith("%") else "",

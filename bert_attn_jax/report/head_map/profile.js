@@ -1,6 +1,8 @@
 "use strict";
 
 const BEST_RELATIONS = 5;
+// Those with a part of their own in a profile. Any other analysis is listed.
+const LAID_OUT = ["surface", "offsets", "importance", "syntax", "coreference", "distances"];
 
 /** The direction in which this head reads the relation, if the statistic leaves that open. */
 function directed(data, statistic, index) {
@@ -49,7 +51,7 @@ function headProfile(data, index, actions) {
       estimateOf(statistic, index),
       textOf(statistic.baseline, statistic),
     ]);
-  const custom = data.statistics.filter((statistic) => statistic.analysis.startsWith("custom_"));
+  const others = data.statistics.filter((statistic) => !LAID_OUT.includes(statistic.analysis));
   const neighbours = (data.nearest?.[index] ?? []).map((neighbour) =>
     element(
       "li",
@@ -71,7 +73,7 @@ function headProfile(data, index, actions) {
       of("offsets").length > 0 && part("offsets", ...offsetBars(of("offsets"), index)),
       neighbours.length > 0 &&
         part("nearest", element("h4", {}, "Nearest heads, by divergence"), element("ul", {}, neighbours)),
-      listing("custom", "Your analyses", custom),
+      listing("others", "Other analyses", others),
     ),
     column(
       listing("surface", "Attention", of("surface")),

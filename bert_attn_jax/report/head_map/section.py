@@ -2,38 +2,49 @@
 
 from typing import Any
 
+from bert_attn_jax.analyses.analysis import is_analysis
 from bert_attn_jax.numbering import parse_head
-from bert_attn_jax.report.attention import syntax, wording
-from bert_attn_jax.report.attention.statistics import Statistic, all_statistics, head_results
+from bert_attn_jax.report.attention import syntax
 from bert_attn_jax.report.blocks import Block, Note, Section, Widget
 from bert_attn_jax.report.head_map.encoding import colour_scales, encoded
 from bert_attn_jax.report.provenance import base_name
-from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results import wording
+from bert_attn_jax.results.attention import (
+    COREFERENCE,
+    COREFERENCE_EXAMPLES,
+    DISTANCES,
+    SYNTAX,
+    SYNTAX_EXAMPLES,
+    DistancesResult,
+    Located,
+    Neighbour,
+    SyntaxResult,
+)
+from bert_attn_jax.results.statistics import Statistic
 
 GRID_SCRIPTS = ("head_map/numbers.js", "head_map/grid.js", "head_map/menu.js")
 
 
 def head_map_section(results: Results) -> Section | None:
-    statistics = all_statistics(results.by_name)
+    statistics = results.statistics()
     if not statistics:
         return None
-    about_heads = head_results(results.by_name)
+    about_heads = results.about_heads
     first = next(iter(about_heads.values()))
 
-    def examples(name: str, key: str) -> list[Any]:
-        found = results.get(f"{name}_examples") if name in about_heads else None
-        return found[key] if found else []
-
+    trees = results.get(SYNTAX_EXAMPLES) if SYNTAX.name in about_heads else None
+    windows = results.get(COREFERENCE_EXAMPLES) if COREFERENCE.name in about_heads else None
     data = {
         "layers": first["layers"],
         "heads": first["heads"],
         "sections": list(about_heads),
         "scales": colour_scales(),
         "statistics": [encoded(statistic) for statistic in statistics],
-        "start": _starting_statistic(statistics, about_heads),
-        **_clusters(about_heads.get("distances")),
-        "sentences": [_with_short_source(s) for s in examples("syntax", "sentences")],
-        "windows": [_with_short_source(w) for w in examples("coreference", "windows")],
+        "start": _starting_statistic(statistics, SYNTAX.among(about_heads)),
+        **_clusters(DISTANCES.among(about_heads)),
+        "sentences": [_with_short_source(s) for s in trees["sentences"]] if trees else [],
+        "windows": [_with_short_source(w) for w in windows["windows"]] if windows else [],
     }
     blocks: list[Block] = [
         Widget(
@@ -43,10 +54,7 @@ def head_map_section(results: Results) -> Section | None:
             {"heads": data},
         )
     ]
-    others = [
-        n for n, r in results.by_name.items() if head_results({n: r}) and n not in about_heads
-    ]
-    if others:
+    if others := [n for n in results.by_name if is_analysis(n) and n not in about_heads]:
         text = f"The map is of {first['model']}. It leaves out {', '.join(others)}: another model."
         blocks.insert(0, Note(text))
     finding = (
@@ -56,19 +64,19 @@ def head_map_section(results: Results) -> Section | None:
     return Section("Map of heads", blocks, finding)
 
 
-def _starting_statistic(statistics: list[Statistic], about_heads: dict[str, Result]) -> int:
-    relations = syntax.by_words_gained(about_heads.get("syntax", {}).get("relations", {}))
+def _starting_statistic(statistics: list[Statistic], result: SyntaxResult | None) -> int:
+    relations = syntax.by_words_gained(result["relations"] if result else {})
     wanted = [*(("syntax", relation) for relation in relations), ("surface", "sep")]
     keys = [statistic.key[:2] for statistic in statistics]
     return next((keys.index(key) for key in wanted if key in keys), 0)
 
 
-def _clusters(result: Result | None) -> dict[str, Any]:
+def _clusters(result: DistancesResult | None) -> dict[str, Any]:
     """Each head's labels and neighbours, in layer order."""
     if result is None:
         return {"behaviours": None, "nearest": None}
 
-    def neighbour(entry: Result) -> dict[str, Any]:
+    def neighbour(entry: Neighbour) -> dict[str, Any]:
         layer, head = parse_head(entry["head"], result["layers"], result["heads"])
         return {"index": layer * result["heads"] + head, "divergence": f"{entry['divergence']:.3f}"}
 
@@ -81,6 +89,6 @@ def _clusters(result: Result | None) -> dict[str, Any]:
     }
 
 
-def _with_short_source(example: Result) -> Result:
+def _with_short_source(example: Located) -> dict[str, Any]:
     """With only the file's own name, which is enough to find a sentence again."""
     return {**example, "source": base_name(example["source"])}

@@ -7,11 +7,23 @@ from typing import Any
 import numpy as np
 
 from bert_attn_jax.numbering import head_name
-from bert_attn_jax.report.attention.wording import CANDIDATES, DIRECTIONS
-from bert_attn_jax.report.tables import number
+from bert_attn_jax.results.attention import (
+    COREFERENCE,
+    DISTANCES,
+    SURFACE,
+    SYNTAX,
+    Accuracies,
+    CoreferenceResult,
+    HeadResult,
+    SurfaceResult,
+    SurfaceStatistic,
+    SyntaxResult,
+)
+from bert_attn_jax.results.common import Format, ends
+from bert_attn_jax.results.statistics import highest_of
+from bert_attn_jax.results.wording import CANDIDATES, DIRECTIONS, number
 
-RESULT_NAMES = ("surface", "syntax", "coreference", "distances")
-FORMAT_VERSION = 1
+FORMATS: tuple[Format[HeadResult], ...] = (SURFACE, SYNTAX, COREFERENCE, DISTANCES)
 
 _RELATIONS_SHOWN = 3
 
@@ -20,10 +32,10 @@ Rows = list[list[str]]
 
 @dataclass(frozen=True)
 class Corpus:
-    """`results` holds those of `RESULT_NAMES` that a folder has."""
+    """`results` holds those of `FORMATS` that a folder has."""
 
     name: str
-    results: Mapping[str, Mapping[str, Any]]
+    results: Mapping[str, Any]
 
     @property
     def description(self) -> str:
@@ -36,14 +48,17 @@ class Corpus:
 
     def profile(self, layer: int, head: int) -> dict[str, Any]:
         """Tables of text, each with its header, and the nearest heads. Indices count from 0."""
-        makers = {"surface": _surface, "syntax": _syntax, "coreference": _coreference}
-        nearest = self.results.get("distances", {}).get("nearest", {})
+        tables = []
+        if surface := SURFACE.among(self.results):
+            tables.append(_surface(surface, layer, head))
+        if syntax := SYNTAX.among(self.results):
+            tables.append(_syntax(syntax, layer, head))
+        if coreference := COREFERENCE.among(self.results):
+            tables.append(_coreference(coreference, layer, head))
+        distances = DISTANCES.among(self.results)
+        nearest = distances["nearest"] if distances else {}
         return {
-            "tables": [
-                make(self.results[name], layer, head)
-                for name, make in makers.items()
-                if name in self.results
-            ],
+            "tables": tables,
             "nearest": [
                 [other["head"], number(other["divergence"], ".3f")]
                 for other in nearest.get(head_name(layer, head), [])
@@ -53,19 +68,18 @@ class Corpus:
     def best_heads(self) -> list[tuple[str, str]]:
         """The name of the best head for each behaviour and relation, and what it is best for."""
         best = []
-        if surface := self.results.get("surface"):
-            for key, label in _surface_labels(surface).items():
-                grid = np.array(surface[key])
-                best.append((head_name(*divmod(int(grid.argmax()), grid.shape[1])), label))
-        if syntax := self.results.get("syntax"):
+        if surface := SURFACE.among(self.results):
+            labels = _surface_labels(surface).items()
+            best += [(highest_of(surface[key])[0], label) for key, label in labels]
+        if syntax := SYNTAX.among(self.results):
             for relation, row in syntax["relations"].items():
                 best.append((row["head"], "all relations" if relation == "all" else relation))
-        if coreference := self.results.get("coreference"):
+        if coreference := COREFERENCE.among(self.results):
             best.append((coreference["earlier_words"]["head"], "coreference"))
         return best
 
 
-def _surface_labels(surface: Mapping[str, Any]) -> dict[str, str]:
+def _surface_labels(surface: SurfaceResult) -> dict[SurfaceStatistic, str]:
     return {
         "previous": "previous piece",
         "self": "same piece",
@@ -77,7 +91,7 @@ def _surface_labels(surface: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _surface(surface: Mapping[str, Any], layer: int, head: int) -> Rows:
+def _surface(surface: SurfaceResult, layer: int, head: int) -> Rows:
     rows = [["Attention to", "Mean", "Rank among heads"]]
     for key, label in _surface_labels(surface).items():
         grid = np.array(surface[key])
@@ -86,15 +100,16 @@ def _surface(surface: Mapping[str, Any], layer: int, head: int) -> Rows:
     return rows
 
 
-def _syntax(syntax: Mapping[str, Any], layer: int, head: int) -> Rows:
+def _syntax(syntax: SyntaxResult, layer: int, head: int) -> Rows:
     """The relations on which the head gains most over the best fixed offset."""
     gains = []
     for relation, row in syntax["relations"].items():
         if relation == "all" and len(syntax["relations"]) > 1:
             continue
         tables = syntax["table"][relation]
-        direction = max(DIRECTIONS, key=lambda name: tables[name]["accuracy"][layer][head])
-        gain = tables[direction]["accuracy"][layer][head] - row["baseline_accuracy"]
+        right = {way: tables[way]["accuracy"][layer][head] for way in DIRECTIONS}
+        direction = max(right, key=right.__getitem__)
+        gain = right[direction] - row["baseline_accuracy"]
         gains.append((gain, relation, direction))
     rows = [["Best relations", "Right", "95% interval", "Baseline"]]
     for _, relation, direction in sorted(gains, key=lambda entry: -entry[0])[:_RELATIONS_SHOWN]:
@@ -108,7 +123,7 @@ def _syntax(syntax: Mapping[str, Any], layer: int, head: int) -> Rows:
     return rows
 
 
-def _coreference(coreference: Mapping[str, Any], layer: int, head: int) -> Rows:
+def _coreference(coreference: CoreferenceResult, layer: int, head: int) -> Rows:
     rows = [["Antecedent", "Right", "95% interval", "Baseline"]]
     baseline = number(coreference["nearest"]["all"], ".1%")
     for candidates, label in CANDIDATES.items():
@@ -117,10 +132,10 @@ def _coreference(coreference: Mapping[str, Any], layer: int, head: int) -> Rows:
     return rows
 
 
-def _estimate(table: Mapping[str, Any], layer: int, head: int) -> list[str]:
+def _estimate(table: Accuracies, layer: int, head: int) -> list[str]:
     interval = table["interval"]
-    ends = [100 * interval[end][layer][head] for end in ("low", "high")] if interval else []
+    both = ends(interval, layer, head) if interval else ()
     return [
         number(table["accuracy"][layer][head], ".1%"),
-        "–".join(number(end, ".1f") for end in ends) or "–",
+        "–".join(number(100 * end, ".1f") for end in both) or "–",
     ]

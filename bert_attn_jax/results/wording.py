@@ -1,15 +1,29 @@
-"""The plain names of what the attention analyses measure."""
+"""Numbers as text, and the plain names of what the attention analyses measure."""
 
-from bert_attn_jax.report.results import Result
+import math
 
-DIRECTIONS = {"dependent_to_head": "word → parent", "head_to_dependent": "parent → word"}
-CANDIDATES = {"earlier_words": "among earlier words", "earlier_mentions": "among earlier mentions"}
-MENTION_TYPES = {
+from bert_attn_jax.results.attention import Candidates, Direction, HeadResult, MentionType
+from bert_attn_jax.results.common import Interval
+
+DIRECTIONS: dict[Direction, str] = {
+    "dependent_to_head": "word → parent",
+    "head_to_dependent": "parent → word",
+}
+CANDIDATES: dict[Candidates, str] = {
+    "earlier_words": "among earlier words",
+    "earlier_mentions": "among earlier mentions",
+}
+MENTION_TYPES: dict[MentionType, str] = {
     "all": "All mentions",
     "pronoun": "Pronouns",
     "proper": "Proper names",
     "nominal": "Other nominals",
 }
+# Of a statistic. EITHER is the better of the two directions, for each head.
+EITHER = "either"
+VARIANTS: dict[str, str] = dict(
+    [(EITHER, "either direction"), *DIRECTIONS.items(), *CANDIDATES.items()]
+)
 INTERVALS = "Small grey numbers are 95% bootstrap intervals."
 
 # Stanford Dependencies and Universal Dependencies; another scheme's labels go unexplained.
@@ -70,7 +84,7 @@ def relation_label(relation: str) -> str:
     return f"{relation} ({meaning})" if meaning else relation
 
 
-def targets(result: Result) -> dict[str, str]:
+def targets(result: HeadResult) -> dict[str, str]:
     """What each share of attention goes to, with the model's own names for its special tokens."""
     return {
         "previous": "the previous token",
@@ -81,7 +95,7 @@ def targets(result: Result) -> dict[str, str]:
     }
 
 
-def behaviour(name: str, result: Result) -> str:
+def behaviour(name: str, result: HeadResult) -> str:
     """What a head with this label does."""
     if name == "broad":
         return "attends broadly"
@@ -98,3 +112,28 @@ def spans(numbers: list[int]) -> str:
 
 def in_layers(numbers: list[int]) -> str:
     return f"in layer{'s' if len(numbers) > 1 else ''} {spans(numbers)}"
+
+
+MISSING = "–"
+
+
+def number(value: float | None, format_: str) -> str:
+    """A number as text, with a true minus sign; a dash if it is undefined."""
+    if value is None or not math.isfinite(value):
+        return MISSING
+    text = format(value, format_)
+    # What rounds to zero has no sign.
+    return text.replace("-", "−") if text.strip("+-0.,%") else text.lstrip("+-")
+
+
+def change(value: float | None, format_: str) -> str:
+    """A difference as text, with its sign; in points if the format is a percentage."""
+    return number(value, "+" + format_).replace("%", "\xa0pts")
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def interval_text(interval: Interval) -> str | None:
+    return None if interval is None else f"{interval[0]:.3f}–{interval[1]:.3f}"

@@ -1,21 +1,64 @@
-"""Longer inputs made of consecutive sentences: coreference windows, and two-segment packs."""
+"""What an analysis reads: sentences, coreference windows, or two-segment packs."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from bert_attn_jax.analyses.antecedents import anaphors
-from bert_attn_jax.analyses.mentions import Described, describe
+from bert_attn_jax.analyses.mentions import Described, anaphors, describe
 from bert_attn_jax.analyses.resampling import seeded_hash
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.engine.reducer import Needs
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.loading import Model
+from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.runs.chunk_work import Prepare
+from bert_attn_jax.runs.scan import first_inputs
+from bert_attn_jax.settings.attention import AnalyzeSettings
 
 Item = Sentence | Skipped
 CountPieces = Callable[[Sentence], int]
 
 ONE_SEGMENT = "a pack holds one sentence, so it has one segment"
+
+
+class Inputs(NamedTuple):
+    """Analyses with equal ones share a pass, whose work folder has this name."""
+
+    name: str
+    items: Callable[[], Iterable[Item]]
+    prepare: Prepare | None = None
+
+
+class Setup:
+    """What a run's analyses are made from."""
+
+    def __init__(self, settings: AnalyzeSettings, model: Model, corpus: Iterable[Item]) -> None:
+        self.settings, self.model, self._corpus = settings, model, corpus
+        self.aligner = Aligner(model, settings)
+        # Every map, weighted as the settings say.
+        self.needs = Needs.all_heads(model.config, value_norms=settings.weighting == "norm")
+        self.window_room = self._room(settings.window_length)
+        self.sentences = Inputs("sentences", lambda: first_inputs(corpus, settings.max_inputs))
+        self.packs, self.windows = Inputs("packs", self._packs), Inputs("windows", self._windows)
+        self.sentences_or_packs = self.packs if settings.pack else self.sentences
+
+    def _room(self, length: int, *, pair: bool = False) -> int:
+        specials = 2 + len(self.model.tokenizer.separator_ids) * pair
+        return min(length, self.aligner.max_length) - specials
+
+    def _packs(self) -> Iterable[Item]:
+        room, count = self._room(self.settings.pack_length, pair=True), self.aligner.count_pieces
+        made = packs(self._corpus, count, room, self.settings.seed)
+        return first_inputs(made, self.settings.max_inputs)
+
+    def _windows(self) -> Iterable[Item]:
+        skips = self.settings.long_inputs == "skip"
+        longest = self._room(self.aligner.max_length) if skips else math.inf
+        made = windows(self._corpus, self.aligner.count_pieces, self.window_room, longest)
+        return first_inputs(made, self.settings.max_inputs)
 
 
 class _Run(NamedTuple):
@@ -56,7 +99,7 @@ def _runs(items: Iterable[Item], count: CountPieces, room: int) -> Iterator[_Run
 
 
 def windows(
-    items: Iterable[Item], count: CountPieces, room: int, longest: float = float("inf")
+    items: Iterable[Item], count: CountPieces, room: int, longest: float = math.inf
 ) -> Iterator[Item]:
     """The windows that have a mention to score or a note to count.
 

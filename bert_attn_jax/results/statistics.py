@@ -1,0 +1,99 @@
+"""Any number that each head has, in one form for tables, maps and comparisons."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from bert_attn_jax.numbering import head_name, parse_head
+from bert_attn_jax.results.attention import Accuracies, HeadResult
+from bert_attn_jax.results.common import Band, Interval, Nested, ends, entry
+
+# Of a CSV file, by column.
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """`values` is NaN where undefined. Statistics that differ only by `variant` share a label."""
+
+    analysis: str
+    # The heading that it stands under in a menu.
+    group: str
+    name: str
+    label: str
+    meaning: str
+    values: Float[np.ndarray, "layer head"]
+    bounds: Float[np.ndarray, "2 layer head"] | None = None
+    format: str = ".1%"
+    variant: str = ""
+    baseline: float | None = None
+    # Too few cases to rank heads by.
+    rare: bool = False
+    # For a share whose largest changes a comparison lists: how a sentence names it. It may have
+    # {name} for the label, {label} for that in lower case, and {variant}.
+    phrase: str = ""
+    # Of the better of two directions: the heads, in layer order, for which it is the second.
+    backward: tuple[int, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.analysis, self.name, self.variant
+
+    @property
+    def highest(self) -> tuple[int, int]:
+        """Ties go as they do in the results: to the first direction, and then the first head."""
+        tied = np.flatnonzero(self.values == np.nanmax(self.values)).tolist()
+        return divmod(min(tied, key=lambda at: (at in self.backward, at)), self.values.shape[1])
+
+    @property
+    def highest_head(self) -> str:
+        return head_name(*self.highest)
+
+    def interval_at(self, layer: int, head: int) -> Interval:
+        return None if self.bounds is None else self.bounds[:, layer, head].tolist()
+
+
+def grid(values: Nested) -> Float[np.ndarray, "..."]:
+    """None becomes NaN."""
+    return np.array(values, dtype=float)
+
+
+def bounds_of(band: Band | None) -> Float[np.ndarray, "2 ..."] | None:
+    return grid(ends(band)) if band else None
+
+
+def highest_of(values: Nested) -> tuple[str, float]:
+    """The name of a grid's highest head, and its value."""
+    array = grid(values)
+    return head_name(*divmod(int(array.argmax()), array.shape[1])), float(array.max())
+
+
+def fitting_format(values: Float[np.ndarray, "..."]) -> str:
+    """A fixed-point format that gives the largest value three significant digits."""
+    largest = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1
+    return f".{min(12, max(0, 2 - math.floor(math.log10(largest))))}f"
+
+
+def each_head(result: HeadResult) -> Iterator[tuple[tuple[int, int], Row]]:
+    """Its indices, and the start of its row. Two columns, as spreadsheets read 8-10 as a date."""
+    for layer, head in np.ndindex(result["layers"], result["heads"]):
+        yield (layer, head), {"layer": layer + 1, "head": head + 1}
+
+
+def head_columns(name: str | None, prefix: str = "") -> Row:
+    numbers = [index + 1 for index in parse_head(name)] if name else [None, None]
+    return dict(zip((f"{prefix}layer", f"{prefix}head"), numbers, strict=True))
+
+
+def interval_columns(stored: Interval | Band, *indices: int, prefix: str = "") -> Row:
+    return dict(zip((f"{prefix}low", f"{prefix}high"), ends(stored, *indices), strict=True))
+
+
+def accuracy_rows(result: HeadResult, table: Accuracies, **keys: Any) -> Iterator[Row]:
+    for place, row in each_head(result):
+        accuracy = {"accuracy": entry(table["accuracy"], *place)}
+        yield keys | row | accuracy | interval_columns(table["interval"], *place)
