@@ -1,7 +1,7 @@
 """The simplest kind of analysis: the mean over inputs of whatever its reducer gives."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,18 @@ from bert_attn_jax.results.statistics import Statistic, bounds_of, fitting_forma
 from bert_attn_jax.runs.totals import Increments, Totals
 
 
+class Described(NamedTuple):
+    """One of a reducer's outputs, in words."""
+
+    key: str
+    label: str
+    meaning: str
+
+
 class MeanOverInputs(Analysis[MeansResult]):
     """Inputs weigh equally. A value that is NaN throughout doesn't apply to that input."""
 
-    # For each key of the reducer's outputs: a short label, and a sentence on what it means.
-    described: ClassVar[Mapping[str, tuple[str, str]]] = {}
+    described: ClassVar[tuple[Described, ...]] = ()
 
     def __init__(self, setup: Setup, reducer: Reducer) -> None:
         self.reducer, self._seed = reducer, setup.settings.seed
@@ -75,4 +82,5 @@ class MeanOverInputs(Analysis[MeansResult]):
     @classmethod
     def words_for(cls, result: MeansResult, key: str) -> tuple[str, str, str, str, str]:
         """A `Statistic`'s analysis, group, name, label and meaning."""
-        return result["name"], cls.title, key, *cls.described.get(key, (key, ""))
+        words = next((one for one in cls.described if one.key == key), Described(key, key, ""))
+        return result["name"], cls.title, *words
