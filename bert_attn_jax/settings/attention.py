@@ -19,6 +19,7 @@ from bert_attn_jax.settings.common import (
 # The one list of analyses, in the order in which they are shown. analyses/NAME.py defines each.
 AnalysisName = Literal[
     "surface",
+    "reach",
     "importance",
     "syntax",
     "coreference",
