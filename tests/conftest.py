@@ -1,12 +1,16 @@
 import functools
+import json
 import os
 from pathlib import Path
+from unittest import mock
 
 import jax
 import pytest
+import typeguard
 
 ROOT = Path(__file__).parent.parent
 SMALL_MODEL = "google/bert_uncased_L-2_H-128_A-2"
+BLANK_SVG = b'<svg xmlns="http://www.w3.org/2000/svg" width="504pt" height="200pt"/>'
 
 # Every test runs sharded, so that nothing comes to depend on there being one device.
 jax.config.update("jax_platforms", "cpu")
@@ -19,6 +23,27 @@ def _compilation_cache():
     from bert_attn_jax.engine.compilation_cache import use_compilation_cache
 
     use_compilation_cache()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _results_have_their_types():
+    """Whatever result or record a test's run writes is held to its type, to the last entry."""
+    from bert_attn_jax.results.common import Format
+
+    write = Format.write
+
+    def checked(format_, folder, content, **options):
+        written = write(format_, folder, content, **options)
+        require_type(json.loads(json.dumps(written)), format_.type)
+        return written
+
+    with mock.patch.object(Format, "write", checked):
+        yield
+
+
+def require_type(content, kind):
+    every_item = typeguard.CollectionCheckStrategy.ALL_ITEMS
+    typeguard.check_type(content, kind, collection_check_strategy=every_item)
 
 
 @pytest.fixture(scope="session")
@@ -59,3 +84,16 @@ def miniature(tmp_path_factory):
     return functools.cache(
         lambda family: load_model(make_miniature(family, tmp_path_factory.mktemp(family)))
     )
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """Leaves figures blank, for tests of everything else. Lists those that were to be drawn."""
+    calls = []
+
+    def render(draw):
+        calls.append(draw)
+        return {"png": b"", "svg": BLANK_SVG, "pdf": b""}
+
+    monkeypatch.setattr("bert_attn_jax.report.figure_files.render", render)
+    return calls

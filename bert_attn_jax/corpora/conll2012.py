@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from bert_attn_jax.corpora.blocks import line_blocks
+from bert_attn_jax.corpora.decoding import line_blocks
 from bert_attn_jax.corpora.mentions import Brackets, split_brackets
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.source import Source

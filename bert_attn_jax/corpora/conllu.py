@@ -5,13 +5,18 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from bert_attn_jax.corpora.blocks import line_blocks
-from bert_attn_jax.corpora.heads import checked_heads
-from bert_attn_jax.corpora.limits import MAX_CHARACTERS
+from bert_attn_jax.corpora.decoding import line_blocks
 from bert_attn_jax.corpora.mentions import entity_mentions
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.source import Source
-from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
+from bert_attn_jax.corpora.stream import (
+    MAX_CHARACTERS,
+    Documents,
+    Malformed,
+    Stream,
+    checked_heads,
+    shown,
+)
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.common import ReadSettings
 

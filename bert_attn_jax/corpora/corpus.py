@@ -8,22 +8,17 @@ from typing import Any
 
 from bert_attn_jax.corpora.conll2012 import read_conll2012
 from bert_attn_jax.corpora.conllu import read_conllu
-from bert_attn_jax.corpora.dependency_text import read_dependency_text
 from bert_attn_jax.corpora.detection import detect_format
+from bert_attn_jax.corpora.fillers import RESTORE, WITHHELD, is_withheld, unescaped
 from bert_attn_jax.corpora.finding import find, kind_by_name
 from bert_attn_jax.corpora.json_files import read_json, read_json_lines
 from bert_attn_jax.corpora.other_kinds import NotACorpus
-from bert_attn_jax.corpora.parquet import read_parquet
-from bert_attn_jax.corpora.penn import unescaped
-from bert_attn_jax.corpora.plain_text import read_text
-from bert_attn_jax.corpora.semcor import read_semcor
-from bert_attn_jax.corpora.sense_xml import read_sense_xml
+from bert_attn_jax.corpora.sense_files import read_semcor, read_sense_xml
 from bert_attn_jax.corpora.sentence import Skipped
-from bert_attn_jax.corpora.source import Source
+from bert_attn_jax.corpora.source import InputWatch, Source
 from bert_attn_jax.corpora.stream import MALFORMED, Documents, Stream
-from bert_attn_jax.corpora.tables import read_table
-from bert_attn_jax.corpora.watch import InputWatch
-from bert_attn_jax.corpora.withheld import RESTORE, WITHHELD, is_withheld
+from bert_attn_jax.corpora.tables import read_parquet, read_table
+from bert_attn_jax.corpora.text_files import read_dependency_text, read_text
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.base import Paths
 from bert_attn_jax.settings.common import ReadSettings

@@ -6,8 +6,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from bert_attn_jax.corpora.limits import MAX_CHARACTERS
 from bert_attn_jax.corpora.source import Source
+from bert_attn_jax.corpora.stream import MAX_CHARACTERS, MAX_WORDS
 from bert_attn_jax.errors import BertAttnError
 
 BLOCK = 1 << 16
@@ -110,3 +110,26 @@ def first_lines(source: Source, encoding: str | None) -> list[str]:
 def without_surrogates(text: str) -> str:
     """Half a surrogate pair is no character: it can be neither tokenized nor stored."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
+    """Each run of lines that are not blank, with the number of its first line."""
+    block: list[str] = []
+    first, size = 1, 0
+    for number, line in enumerate(lines(source, encoding), 1):
+        if line and not line.isspace():
+            block.append(line)
+            size += len(line)
+            if size > MAX_CHARACTERS or number - first >= MAX_WORDS:
+                raise BertAttnError(
+                    f"{source.name}:{first}: this sentence is longer than the limit of"
+                    f" {MAX_WORDS:,} lines or {MAX_CHARACTERS:,} characters."
+                    " Put a blank line after each sentence"
+                )
+            continue
+        if block:
+            yield first, block
+            block, size = [], 0
+        first = number + 1
+    if block:
+        yield first, block

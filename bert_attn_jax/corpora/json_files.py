@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from bert_attn_jax.corpora.decoding import blocks, lines
-from bert_attn_jax.corpora.limits import MAX_CHARACTERS
 from bert_attn_jax.corpora.records import TOO_DEEP, Records
 from bert_attn_jax.corpora.source import Source
-from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
+from bert_attn_jax.corpora.stream import MAX_CHARACTERS, Documents, Malformed, Stream, shown
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.common import ReadSettings
 

@@ -7,14 +7,21 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from bert_attn_jax.corpora.clusters import document_sentences, is_document
 from bert_attn_jax.corpora.conllu import UPOS_TAGS
 from bert_attn_jax.corpora.decoding import without_surrogates
-from bert_attn_jax.corpora.heads import checked_heads
-from bert_attn_jax.corpora.limits import MAX_CHARACTERS, MAX_NESTING, MAX_WORDS
+from bert_attn_jax.corpora.mentions import document_sentences, is_document
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.corpora.source import Source
-from bert_attn_jax.corpora.stream import EMPTY, Documents, Malformed, shown
+from bert_attn_jax.corpora.stream import (
+    EMPTY,
+    MAX_CHARACTERS,
+    MAX_NESTING,
+    MAX_WORDS,
+    Documents,
+    Malformed,
+    checked_heads,
+    shown,
+)
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.common import ReadSettings
 

@@ -4,9 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bert_attn_jax.corpora.limits import MAX_CHARACTERS, MAX_WORDS
 from bert_attn_jax.corpora.sentence import SenseTag, Sentence, Skipped
-from bert_attn_jax.corpora.stream import EMPTY, Documents, Malformed, shown
+from bert_attn_jax.corpora.stream import (
+    EMPTY,
+    MAX_CHARACTERS,
+    MAX_WORDS,
+    Documents,
+    Malformed,
+    shown,
+)
 from bert_attn_jax.corpora.wordnet import SENSE_KEY, part_of_speech, plain_key
 from bert_attn_jax.errors import BertAttnError
 

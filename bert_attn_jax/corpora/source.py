@@ -1,19 +1,55 @@
-"""One input file as bytes: local or remote, compressed or not."""
+"""One input file as bytes, local or remote, compressed or not: read, hashed and watched."""
 
 import contextlib
 import functools
 import hashlib
+import io
 import logging
 import lzma
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, cast
 
-from bert_attn_jax.corpora.hashing import HashingReader
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
+
+
+class HashingReader(io.BufferedIOBase):
+    """Hashes a file as it is read, so that its fingerprint costs no read of its own.
+
+    It calls `at_end` with the size and SHA-256, if reading reaches the end and has left no gap.
+    """
+
+    def __init__(self, file: IO[bytes], at_end: Callable[[int, str], None]) -> None:
+        self._file, self._at_end = file, at_end
+        self._digest, self._hashed = hashlib.sha256(), 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        size = -1 if size is None else size
+        start, block = self._file.tell(), self._file.read(size)
+        if start <= self._hashed <= start + len(block):
+            self._digest.update(memoryview(block)[self._hashed - start :])
+            self._hashed = start + len(block)
+            if size < 0 or (size and not block):
+                self._at_end(self._hashed, self._digest.hexdigest())
+        return block
+
+    read1 = read
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
 
 _log = logging.getLogger(__name__)
 
@@ -107,3 +143,31 @@ def remote_path(url: str) -> tuple[Any, str]:
         return fsspec.core.url_to_fs(url)
     except (ImportError, OSError, TypeError, ValueError) as error:
         raise BertAttnError(f"can't reach {url}: {error}") from None
+
+
+class InputWatch:
+    """Notices a local file that changes between being opened and the end of a run."""
+
+    def __init__(self, sources: Iterable[Source]) -> None:
+        # A sentence knows its file by `name`, and a corpus by `given`.
+        self._seen = {
+            name: (source.given, _state(source.given))
+            for source in sources
+            if os.path.isfile(source.given)
+            for name in (source.name, source.given)
+        }
+
+    def require_unchanged(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if (seen := self._seen.get(path)) and _state(seen[0]) != seen[1]:
+                raise BertAttnError(
+                    f"{path} changed while it was being read. Put it back and run the command"
+                    " again, or start anew with --overwrite"
+                )
+
+
+def _state(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(FileNotFoundError):
+        status = os.stat(path)
+        return status.st_size, status.st_mtime_ns
+    return None

@@ -1,18 +1,19 @@
-"""CSV and TSV, as spreadsheets, pandas and benchmark suites write them."""
+"""CSV, TSV and Parquet, as spreadsheets, pandas and benchmark suites write them."""
 
+import ast
 import csv
 import itertools
+import json
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from bert_attn_jax.corpora.decoding import first_lines, lines
-from bert_attn_jax.corpora.limits import MAX_CHARACTERS
-from bert_attn_jax.corpora.list_cells import as_list, as_words_or_text
 from bert_attn_jax.corpora.records import INPUT_NAMES, LIST_NAMES, Records, plain_name
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.corpora.source import Source
-from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
+from bert_attn_jax.corpora.stream import MAX_CHARACTERS, Documents, Malformed, Stream, shown
 from bert_attn_jax.corpora.table_layout import NO_DELIMITER, Layout, find_layout
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.common import ReadSettings
@@ -194,3 +195,67 @@ def _is_closed_below(rows: Iterator[str], layout: Layout) -> bool:
         if '"' in line:
             return line.index('"') == len(line) - 1
     return False
+
+
+_ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|-?\d++(?:\.\d*+)?|\.\.\.""")
+# NumPy puts no commas between the items, and breaks long lines.
+_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})(?:\s*+,\s*+|\s++|(?=\])))++\]")
+
+
+def as_list(cell: str) -> Any:
+    """A list as JSON, Python or NumPy writes it. Anything else stays a string."""
+    if not cell.startswith("["):
+        return cell
+    try:
+        return json.loads(cell)
+    except (ValueError, RecursionError):
+        pass
+    items = _ITEM.findall(cell) if _LIST.fullmatch(cell) else []
+    if len(items) > 1 and "..." in items:
+        raise Malformed(f"expected a whole list, but {shown(cell)} has ... in place of some items")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return [ast.literal_eval(item) for item in items if item != "..."] or cell
+    except (ValueError, SyntaxError):
+        return cell
+
+
+def as_words_or_text(cell: str) -> str | list[str]:
+    """A text may well be "[1]", so only a list of strings counts as a list."""
+    value = as_list(cell) if cell.lstrip("[ ")[:1] in ("'", '"', "]") else cell
+    return value if all(isinstance(item, str) for item in value) else cell
+
+
+def read_parquet(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
+    """A batch of rows at a time. A row's number stands in for its line."""
+    # Imported here, because it takes longer than reading a small corpus of any other format.
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    records = Records(source, settings, documents)
+    number = 0
+    with source.open() as file:
+        try:
+            table = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            names = table.schema_arrow.names
+            if len(set(names)) < len(names):
+                raise BertAttnError(f"{source.name} has two columns of the same name. Rename one")
+            for batch in table.iter_batches(batch_size=512, use_threads=False):
+                for row in zip(*map(_values, batch.columns), strict=True):
+                    number += 1
+                    yield from records.read(dict(zip(names, row, strict=True)), number)
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+            cause = "".join(filter(str.isprintable, str(error).partition("\n")[0][:120]))
+            raise BertAttnError(
+                f"{source.name}:{number + 1}: expected Parquet, but can't read on ({cause})."
+                " The file is damaged or cut short: fetch or write it again"
+            ) from None
+
+
+def _values(column: Any) -> list[Any]:
+    import pyarrow as pa
+
+    # Python's own types can't hold nanoseconds.
+    if pa.types.is_temporal(column.type):
+        column = column.cast(pa.string())
+    return column.to_pylist()

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from bert_attn_jax import analyze
+from bert_attn_jax.analyses.analysis import NAMES
 from bert_attn_jax.sample import SAMPLE_PATH
 
 # A possessor with its clitic, a word alone, and punctuation alone.
@@ -38,14 +39,14 @@ def treebank(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def analyzed(treebank, small_model, tmp_path_factory):
-    """All five analyses of `treebank`, with the given settings. Returns (results, folder)."""
+    """All analyses of `treebank`, with the given settings. Returns (results, folder)."""
 
     @functools.cache
     def run(**settings):
         folder = tmp_path_factory.mktemp("analyzed")
         usual = {
             "model": small_model,
-            "analyses": ("surface", "distances", "syntax", "coreference", "importance"),
+            "analyses": NAMES,
             "window_length": 32,
             "min_count": 10,
             "report": False,

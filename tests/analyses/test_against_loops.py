@@ -1,6 +1,7 @@
 """Whole runs, on padded batches over four devices, beside plain loops over single inputs."""
 
 import functools
+import itertools
 import json
 from types import SimpleNamespace
 from unittest import mock
@@ -45,7 +46,7 @@ def case(request, analyzed, treebank, small_model, miniature):
         model = miniature("roberta")
         settings = {"model": model, "weighting": "norm", "pooling": "first", "clitics": True}
         settings |= {"pack": True, "pack_length": 48, "window_length": 48, "examples": 0}
-        settings["analyses"] = ("surface", "distances", "syntax", "coreference")
+        settings["analyses"] = ("surface", "reach", "distances", "syntax", "coreference")
     if tokens := ACCELERATOR_BATCHES.get(request.param):
         settings["batch_tokens"] = tokens
     with laid_out_for(request.param if tokens else "cpu"):
@@ -81,6 +82,16 @@ def test_surface(case):
         error = np.std([values[name] for values in each], axis=0) / np.sqrt(len(each))
         width = np.subtract(bounds["high"], bounds["low"])
         np.testing.assert_allclose(width, 2 * 1.96 * error, rtol=0.2)
+
+
+def test_reach(case):
+    def of_input(maps):
+        size = maps.shape[-1]
+        pairs = itertools.product(range(size), repeat=2)
+        return sum(maps[..., i, j] * abs(i - j) for i, j in pairs) / size
+
+    expected = np.mean([of_input(maps) for _, maps in case.inputs], axis=0)
+    np.testing.assert_allclose(case.results["reach"]["means"]["distance"], expected, rtol=1e-5)
 
 
 def test_distances(case):

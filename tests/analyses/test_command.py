@@ -2,7 +2,6 @@ import csv
 import json
 import re
 from pathlib import Path
-from typing import get_args
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from bert_attn_jax.cli.commands import COMMANDS
 from bert_attn_jax.cli.flags import parse
 from bert_attn_jax.cli.main import load_command
 from bert_attn_jax.sample import SAMPLE_NOTICE
-from bert_attn_jax.settings.attention import AnalysisName, AnalyzeSettings
+from bert_attn_jax.settings.attention import AnalyzeSettings
 
 ROOT = Path(__file__).parents[2]
 SMALL = "--model=google/bert_uncased_L-2_H-128_A-2"
@@ -190,7 +189,9 @@ def test_infinity_from_ones_own_function_names_the_input(run):
         run("a b\nc\n", custom=lambda seen: 1 / (seen.length - 3))
 
 
-@pytest.mark.parametrize("analysis", get_args(AnalysisName))
+@pytest.mark.parametrize(
+    "analysis", ["surface", "distances", "syntax", "coreference", "importance"]
+)
 def test_flagfiles_parse_as_their_stated_commands(analysis):
     path = ROOT / "configs" / f"clark_{analysis}.flags"
     _, name, *arguments = re.search(r"bert-attn \w+ .*", path.read_text("utf-8"))[0].split()

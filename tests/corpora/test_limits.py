@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from bert_attn_jax.corpora.limits import MAX_CHARACTERS, MAX_NESTING, MAX_WORDS
+from bert_attn_jax.corpora.stream import MAX_CHARACTERS, MAX_NESTING, MAX_WORDS
 
 MEGABYTE = gzip.compress(b"a" * 1_000_000)
 

@@ -16,6 +16,13 @@ from safetensors.numpy import load_file
 from scipy.spatial.distance import pdist
 
 import bert_attn_jax as ba
+from bert_attn_jax.analyses.analysis import NAMES, analysis_named
+from bert_attn_jax.files import Folder
+from bert_attn_jax.results import geometry, probes, senses
+from bert_attn_jax.results.attention import MeansResult
+from bert_attn_jax.results.common import Format
+from bert_attn_jax.results.record import Record
+from tests.conftest import require_type
 from tests.releases import archive
 from tests.releases.reading import READERS, describe_item, differences
 
@@ -239,3 +246,20 @@ def test_a_finished_runs_flagfile_gives_its_results_again(stored, cli, name):
     else:
         assert_same_results(results, read_results(folder), COARSE_ROUNDING)
     assert list(differences(probes, read_probes(folder), ROUNDING)) == []
+
+
+def test_every_stored_result_has_its_type(stored):
+    analyses = [analysis_named(name) for name in NAMES]
+    formats = {one.file: one for a in analyses for one in (a.format, a.examples_format) if one}
+    for module in (geometry, probes, senses):
+        formats |= {one.file: one for one in vars(module).values() if isinstance(one, Format)}
+    checked = set()
+    for path in stored.rglob("*.json"):
+        if path.name.startswith("custom_"):
+            require_type(read_json(path), MeansResult)
+        elif path.name.endswith(".run.json"):
+            require_type(read_json(path), Record)
+        elif path.name in formats:
+            require_type(formats[path.name].read(Folder(path.parent)), formats[path.name].type)
+            checked.add(path.name)
+    assert set(formats) - checked == {"reach.json"}

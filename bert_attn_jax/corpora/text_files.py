@@ -1,18 +1,28 @@
-"""Clark et al.'s treebank format: `word head-relation` on each line."""
+"""The two plainest formats: a sentence on each line, and Clark et al.'s treebanks."""
 
 import re
 
-from bert_attn_jax.corpora.blocks import line_blocks
-from bert_attn_jax.corpora.heads import checked_heads
+from bert_attn_jax.corpora.decoding import line_blocks, lines
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.source import Source
-from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
+from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, checked_heads, shown
 from bert_attn_jax.settings.common import ReadSettings
+
+
+def read_text(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
+    """A line is one input, and a blank line ends a document."""
+    for number, line in enumerate(lines(source, settings.encoding), 1):
+        if text := line.strip():
+            yield Sentence(source.name, number, documents.current(), text)
+        else:
+            documents.end()
+
 
 _LABEL = re.compile(r"(\d+)-(\S+)")
 
 
 def read_dependency_text(source: Source, settings: ReadSettings, documents: Documents) -> Stream:
+    """`word head-relation` on each line."""
     for first, block in line_blocks(source, settings.encoding):
         numbers = range(first, first + len(block))
         try:
