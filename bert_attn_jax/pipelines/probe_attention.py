@@ -15,8 +15,10 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.probes import attention
-from bert_attn_jax.probes.attention_scores import (
+from bert_attn_jax.probes.attention_parsers import (
     Attachments,
+    embedding_vectors,
+    input_scale,
     score_parsers,
     score_right_branching,
     uas_without_each_head,
@@ -24,7 +26,6 @@ from bert_attn_jax.probes.attention_scores import (
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.prediction import Predictor
 from bert_attn_jax.probes.probing import Probing, open_treebanks, start_probing
-from bert_attn_jax.probes.static_vectors import embedding_vectors, input_scale
 from bert_attn_jax.probes.training import Trainee
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.probes import ATTENTION_PROBE

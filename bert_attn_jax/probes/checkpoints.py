@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from bert_attn_jax.files import Folder, require_version
@@ -116,8 +117,21 @@ def _scratch() -> Iterator[tuple[Any, Path]]:
     """
     # Imported here because it takes seconds, which a run without checkpoints need not pay.
     import orbax.checkpoint as orbax
+    import tensorstore
 
-    from bert_attn_jax.probes.checkpoint_arrays import handler_options
+    class AnyProcessHandler(orbax.type_handlers.NumpyHandler):
+        """Orbax's own writes NumPy arrays in the first process only. Any reads either layout."""
+
+        async def serialize(self, values: Any, infos: Any, args: Any = None) -> list[Any]:
+            for value, info in zip(values, infos, strict=True):
+                await info.await_path_creation()
+                where = {"driver": "file", "path": str(info.parent_dir / info.name)}
+                spec = {"driver": "zarr", "kvstore": where}
+                out = await tensorstore.open(
+                    spec, create=True, dtype=value.dtype, shape=value.shape
+                )
+                await out.write(value)
+            return []
 
     # In JAX's job, even if this run takes no part in that.
     process = orbax.multihost.process_index()
@@ -126,9 +140,9 @@ def _scratch() -> Iterator[tuple[Any, Path]]:
         active_processes={process},
         barrier_sync_key_prefix=uuid.uuid4().hex,
     )
-    handler = orbax.PyTreeCheckpointHandler(
-        multiprocessing_options=alone, **handler_options(process)
-    )
+    registry = orbax.type_handlers.create_type_handler_registry((np.ndarray, AnyProcessHandler()))
+    options = {"use_ocdbt": False, "type_handler_registry": registry} if process else {}
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone, **options)
     with (
         orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer,
         tempfile.TemporaryDirectory() as parent,

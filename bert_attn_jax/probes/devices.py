@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
 from bert_attn_jax.distributed import hosts
-from bert_attn_jax.probes.examples import Batch, Examples
+from bert_attn_jax.probes.examples import Examples, Minibatch
 
 Parameters = dict[str, Any]
 Example = Mapping[str, Array]
@@ -62,7 +62,7 @@ class Devices:
         return jax.tree.map(lambda x: np.array(x.addressable_data(0))[0, ...], tree)
 
     def feed(
-        self, examples: Examples, names: Iterable[str], batch: Batch, *, shared: bool
+        self, examples: Examples, names: Iterable[str], batch: Minibatch, *, shared: bool
     ) -> dict[str, Any]:
         """This host's rows of a batch, by device, with their `mask` and `weight`.
 

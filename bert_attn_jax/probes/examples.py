@@ -27,7 +27,7 @@ class Field(NamedTuple):
     ragged_axes: tuple[int, ...] = (0,)
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     """The examples at `indices`, to be laid out in `slots` rows of size `width`."""
 
     indices: Int[np.ndarray, " example"]
@@ -51,7 +51,7 @@ class Examples:
 
         return Examples(self.sizes[chosen], {k: renumbered(v) for k, v in self.fields.items()})
 
-    def plan(self, batch_size: int, compile_cost: float) -> "Plan":
+    def plan(self, batch_size: int, compile_cost: float) -> "Bucketing":
         """Batches of similar size, padded to a few widths.
 
         A further width is used where it saves more than `compile_cost` of a pass in padding.
@@ -70,7 +70,7 @@ class Examples:
         penalty = max(compile_cost * float(numbers.sum()), LEAST_COMPILE_COST)
         widths = _cheapest_widths(sizes[last], numbers[last], counts, penalty)
         slots = {width: int(counts[widths == width].max()) for width in set(widths.tolist())}
-        return Plan(self.sizes, tuple(ends), tuple((slots[w], w) for w in widths.tolist()))
+        return Bucketing(self.sizes, tuple(ends), tuple((slots[w], w) for w in widths.tolist()))
 
     def padded(
         self, names: Iterable[str], indices: Int[np.ndarray, " slot"], width: int
@@ -112,7 +112,7 @@ class Examples:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Bucketing:
     """Where the examples, sorted by size, are cut into batches, and each batch's (slots, width)."""
 
     sizes: Int[np.ndarray, " example"]
@@ -122,18 +122,18 @@ class Plan:
     def __len__(self) -> int:
         return len(self.ends)
 
-    def in_order(self) -> list[Batch]:
+    def in_order(self) -> list[Minibatch]:
         return self._cut(np.argsort(self.sizes, kind="stable"))
 
-    def shuffled(self, seed: int, epoch: int) -> list[Batch]:
+    def shuffled(self, seed: int, epoch: int) -> list[Minibatch]:
         """Examples of equal size mix afresh, and so does the order of the batches."""
         random = np.random.default_rng([seed, epoch])
         batches = self._cut(np.lexsort((random.random(len(self.sizes)), self.sizes)))
         return [batches[index] for index in random.permutation(len(batches))]
 
-    def _cut(self, order: Int[np.ndarray, " example"]) -> list[Batch]:
+    def _cut(self, order: Int[np.ndarray, " example"]) -> list[Minibatch]:
         parts = np.split(order, self.ends[:-1])
-        return [Batch(part, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
+        return [Minibatch(part, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
 
 def _cheapest_widths(

@@ -17,14 +17,13 @@ from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.model.tokenization.text_notes import is_unspaced
 from bert_attn_jax.model.tokenization.tokenizer import USUAL_NAMES, Tokenizer
 from bert_attn_jax.probes.attention import scores_of
-from bert_attn_jax.probes.decoding import best_tree
+from bert_attn_jax.probes.attention_parsers import embedding_vectors
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.parses import Parse, structural_parse, treebank_words
 from bert_attn_jax.probes.prediction import Predictor, predict_each
 from bert_attn_jax.probes.saved import SavedProbe, read_probe
-from bert_attn_jax.probes.static_vectors import embedding_vectors
 from bert_attn_jax.probes.structural import TASKS, Structural
-from bert_attn_jax.probes.trees import punctuation
+from bert_attn_jax.probes.trees import best_tree, punctuation
 from bert_attn_jax.runs.provenance import fingerprint
 from bert_attn_jax.settings.attention import TextOrWords
 from bert_attn_jax.settings.base import PathLike

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bert_attn_jax.probes.decoding import heads_from_edges, spanning_trees
-from bert_attn_jax.probes.trees import is_all_punctuation
+from bert_attn_jax.probes.trees import heads_from_edges, is_all_punctuation, spanning_trees
 
 _CLITIC = re.compile(r"(.+?)(n['’]t|['’](?:s|m|d|re|ve|ll))", re.IGNORECASE)
 _INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}")

@@ -7,10 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.stats import rankdata
 
-from bert_attn_jax.probes.decoding import spanning_trees
 from bert_attn_jax.probes.examples import Examples
 from bert_attn_jax.probes.prediction import BATCH_SIZE, Predictor, predictions
-from bert_attn_jax.probes.trees import Tree
+from bert_attn_jax.probes.trees import Tree, spanning_trees
 from bert_attn_jax.progress import Progress
 
 # Spearman is averaged over these sentence lengths, punctuation included.

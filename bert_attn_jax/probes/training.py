@@ -27,7 +27,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.probes import checkpoints
 from bert_attn_jax.probes.devices import Devices, Example, Loss, Parameters, State, initial_state
-from bert_attn_jax.probes.examples import Batch, Examples
+from bert_attn_jax.probes.examples import Examples, Minibatch
 from bert_attn_jax.probes.schedule import History, Schedule
 from bert_attn_jax.progress import Progress
 
@@ -234,7 +234,7 @@ class Training:
             after_batch()
         return (sums / len(examples)).tolist()
 
-    def _in_order(self, examples: Examples) -> list[Batch]:
+    def _in_order(self, examples: Examples) -> list[Minibatch]:
         cost = self._loop.compile_cost * _DEV_COMPILE_FACTOR
         return examples.plan(self._loop.batch_size, cost).in_order()
 

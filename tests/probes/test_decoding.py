@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from bert_attn_jax.probes.decoding import best_tree, heads_from_edges, spanning_trees
+from bert_attn_jax.probes.trees import best_tree, heads_from_edges, spanning_trees
 
 
 def test_spanning_trees_equal_scipys_on_the_kept_words():

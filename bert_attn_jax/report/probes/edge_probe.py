@@ -5,7 +5,7 @@ import numpy as np
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import Block, Column, Details, Figure, Score, Section, Table
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis, printable
-from bert_attn_jax.report.probes.training import about_data, learning_curves, scored_splits
+from bert_attn_jax.report.probes.common import about_data, learning_curves, scored_splits
 from bert_attn_jax.report.results import Result, Results
 from bert_attn_jax.report.tables import number
 
