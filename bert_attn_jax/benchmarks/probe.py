@@ -1,6 +1,7 @@
 """An epoch of the distance probe, on the training loop and from a store, as the command runs it."""
 
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from bert_attn_jax.benchmarks.contender import Answer
 from bert_attn_jax.benchmarks.ours import JaxContender
 from bert_attn_jax.benchmarks.workload import checked_positions
 from bert_attn_jax.pipelines.extract import extract
+from bert_attn_jax.probes.devices import view
 from bert_attn_jax.probes.examples import Examples
 from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.structural import COMPILE_COST, gold_fields
@@ -27,15 +29,8 @@ class Epoch(JaxContender):
     """
 
     def __init__(self, model: str, path: Path, features: Path, rank: int, batch_size: int) -> None:
-        store = extract(
-            path,
-            features,
-            model=model,
-            level="word",
-            layers="none",
-            hidden_layers=0,
-            progress=False,
-        )
+        only_hidden: dict[str, Any] = {"level": "word", "layers": "none", "hidden_layers": 0}
+        store = extract(path, features, model=model, progress=False, **only_hidden)
         treebank = Treebank(store, one_root=True)
         fields = {hidden_field(0): treebank.hidden()[0]} | gold_fields(treebank.trees)
         self._examples = Examples(treebank.sizes, fields)
@@ -52,9 +47,7 @@ class Epoch(JaxContender):
         positions = np.array(checked_positions(len(self._examples)))
         width = int(self._examples.sizes[positions].max())
         arrays = self._examples.padded(self._trainee.inputs.values(), positions, width)
+        example = view(jax.device_put(arrays), self._trainee.inputs)
         with jax.default_matmul_precision("highest"):
-            losses = jax.vmap(self._trainee.loss, (None, 0))(
-                {"matrix": self._start},
-                self._trainee.view(jax.device_put(arrays)),
-            )
+            losses = jax.vmap(self._trainee.loss, (None, 0))({"matrix": self._start}, example)
         return {"log_loss": np.log(np.mean(losses))}

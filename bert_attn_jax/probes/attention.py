@@ -2,7 +2,7 @@
 
 Each gives every word a score for each candidate head: the root first, then every word. They see
 `example["mask"]`, true on real words; `example["attention"]`, word-level maps of shape
-[head, row, row] whose rows are [CLS], the words, [SEP] and padding; and `example["vectors"]`.
+[head, row, row] as `treebank.framed_maps` lays them out, then padded; and `example["vectors"]`.
 """
 
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def attention_scores(parameters: Parameters, example: Example) -> Float[Array, "
     """Σ_k w_k M_k[d, h] over both directions M_k of every head.
 
     With word vectors, w_k = b_k + u_k·v_d + u'_k·v_h. The root's vector is zero, and its feature
-    is r1·M_k[d, CLS] + r2·M_k[d, SEP].
+    is r1·M_k[d, before] + r2·M_k[d, after], for the tokens around the words: BERT's [CLS], [SEP].
     """
     if "word_weights" in parameters:
         forward, backward = (terms.sum(axis=-1) for terms in _weighted_maps(parameters, example))

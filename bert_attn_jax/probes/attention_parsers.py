@@ -1,23 +1,134 @@
 """Clark et al.'s parsers on a treebank: their word vectors, examples and attachment scores."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
-from jaxtyping import Float
 
+from bert_attn_jax.corpora.corpus import Corpus
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.corpora.word_vectors import WordVectors
+from bert_attn_jax.corpora.word_vectors import WordVectors, read_word_vectors
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
-from bert_attn_jax.probes.attention import heads_without_each, right_branching
-from bert_attn_jax.probes.examples import Examples
+from bert_attn_jax.numbering import head_name
+from bert_attn_jax.probes import attention
+from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.prediction import Predictor, predictions
+from bert_attn_jax.probes.probing import Probing, by_split
+from bert_attn_jax.probes.training import Trained, Trainee
+from bert_attn_jax.probes.treebank import Treebank
 from bert_attn_jax.probes.trees import attached_as_punctuation, best_tree, punctuation
-from bert_attn_jax.progress import Progress
+from bert_attn_jax.results.probes import (
+    AttachmentScores,
+    AttentionProbe,
+    Reliance,
+    Split,
+    VectorSource,
+)
+from bert_attn_jax.settings.base import PathLike
 from bert_attn_jax.settings.common import TokenSettings
 
-Scores = dict[str, float | None]
+# What each trained probe reads: the name that it uses → the field.
+INPUTS = {
+    "distances_words": {"vectors": "vectors"},
+    "random_init": {"attention": "random attention", "vectors": "vectors"},
+    "attention": {"attention": "attention"},
+    "attention_words": {"attention": "attention", "vectors": "vectors"},
+}
+TYPICAL_NORM = 5.0
+# The loss is in nats a sentence, so this is some thousandths of a nat a word.
+_LEAST_GAIN = 0.02
+
+
+def read_vectors(path: PathLike, corpora: Mapping[str, Corpus]) -> WordVectors:
+    """Those of the treebanks' words alone."""
+    words = {
+        split: {word for one in corpus if isinstance(one, Sentence) for word in one.words or ()}
+        for split, corpus in corpora.items()
+    }
+    vectors = read_word_vectors(path, set().union(*words.values()))
+    if not (vectors.row_numbers(words["train"]) >= 0).any():
+        raise BertAttnError(
+            f"--word_vectors: {path} has no word of --train, in lower case or as written."
+            " Give vectors of the treebank's language"
+        )
+    return vectors
+
+
+def embedding_vectors(model: Model, words: Iterable[str]) -> WordVectors:
+    """For each word in lower case, the mean of its pieces' rows in the word embedding matrix."""
+    distinct = sorted({word.lower() for word in words})
+    aligner = Aligner(model, TokenSettings(long_inputs="truncate"))
+    table = np.asarray(model.encoder.embeddings.words[...])
+    vectors = np.zeros((len(distinct), model.config.dim), np.float32)
+    for one in aligner.encode([Sentence(words=(word,)) for word in distinct]):
+        if isinstance(one, Encoded):
+            is_word = np.isin(np.arange(len(one.row_sizes)), one.word_rows).repeat(one.row_sizes)
+            vectors[one.index] = table[np.array(one.ids)[is_word]].mean(axis=0)
+    return WordVectors({word: row for row, word in enumerate(distinct)}, vectors)
+
+
+def _input_scale(vectors: WordVectors, rows: np.ndarray) -> float:
+    """The factor that gives the known words among `rows` a mean L1 norm of `TYPICAL_NORM`.
+
+    Adam moves every weight by about the same amount, so a step changes an output in proportion
+    to the input's L1 norm. One factor, which the weights can absorb, thus lets one learning rate
+    serve vectors of any size and width.
+    """
+    norms = np.abs(vectors.vectors).sum(axis=1)[rows[rows >= 0]]
+    return TYPICAL_NORM / float(norms.mean()) if norms.any() else 1.0
+
+
+def read(
+    probing: Probing, from_file: WordVectors | None, *, random: bool
+) -> tuple[dict[str, Examples], VectorSource]:
+    """Each split's examples, and where their word vectors are from."""
+    probing.read(one_root=False, attention=True)
+    random_stores = probing.random_stores(keep_embeddings=True, attention=True) if random else {}
+    run, banks = probing.run, probing.treebanks
+    words = {s: [w for one in bank.sentences for w in one.words or ()] for s, bank in banks.items()}
+    vectors = from_file or embedding_vectors(run.model, chain(*words.values()))
+    rows = {split: vectors.row_numbers(words[split]) for split in words}
+    coverage = {split: float(np.mean(rows[split] >= 0)) for split in rows}
+    if (least := min(coverage.values())) < 0.5:
+        run.account.caution(f"--word_vectors covers only {least:.0%} of the words")
+    scale = _input_scale(vectors, rows["train"])
+    # Row -1, for unknown words, is zero.
+    table = np.vstack([vectors.vectors * scale, np.zeros((1, vectors.dim))]).astype(np.float32)
+
+    def examples(split: str, bank: Treebank) -> Examples:
+        by_sentence = np.split(rows[split], np.cumsum(bank.sizes)[:-1])
+        fields = {
+            "attention": bank.attention(),
+            "heads": Field(lambda index: np.array(bank.trees[index].heads, np.int32)),
+            "vectors": Field(lambda index: table[by_sentence[index]]),
+        }
+        if random:
+            fields["random attention"] = bank.attention(random_stores[split])
+        return Examples(bank.sizes, fields)
+
+    about = VectorSource(source="model embeddings", dim=vectors.dim, scale=scale, coverage=coverage)
+    if from_file is not None:
+        file = run.output.provenance["inputs"]["word_vectors"][0]
+        path = file["path"] if "://" in file["path"] else os.path.abspath(file["path"])
+        about |= {"source": "file", "path": path, "sha256": file["sha256"], "capitals": True}
+    return {split: examples(split, bank) for split, bank in banks.items()}, about
+
+
+def trainee(probing: Probing, name: str, vector_dim: int) -> Trainee:
+    config, inputs = probing.run.model.config, INPUTS[name]
+    if "attention" in inputs:
+        dim = vector_dim if "vectors" in inputs else None
+        start = attention.attention_parameters(config.layers * config.heads, dim)
+    else:
+        start = attention.distance_parameters(vector_dim, probing.settings.seed)
+    loss = attention.HeadLoss(attention.scores_of(name))
+    return Trainee(name, loss, start, inputs | {"heads": "heads"}, probing.schedule(_LEAST_GAIN))
 
 
 class Attachments:
@@ -39,65 +150,67 @@ class Attachments:
         gold = self.heads[index]
         return ((predicted[..., : len(gold)] == gold) & self._is_scored[index]).sum(axis=-1)
 
-    def scores(self, by_argmax: int, by_tree: int) -> Scores:
+    def scores(self, by_argmax: int, by_tree: int) -> AttachmentScores:
         if not self.words:
             return {"uas": None, "tree_uas": None}
         return {"uas": float(by_argmax / self.words), "tree_uas": float(by_tree / self.words)}
 
 
-def score_right_branching(gold: Attachments) -> Scores:
-    hits = sum(int(gold.hits(i, right_branching(len(heads)))) for i, heads in enumerate(gold.heads))
-    return gold.scores(hits, hits)
-
-
-def score_parsers(
-    predictors: Sequence[Predictor], examples: Examples, gold: Attachments, *, progress: bool
-) -> list[Scores]:
+def score(
+    probing: Probing,
+    names: Sequence[str],
+    trained: Mapping[str, Trained],
+    examples: Mapping[str, Examples],
+    gold: Mapping[Split, Attachments],
+) -> dict[str, AttentionProbe]:
     """`uas` takes each word's best head; `tree_uas` takes the best tree with one root."""
-    hits = np.zeros((len(predictors), 2), int)
-    with Progress("Scoring", len(examples), unit="sentences", enabled=progress, delay=1) as shown:
-        for indices, outputs in predictions(predictors, examples):
-            for total, batch in zip(hits, outputs, strict=True):
-                for index, padded in zip(indices, batch, strict=True):
-                    scores = padded[: examples.sizes[index], : examples.sizes[index] + 1]
-                    total += gold.hits(index, np.stack([scores.argmax(axis=1), best_tree(scores)]))
-            shown.advance(len(indices))
-    return [gold.scores(*total) for total in hits]
+    probes = [
+        Predictor(attention.scores_of(n), t.parameters, INPUTS[n]) for n, t in trained.items()
+    ]
+    scores, shown = defaultdict(list), probing.settings.progress
+    for split, truth in gold.items():
+        sizes, hits = examples[split].sizes, {name: np.zeros(2, int) for name in names}
+        for indices, outputs in predictions(probes, examples[split], progress=shown):
+            for name, batch in zip(trained, outputs, strict=True):
+                for index, padded in zip(indices.tolist(), batch, strict=True):
+                    own = padded[: sizes[index], : sizes[index] + 1]
+                    hits[name] += truth.hits(index, np.stack([own.argmax(axis=1), best_tree(own)]))
+        if "right_branching" in names:
+            for index, size in enumerate(sizes.tolist()):
+                hits["right_branching"] += truth.hits(index, attention.right_branching(size))
+        for name in names:
+            scores[name].append(truth.scores(*hits[name]))
+    return {name: {"name": name, **by_split(scores[name])} for name in names}
 
 
-def uas_without_each_head(
-    predictors: Sequence[Predictor], examples: Examples, gold: Attachments
-) -> Float[np.ndarray, "probe head"]:
-    """Argmax UAS with one head's features set to zero, and nothing trained again."""
-    ablated = [predictor._replace(forward=heads_without_each) for predictor in predictors]
-    hits = np.zeros((len(predictors), 1), int)
-    for indices, outputs in predictions(ablated, examples):
-        for row, index in enumerate(indices):
-            hits = hits + gold.hits(index, np.stack([batch[row] for batch in outputs]))
-    return hits / max(gold.words, 1)
-
-
-TYPICAL_NORM = 5.0
-
-
-def embedding_vectors(model: Model, words: Iterable[str]) -> WordVectors:
-    """For each word in lower case, the mean of its pieces' rows in the word embedding matrix."""
-    distinct = sorted({word.lower() for word in words})
-    aligner = Aligner(model, TokenSettings(long_inputs="truncate"))
-    table = np.asarray(model.encoder.embeddings.words[...])
-    vectors = np.zeros((len(distinct), model.config.dim), np.float32)
-    for one in aligner.encode([Sentence(words=(word,)) for word in distinct]):
-        if isinstance(one, Encoded):
-            vectors[one.index] = table[one.ids[1:-1]].mean(axis=0)
-    return WordVectors({word: row for row, word in enumerate(distinct)}, vectors)
-
-
-def input_scale(vectors: WordVectors, rows: np.ndarray) -> float:
-    """The factor that gives the known words among `rows` a mean L1 norm of `TYPICAL_NORM`.
-
-    Adam moves every weight by about the same amount, so a step changes an output in proportion
-    to the input's L1 norm. One factor, which the weights can absorb, thus lets one learning rate
-    serve vectors of any size and width.
-    """
-    norms = np.abs(vectors.vectors).sum(axis=1)[rows[rows >= 0]]
-    return TYPICAL_NORM / float(norms.mean()) if norms.any() else 1.0
+def reliance(
+    entries: Mapping[str, AttentionProbe],
+    trained: Mapping[str, Trained],
+    dev: Examples,
+    gold: Attachments,
+    config: EncoderConfig,
+) -> dict[str, list[Reliance]]:
+    """Each head, by the dev UAS lost with its features set to zero and nothing trained again."""
+    names = [name for name in ("attention", "attention_words") if name in trained]
+    if not names or not gold.words:
+        return {}
+    without = attention.heads_without_each
+    ablated = [Predictor(without, trained[name].parameters, INPUTS[name]) for name in names]
+    hits = np.zeros((len(names), config.layers * config.heads), int)
+    for indices, outputs in predictions(ablated, dev):
+        for row, index in enumerate(indices.tolist()):
+            hits += gold.hits(index, np.stack([batch[row] for batch in outputs]))
+    found: dict[str, list[Reliance]] = {}
+    for name, uas in zip(names, hits / gold.words, strict=True):
+        drops = entries[name]["dev"]["uas"] - uas
+        weights = trained[name].parameters["weights"].tolist()
+        found[name] = [
+            {
+                "head": head_name(*divmod(k, config.heads)),
+                "uas_drop": float(drops[k]),
+                "dependent_to_head": weights[0][k] if name == "attention" else None,
+                "head_to_dependent": weights[1][k] if name == "attention" else None,
+            }
+            for k in np.argsort(-drops, kind="stable").tolist()
+        ]
+    return found

@@ -27,6 +27,11 @@ _AXIS = "devices"
 _ADAM = optax.scale_by_adam()
 
 
+def view(arrays: Example, inputs: Mapping[str, str]) -> Example:
+    """What one probe sees: the mask and, under each key of `inputs`, the field that it maps to."""
+    return {"mask": arrays["mask"]} | {key: arrays[name] for key, name in inputs.items()}
+
+
 class State(NamedTuple):
     parameters: Parameters
     optimiser: optax.ScaleByAdamState
@@ -110,8 +115,8 @@ def compiled_step(loss: Loss, devices: tuple[Any, ...]) -> Callable[..., tuple[S
         share = jax.value_and_grad(_weighted, argnums=1)(loss, state.parameters, example, weight)
         value, gradient = jax.lax.psum(share, _AXIS) if len(devices) > 1 else share
         direction, optimiser = _ADAM.update(gradient, state.optimiser)
-        update = jax.tree.map(lambda x: -rate * x, direction)
-        return State(optax.apply_updates(state.parameters, update), optimiser), value  # type: ignore[arg-type]
+        parameters = jax.tree.map(lambda x, d: x - rate * d, state.parameters, direction)
+        return State(parameters, optimiser), value
 
     # To update in place, XLA on a CPU first copies the parameters and both moments.
     donated = () if devices[0].platform == "cpu" else 0

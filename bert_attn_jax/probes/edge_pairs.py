@@ -2,22 +2,24 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
+from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.probes import edges
 from bert_attn_jax.probes.devices import Parameters
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.prediction import Predictor, predictions
+from bert_attn_jax.probes.probing import Probing
+from bert_attn_jax.probes.schedule import History
 from bert_attn_jax.probes.treebank import Treebank
+from bert_attn_jax.results.probes import CrossCheck, PairScores
 
-TASKS = ("binary", "multiclass")
-BINARY_CLASSES = ("no edge", "edge")
 # scikit-learn holds its data in memory, so the cross-check takes a sample of a large treebank.
 MOST_CROSS_CHECK_PAIRS = 200_000
+_TOLERATED_LOSS_RATIO = 1.03
 
 
 def commonest_relations(treebank: Treebank, count: int) -> list[str]:
@@ -37,8 +39,7 @@ class Pairs:
     def __init__(
         self, treebank: Treebank, relations: Sequence[str], random: np.random.Generator
     ) -> None:
-        self.sizes = treebank.sizes
-        self._attention = treebank.attention().read
+        self._treebank = treebank
         self._partners = [edges.partners(tree.heads, random) for tree in treebank.trees]
         classes = {name: number for number, name in enumerate(relations)}
         self.labels = {
@@ -56,9 +57,9 @@ class Pairs:
 
     def features(self, index: int) -> Float[np.ndarray, "word 2 head"]:
         """Every head's attention from a word to each of its two partners."""
-        partners = self._partners[index]
-        rows = np.arange(1, len(partners) + 1)[:, None]
-        return self._attention(index).transpose(1, 2, 0)[rows, partners + 1].astype(np.float32)
+        maps, rows = self._treebank.item(index).attention, np.array(self._treebank.rows[index])
+        maps = maps.reshape(-1, *maps.shape[2:]).transpose(1, 2, 0)
+        return maps[rows[:, None], rows[self._partners[index]]].astype(np.float32)
 
     def moments(self) -> tuple[Float[np.ndarray, " head"], Float[np.ndarray, " head"]]:
         """Each feature's mean and deviation over all edges and negatives; 1 if it is constant."""
@@ -79,27 +80,66 @@ class Pairs:
         for task, labels in self.labels.items():
             fields[task] = Field(labels.__getitem__)
             fields[f"{task} scale"] = constant(len(labels) / max(self.counts[task], 1))
-        return Examples(self.sizes, fields)
+        return Examples(self._treebank.sizes, fields)
 
 
-def inputs_of(task: str) -> dict[str, str]:
-    return {"pairs": "pairs", "labels": task, "scale": f"{task} scale"}
+def draw_pairs(probing: Probing, relations: list[str]) -> dict[str, Pairs]:
+    if len(relations) < 2:
+        raise BertAttnError(
+            f"--train has fewer than two kinds of relation ({', '.join(relations) or 'none'}),"
+            " so there are none to tell apart. Give a treebank with labelled edges"
+        )
+    pairs = {}
+    for number, (split, treebank) in enumerate(probing.treebanks.items()):
+        random = np.random.default_rng([probing.settings.seed, number])
+        one = pairs[split] = Pairs(treebank, relations, random)
+        if not one.counts["binary"]:
+            raise BertAttnError(
+                f"--{split} has no sentence long enough to hold a pair with no edge"
+            )
+        if not one.counts["multiclass"]:
+            raise BertAttnError(
+                f"--{split} has none of --train's relations, such as {relations[0]}. Give"
+                " treebanks of one annotation scheme"
+            )
+        left_out = {
+            "an edge has no unconnected word to pair with, so the binary probe leaves it out": (
+                one.edges - one.counts["binary"] // 2
+            ),
+            "an edge's relation is not among --relations, so the multiclass probe leaves it out": (
+                one.edges - one.counts["multiclass"]
+            ),
+        }
+        probing.run.account.note(split, left_out)
+    return pairs
 
 
-def confusion(
-    task: str, parameters: Parameters, examples: Examples, classes: int
-) -> Int[np.ndarray, "gold predicted"]:
-    counts = np.zeros((classes, classes), int)
+def score(task: str, parameters: Parameters, examples: Examples, names: list[str]) -> PairScores:
+    counts = np.zeros((len(names), len(names)), int)
     predictor = Predictor(edges.predicted_labels, parameters, {"pairs": "pairs"})
     for indices, (batch,) in predictions([predictor], examples):
         for index, predicted in zip(indices, batch, strict=True):
             gold = examples.fields[task].read(index)
             np.add.at(counts, (gold[gold >= 0], predicted[: len(gold)][gold >= 0]), 1)
-    return counts
+    return edges.class_scores(counts, names)
 
 
-def cross_check(task: str, train: Examples, dev: Examples, l2: float, seed: int) -> dict[str, Any]:
-    """scikit-learn's minimum of the same objective, with its own dev accuracy and dev loss."""
+def cross_check(
+    probing: Probing, task: str, examples: Mapping[str, Examples], l2: float, history: History
+) -> CrossCheck:
+    """scikit-learn's minimum of the same objective. Cautions if our probe stopped short of it."""
+    with probing.run.progress(f"scikit-learn, {task}", 1):
+        theirs = _fit(task, examples["train"], examples["dev"], l2, probing.settings.seed)
+    if (ours := min(history.dev_loss)) > theirs["dev_loss"] * _TOLERATED_LOSS_RATIO:
+        probing.run.account.caution(
+            f"the {task} probe stopped short: its dev loss is {ours:.3f}, and scikit-learn reaches"
+            f" {theirs['dev_loss']:.3f}. Try a higher --patience or --epochs, or another"
+            " --learning_rate"
+        )
+    return theirs
+
+
+def _fit(task: str, train: Examples, dev: Examples, l2: float, seed: int) -> CrossCheck:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import log_loss

@@ -6,7 +6,6 @@ A sentence has two pairs for each word: (word, its head) and (word, an unconnect
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from bert_attn_jax.probes.devices import Example, Parameters
+from bert_attn_jax.results.probes import PairScores
 
 UNUSED = -1
 
@@ -73,18 +73,15 @@ class PairLoss:
         return entropy + self.l2 / 2 * jnp.square(parameters["weights"]).sum()
 
 
-def class_scores(
-    confusion: Int[np.ndarray, "gold predicted"], names: Sequence[str]
-) -> dict[str, Any]:
+def class_scores(confusion: Int[np.ndarray, "gold predicted"], names: Sequence[str]) -> PairScores:
     """Accuracy, and each class's precision, recall and F1; None where the divisor is zero."""
 
-    def share(part: int, whole: int) -> float | None:
+    def share(part: np.integer, whole: np.integer) -> float | None:
         return float(part / whole) if whole else None
 
     hits, gold, predicted = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
     return {
         "accuracy": share(hits.sum(), gold.sum()),
-        # The accuracy of always answering with this split's commonest class.
         "majority": share(gold.max(), gold.sum()),
         "pairs": int(gold.sum()),
         "classes": [

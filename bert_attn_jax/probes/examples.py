@@ -45,12 +45,6 @@ class Examples:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def subset(self, chosen: Int[np.ndarray, " example"]) -> "Examples":
-        def renumbered(field: Field) -> Field:
-            return field._replace(read=lambda index: field.read(int(chosen[index])))
-
-        return Examples(self.sizes[chosen], {k: renumbered(v) for k, v in self.fields.items()})
-
     def plan(self, batch_size: int, compile_cost: float) -> "Bucketing":
         """Batches of similar size, padded to a few widths.
 

@@ -25,9 +25,8 @@ def write_learned(
 ) -> None:
     model = run.model
     settings = {name: getattr(run.settings, name) for name in _READING}
-    SavedProbe(kind, arrays, model.source, model.identity(), layer, settings, details).write(
-        run.folder, file
-    )
+    probe = SavedProbe(kind, arrays, model.source, model.identity(), layer, settings, dict(details))
+    probe.write(run.folder, file)
 
 
 def require_same_reading(probe: SavedProbe, settings: ModelSettings) -> None:

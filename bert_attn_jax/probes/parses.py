@@ -1,13 +1,24 @@
 """A probe's predictions for one sentence, as a tree."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from bert_attn_jax.probes.trees import heads_from_edges, is_all_punctuation, spanning_trees
+from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.probes.examples import Examples, Field
+from bert_attn_jax.probes.prediction import Predictor, predict_each
+from bert_attn_jax.probes.structural import Structural
+from bert_attn_jax.probes.treebank import word_states
+from bert_attn_jax.probes.trees import (
+    heads_from_edges,
+    is_all_punctuation,
+    punctuation,
+    spanning_trees,
+)
+from bert_attn_jax.store.item import Item
 
 _CLITIC = re.compile(r"(.+?)(n['’]t|['’](?:s|m|d|re|ve|ll))", re.IGNORECASE)
 _INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}")
@@ -16,12 +27,17 @@ _RUN = re.compile(r"((.)\2*)")
 
 @dataclass(frozen=True, eq=False)
 class Parse:
-    """What a probe makes of a sentence. What its kind does not predict is None."""
+    """What a probe makes of a sentence. What its kind does not predict is None.
+
+    `heads` are as in CoNLL: 0 is the root and 1 the first word. A structural probe B also gives
+    `distances`, ‖B(h_i − h_j)‖² as [word, word], and `depths`, ‖B h_i‖² as [word].
+
+    Example:
+        print(probe.parse("The chef ran.").conllu())
+    """
 
     words: tuple[str, ...]
-    # As in CoNLL: 0 is the root and 1 the first word.
     heads: tuple[int, ...] | None
-    # Squared distances and squared norms after the projection, which estimate the tree's.
     distances: Float[np.ndarray, "word word"] | None = field(default=None, repr=False)
     depths: Float[np.ndarray, " word"] | None = field(default=None, repr=False)
 
@@ -37,25 +53,42 @@ class Parse:
         return "\n".join(lines) + "\n\n"
 
 
-def structural_parse(
-    words: Sequence[str],
-    is_punctuation: Bool[np.ndarray, " word"],
-    distances: Float[np.ndarray, "word word"] | None,
-    depths: Float[np.ndarray, " word"] | None,
+def structural_parses(
+    task: str, arrays: Mapping[str, np.ndarray], items: Sequence[Item], place: int = 0
+) -> list[Parse]:
+    """By a saved probe's `arrays`, from the hidden layer at `place` in the items."""
+    tasks = {task: arrays["projection"]}
+    if "depth_projection" in arrays:
+        tasks["depth"] = arrays["depth_projection"]
+    inputs = {"hidden": "hidden"}
+    predictors = [Predictor(Structural(t), {"matrix": p.T}, inputs) for t, p in tasks.items()]
+    hidden = [word_states(item, item.word_positions)[place] for item in items]
+    examples = Examples(np.array([len(h) for h in hidden]), {"hidden": Field(hidden.__getitem__)})
+    return [
+        _spanning_parse(item.sentence, **dict(zip(tasks, outputs, strict=True)))
+        for item, outputs in zip(items, predict_each(predictors, examples), strict=True)
+    ]
+
+
+def _spanning_parse(
+    sentence: Sentence,
+    distance: Float[np.ndarray, "word word"] | None = None,
+    depth: Float[np.ndarray, " word"] | None = None,
 ) -> Parse:
     """The minimum spanning tree that UUAS scores, with punctuation hung from the nearest word.
 
     The root is the shallowest word. Without depths it is the word nearest to all the others.
     """
-    if distances is None:
-        return Parse(tuple(words), None, None, depths)
-    distances = np.maximum(distances, 0)
+    words, is_punctuation = sentence.words or (), punctuation(sentence)
+    if distance is None:
+        return Parse(words, None, None, depth)
+    distances = np.maximum(distance, 0)
     keep = np.ones_like(is_punctuation) if is_punctuation.all() else ~is_punctuation
-    heights = distances[:, keep].sum(axis=1) if depths is None else depths
+    heights = distances[:, keep].sum(axis=1) if depth is None else depth
     root = int(np.where(keep, heights, np.inf).argmin())
     heads = heads_from_edges(spanning_trees(distances[None], keep[None])[0], root)
     nearest = np.where(keep[None, :], distances, np.inf).argmin(axis=1) + 1
-    return Parse(tuple(words), tuple(np.where(keep, heads, nearest).tolist()), distances, depths)
+    return Parse(words, tuple(np.where(keep, heads, nearest).tolist()), distances, depth)
 
 
 def treebank_words(text: str, whole: Collection[str] = ()) -> tuple[str, ...]:

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from bert_attn_jax.probes.devices import Example, Parameters
+from bert_attn_jax.probes.devices import Example, Parameters, view
 from bert_attn_jax.probes.examples import Examples
+from bert_attn_jax.progress import Progress
 
 BATCH_SIZE = 32
 # One pass repays few compiled shapes.
@@ -20,7 +21,7 @@ Forward = Callable[[Parameters, Example], Array]
 
 
 class Predictor(NamedTuple):
-    """`forward` is for one padded example, and `inputs` is as in `training.Trainee`."""
+    """`forward` is for one padded example, and `inputs` is as in `view`."""
 
     forward: Forward
     parameters: Parameters
@@ -28,37 +29,35 @@ class Predictor(NamedTuple):
 
 
 def predictions(
-    predictors: Sequence[Predictor], examples: Examples
+    predictors: Sequence[Predictor], examples: Examples, *, progress: bool = False
 ) -> Iterator[tuple[Int[np.ndarray, " example"], list[np.ndarray]]]:
     """For each batch, its examples' indices and every predictor's padded outputs for them."""
     names = sorted({name for predictor in predictors for name in predictor.inputs.values()})
     device = jax.local_devices()[0]
     parameters = jax.device_put([predictor.parameters for predictor in predictors], device)
-    for indices, slots, width in examples.plan(BATCH_SIZE, _COMPILE_COST).in_order():
-        # Rounded up, so that one sentence after another does not compile for every length.
-        width += -width % _WIDTH_STEP
-        arrays = jax.device_put(examples.padded(names, np.resize(indices, slots), width), device)
-        outputs = [
-            _compiled(forward)(
-                values, {"mask": arrays["mask"]} | {k: arrays[v] for k, v in inputs.items()}
-            )
-            for (forward, _, inputs), values in zip(predictors, parameters, strict=True)
-        ]
-        yield indices, [np.asarray(output)[: len(indices)] for output in outputs]
+    with Progress("Scoring", len(examples), unit="sentences", enabled=progress, delay=1) as shown:
+        for indices, slots, width in examples.plan(BATCH_SIZE, _COMPILE_COST).in_order():
+            # Rounded up, so that one sentence after another does not compile for every length.
+            width += -width % _WIDTH_STEP
+            padded = examples.padded(names, np.resize(indices, slots), width)
+            arrays = jax.device_put(padded, device)
+            outputs = [
+                _compiled(forward)(values, view(arrays, inputs))
+                for (forward, _, inputs), values in zip(predictors, parameters, strict=True)
+            ]
+            yield indices, [np.asarray(output)[: len(indices)] for output in outputs]
+            shown.advance(len(indices))
 
 
-def predict_each(
-    predictors: Sequence[Predictor], examples: Examples, chosen: Int[np.ndarray, " example"]
-) -> list[list[np.ndarray]]:
-    """For each of a few chosen examples, in order, every predictor's padded output."""
-    if not len(chosen):
-        return []
-    found = {
-        int(index): [output[row] for output in outputs]
-        for indices, outputs in predictions(predictors, examples.subset(chosen))
-        for row, index in enumerate(indices)
-    }
-    return [found[index] for index in range(len(chosen))]
+def predict_each(predictors: Sequence[Predictor], examples: Examples) -> list[list[np.ndarray]]:
+    """For each example in order, every predictor's output, whose axes all grow with its size."""
+    found: list[list[np.ndarray]] = [[] for _ in examples.sizes]
+    for indices, outputs in predictions(predictors, examples) if found else ():
+        for batch in outputs:
+            for index, padded in zip(indices, batch, strict=True):
+                padding = len(padded) - examples.sizes[index]
+                found[index].append(padded[tuple(slice(n - padding) for n in padded.shape)].copy())
+    return found
 
 
 @functools.lru_cache(maxsize=64)

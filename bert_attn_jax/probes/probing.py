@@ -5,7 +5,8 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Generic, NotRequired, TypedDict, TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.training import Loop, Trained, Trainee, train
 from bert_attn_jax.probes.treebank import NO_TREE, Treebank, why_unusable
 from bert_attn_jax.results.common import Format
+from bert_attn_jax.results.probes import ProbeResult, Split
 from bert_attn_jax.runs.claiming import Writes
 from bert_attn_jax.runs.features import features
 from bert_attn_jax.runs.run import Run, start_run
@@ -29,6 +31,18 @@ from bert_attn_jax.store.layout import MANIFEST, SHARDS
 from bert_attn_jax.store.store import Store, reopened
 
 logger = logging.getLogger(__name__)
+
+Content = TypeVar("Content")
+
+
+class Scored(TypedDict, Generic[Content]):
+    dev: Content
+    test: NotRequired[Content]
+
+
+def by_split(scores: Sequence[Content]) -> Scored[Content]:
+    """From the scores in the order of `Probing.scored`."""
+    return {"dev": scores[0], "test": scores[1]} if len(scores) > 1 else {"dev": scores[0]}
 
 
 def open_treebanks(
@@ -55,19 +69,16 @@ def open_treebanks(
     return corpora
 
 
+@dataclass(frozen=True)
 class Probing:
     """Made by `start_probing`."""
 
-    def __init__(
-        self,
-        run: Run,
-        settings: ProbeSettings,
-        corpora: Mapping[str, Corpus],
-        scratch: contextlib.ExitStack,
-    ) -> None:
-        self.run, self.settings, self._corpora, self._scratch = run, settings, corpora, scratch
-        self.treebanks: dict[str, Treebank] = {}
-        self.scored = [split for split in corpora if split != "train"]
+    run: Run
+    settings: ProbeSettings
+    _corpora: Mapping[str, Corpus]
+    _scratch: contextlib.ExitStack
+    scored: list[Split]
+    treebanks: dict[str, Treebank] = field(default_factory=dict)
 
     def read(self, *, one_root: bool, **wanted: Any) -> None:
         """Fills `treebanks`, extracting the `wanted` features unless they are in the cache."""
@@ -76,13 +87,13 @@ class Probing:
             treebank = self.treebanks[split] = Treebank(store, one_root=one_root)
             self.run.account.skip(split, treebank.skipped)
             if not treebank:
-                reasons = "; ".join(
-                    f"{n:,} {why}" for why, n in self.run.account.skipped[split].items()
-                )
+                skipped = self.run.account.skipped[split]
+                reasons = "; ".join(f"{n:,} {why}" for why, n in skipped.items())
                 raise BertAttnError(f"--{split} has no whole tree left. Skipped: {reasons}")
 
-    def stores_of(self, model: Model, **wanted: Any) -> dict[str, Store]:
-        """The same sentences as another model sees them."""
+    def random_stores(self, *, keep_embeddings: bool = False, **wanted: Any) -> dict[str, Store]:
+        """The same sentences as the model sees them with random weights."""
+        model = self.run.model.randomized(self.settings.seed, keep_embeddings=keep_embeddings)
         stores = {}
         for split, corpus in self._corpora.items():
             name = f"{split}, random weights"
@@ -91,13 +102,8 @@ class Probing:
 
     def schedule(self, least_gain: float = 1e-4) -> Schedule:
         settings = self.settings
-        return Schedule(
-            settings.learning_rate,
-            settings.rate_decay,
-            settings.patience,
-            settings.epochs,
-            least_gain,
-        )
+        rate, decay = settings.learning_rate, settings.rate_decay
+        return Schedule(rate, decay, settings.patience, settings.epochs, least_gain)
 
     def train(
         self,
@@ -107,6 +113,7 @@ class Probing:
         *marks: str,
     ) -> dict[str, Trained]:
         """`marks` tell these examples from others that the same inputs once gave."""
+        identity = self.run.output.identity
         loop = Loop(
             batch_size=self.settings.batch_size,
             seed=self.settings.seed,
@@ -114,11 +121,7 @@ class Probing:
             checkpoints=self.run.output.work_folder("checkpoints"),
             checkpoint_seconds=self.settings.checkpoint_seconds,
             # The run has already compared its settings, by rules that allow for later releases.
-            identity=[
-                self.run.output.identity["model"],
-                self.run.output.identity["inputs"],
-                *marks,
-            ],
+            identity=[identity["model"], identity["inputs"], *marks],
             progress=self.settings.progress,
         )
         trained = train(trainees, examples["train"], examples["dev"], loop)
@@ -138,28 +141,31 @@ class Probing:
         write_learned(self.run, file, kind, arrays, layer, details)
         return file
 
+    def scores_of(self, entry: Scored[Any]) -> dict[str, Any]:
+        return {split: entry[split] for split in self.scored}
+
     def write(
-        self, format_: Format[Any], content: Mapping[str, Any], trained: Mapping[str, Trained]
-    ) -> dict[str, Any]:
-        """Writes NAME.json and the learning curves, and returns the former."""
-        result = {
-            "model": self.run.model.name,
-            "data": self._describe_data(),
-            **content,
-        }
-        result = self.run.write_result(format_, result)
+        self,
+        format_: Format[Content],
+        result: Content,
+        trained: Mapping[str, Trained],
+        entries: Sequence[Scored[Any]],
+        columns: Sequence[str],
+    ) -> Content:
+        """Writes and returns NAME.json. NAME.csv has a row for each entry and split."""
+        result, folder = self.run.write_result(format_, result), self.run.folder
         header = ("probe", "epoch", "learning_rate", "train_loss", "dev_loss")
-        rows = (
-            (probe, epoch, *values)
+        curves = (
+            (probe, i + 1, history.learning_rate[i], history.train_loss[i], history.dev_loss[i])
             for probe, (_, history) in trained.items()
-            for epoch, values in enumerate(
-                zip(history.learning_rate, history.train_loss, history.dev_loss, strict=True), 1
-            )
+            for i in range(history.epochs)
         )
-        self.run.folder.write_csv(f"{format_.name}_curves.csv", header, rows)
+        folder.write_csv(f"{format_.name}_curves.csv", header, curves)
+        rows = ({"name": "probe", **e, "split": s, **e[s]} for e in entries for s in self.scored)
+        folder.write_csv(f"{format_.name}.csv", columns, ([*map(row.get, columns)] for row in rows))
         return result
 
-    def _describe_data(self) -> dict[str, dict[str, int]]:
+    def describe(self) -> ProbeResult:
         seen = {sentence.words for sentence in self.treebanks["train"].sentences}
         data = {}
         for split, treebank in self.treebanks.items():
@@ -174,7 +180,7 @@ class Probing:
                     "%d of the %d sentences of --%s are also in --train: its scores are too high",
                     *(repeated, len(treebank), split),
                 )
-        return data
+        return {"model": self.run.model.name, "data": data}
 
     def _on_disk(self, store: Store) -> Store:
         """Shuffled batches would fetch a remote store piecemeal, and anew in every epoch."""
@@ -199,12 +205,14 @@ class Probing:
 @contextlib.contextmanager
 def start_probing(
     command: str,
-    result: str,
+    format_: Format[Any],
     settings: ProbeSettings,
     model: Model,
     corpora: Mapping[str, Corpus],
     **other_inputs: Any,
 ) -> Iterator[Probing]:
-    inputs, writes = {**corpora, **other_inputs}, Writes([result], report=settings.report)
+    inputs, writes = {**corpora, **other_inputs}, Writes([format_.name], report=settings.report)
     with start_run(command, settings, model, inputs, writes) as run, contextlib.ExitStack() as held:
-        yield Probing(run, settings, corpora, held)
+        yield Probing(
+            run, settings, corpora, held, ["dev", "test"] if "test" in corpora else ["dev"]
+        )

@@ -34,28 +34,20 @@ class SavedProbe:
     arrays: Mapping[str, np.ndarray]
     model: str
     # `Model.identity()`: hashes of the weights and the tokenizer, wherever they are kept.
-    identity: Mapping[str, str]
+    identity: dict[str, str]
     # The hidden layer, or None for a probe on attention.
     layer: int | None = None
     # The settings that shaped its features, which new sentences must be read with too.
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
     # Anything else worth keeping, as JSON: the seed, the scores.
-    details: Mapping[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
     path: str = ""
 
     def write(self, folder: Folder, name: str) -> None:
-        header = {
-            "format_version": FORMAT_VERSION,
-            "kind": self.kind,
-            "model": self.model,
-            "identity": dict(self.identity),
-            "layer": self.layer,
-            "settings": dict(self.settings),
-            "details": dict(self.details),
-        }
+        header = {key: value for key, value in vars(self).items() if key not in ("arrays", "path")}
         arrays = {key: np.array(value, order="C") for key, value in self.arrays.items()}
-        metadata = {_HEADER_KEY: json.dumps(header, allow_nan=False)}
-        folder.write_bytes(name, safetensors.numpy.save(arrays, metadata))
+        text = json.dumps({"format_version": FORMAT_VERSION, **header}, allow_nan=False)
+        folder.write_bytes(name, safetensors.numpy.save(arrays, {_HEADER_KEY: text}))
 
     def require(
         self,
@@ -71,15 +63,10 @@ class SavedProbe:
                 f"{where} is a probe of kind {self.kind}, but this needs {' or '.join(kinds)}"
             )
         found = self.identity if model is None else model.identity()
-        differing = [
-            key.removesuffix("_sha256") for key in found if found[key] != self.identity.get(key)
-        ]
-        theirs = self.identity.get("tokenizer_sha256")
-        if (
-            model
-            and differing == ["tokenizer"]
-            and theirs == model.tokenizer.fingerprint_without_markers
-        ):
+        theirs = self.identity
+        differing = [key.removesuffix("_sha256") for key in found if found[key] != theirs.get(key)]
+        tokenizer = theirs.get("tokenizer_sha256") if differing == ["tokenizer"] else None
+        if model and tokenizer == model.tokenizer.fingerprint_without_markers:
             logger.warning(
                 "%s was trained by release 0.1.0, which cut this model's markers into pieces. If"
                 " its training text had any, train it again",

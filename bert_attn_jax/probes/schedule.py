@@ -1,7 +1,8 @@
 """When a probe's learning rate falls and when its training stops: both follow its dev loss."""
 
 from dataclasses import dataclass, field
-from typing import Any
+
+from bert_attn_jax.results.probes import LearningCurve
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class History:
     def is_over(self, schedule: Schedule) -> bool:
         return self.epochs >= schedule.epochs or self.epochs - self.best_epoch >= schedule.patience
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> LearningCurve:
         return {
             "best_epoch": self.best_epoch,
             "train_loss": self.train_loss,

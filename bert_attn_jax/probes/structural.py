@@ -14,8 +14,9 @@ from jaxtyping import Array, Bool, Float
 from bert_attn_jax.probes.devices import Example, Parameters
 from bert_attn_jax.probes.examples import Field
 from bert_attn_jax.probes.trees import Tree
+from bert_attn_jax.settings.probes import Task
 
-TASKS = ("distance", "depth")
+TASKS: tuple[Task, ...] = ("distance", "depth")
 INITIAL_RANGE = 0.05
 # See `training.Loop`. These steps compile fast, and there are many epochs to repay that.
 COMPILE_COST = 0.01
@@ -72,9 +73,8 @@ class Structural:
     decay: bool = False
 
     def __call__(self, parameters: Parameters, example: Example) -> Array:
-        points = jnp.einsum(
-            "wd,rd->wr", example["hidden"].astype(jnp.float32), parameters["matrix"]
-        )
+        hidden = example["hidden"].astype(jnp.float32)
+        points = jnp.einsum("wd,rd->wr", hidden, parameters["matrix"])
         if self.decay:
             # Both maps are linear, and averaging after the projection is the cheaper order.
             points = decayed(points, example["mask"])

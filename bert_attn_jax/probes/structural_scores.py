@@ -10,14 +10,12 @@ from scipy.stats import rankdata
 from bert_attn_jax.probes.examples import Examples
 from bert_attn_jax.probes.prediction import BATCH_SIZE, Predictor, predictions
 from bert_attn_jax.probes.trees import Tree, spanning_trees
-from bert_attn_jax.progress import Progress
+from bert_attn_jax.results.probes import Metric, TreeScores
 
 # Spearman is averaged over these sentence lengths, punctuation included.
 SHORTEST, LONGEST = 5, 50
 
-MAIN_METRIC = {"distance": "uuas", "depth": "root_accuracy"}
-
-Scores = dict[str, float | None]
+MAIN_METRIC: dict[str, Metric] = {"distance": "uuas", "depth": "root_accuracy"}
 
 
 class Gold:
@@ -62,7 +60,7 @@ class Tally:
     """One probe's running totals: of distances, or of depths."""
 
     def __init__(self) -> None:
-        self._accuracy = ""
+        self._accuracy = MAIN_METRIC["distance"]
         self._hits = self._chances = 0
         self._correlations = np.zeros(LONGEST + 1)
         self._sentences = np.zeros(LONGEST + 1, int)
@@ -71,7 +69,6 @@ class Tally:
         """`predicted` is [sentence, word, word] or [sentence, word], padded with anything."""
         if predicted.ndim == 3:
             predicted = predicted[:, : gold.width, : gold.width]
-            self._accuracy = MAIN_METRIC["distance"]
             self._hits += int((spanning_trees(predicted, gold.keep) & gold.edges).sum())
             self._chances += int(gold.edges.sum())
             by_word = (unit_ranks(predicted, gold.mask[:, None, :]) * gold.distance_ranks).sum(-1)
@@ -88,7 +85,7 @@ class Tally:
         np.add.at(self._correlations, gold.lengths[counted], correlations[counted])
         np.add.at(self._sentences, gold.lengths[counted], 1)
 
-    def scores(self) -> Scores:
+    def scores(self) -> TreeScores:
         """None where there was nothing to score."""
         seen = self._sentences > 0
         by_length = self._correlations[seen] / self._sentences[seen]
@@ -104,19 +101,17 @@ def score_probes(
     trees: Sequence[Tree],
     *,
     progress: bool = False,
-) -> list[Scores]:
+) -> list[TreeScores]:
     """UUAS and Spearman for each distance probe; root accuracy and Spearman for a depth probe."""
     tallies = [Tally() for _ in predictors]
-    with Progress("Scoring", len(trees), unit="sentences", enabled=progress, delay=1) as shown:
-        for indices, outputs in predictions(predictors, examples):
-            gold = Gold([trees[index] for index in indices])
-            for tally, predicted in zip(tallies, outputs, strict=True):
-                tally.add(gold, predicted)
-            shown.advance(len(indices))
+    for indices, outputs in predictions(predictors, examples, progress=progress):
+        gold = Gold([trees[index] for index in indices])
+        for tally, predicted in zip(tallies, outputs, strict=True):
+            tally.add(gold, predicted)
     return [tally.scores() for tally in tallies]
 
 
-def score_chain(task: str, trees: Sequence[Tree]) -> Scores:
+def score_chain(task: str, trees: Sequence[Tree]) -> TreeScores:
     """The baseline in which each word hangs from the one before it."""
     tally = Tally()
     ordered = sorted(trees, key=lambda tree: len(tree.heads))

@@ -1,23 +1,39 @@
 """The structural probes of one run: tasks × layers × ranks × seeds, and the trained baselines."""
 
 import itertools
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.numbering import choose, listed
 from bert_attn_jax.probes.devices import Parameters
+from bert_attn_jax.probes.examples import Examples
+from bert_attn_jax.probes.parses import structural_parses
 from bert_attn_jax.probes.prediction import Predictor
+from bert_attn_jax.probes.probing import Probing, by_split
 from bert_attn_jax.probes.schedule import Schedule
-from bert_attn_jax.probes.structural import TASKS, Structural, StructuralLoss, initial_parameters
-from bert_attn_jax.probes.training import Trainee
+from bert_attn_jax.probes.structural import (
+    TASKS,
+    Structural,
+    StructuralLoss,
+    gold_fields,
+    initial_parameters,
+)
+from bert_attn_jax.probes.structural_scores import MAIN_METRIC, score_chain, score_probes
+from bert_attn_jax.probes.training import Trained, Trainee
+from bert_attn_jax.probes.treebank import Treebank
+from bert_attn_jax.results.probes import Chain, DrawnTree, StructuralProbe, SweepPoint
 from bert_attn_jax.settings.base import Numbers
-from bert_attn_jax.settings.probes import ProbeStructureSettings
+from bert_attn_jax.settings.probes import ProbeStructureSettings, Task
 
 DEFAULT_RANK = 128
 LARGEST_SEED = 99_999
-BASELINES = ("chain", "layer0", "decay", "random")
+# Long enough to have some structure, and short enough to draw.
+_EXAMPLE_WORDS = (8, 16)
 
 
 def hidden_field(layer: int, *, random: bool = False) -> str:
@@ -26,7 +42,7 @@ def hidden_field(layer: int, *, random: bool = False) -> str:
 
 @dataclass(frozen=True)
 class Member:
-    task: str
+    task: Task
     layer: int
     rank: int
     seed: int
@@ -38,26 +54,24 @@ class Member:
         name = f"{self.task}-layer{self.layer}-rank{self.rank}-seed{self.seed}"
         return f"{name}-{self.variant}" if self.variant else name
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> SweepPoint:
         return {"task": self.task, "layer": self.layer, "rank": self.rank, "seed": self.seed}
 
     def predictor(self, parameters: Parameters) -> Predictor:
         field = hidden_field(self.layer, random=self.variant == "random")
-        return Predictor(self._probe, parameters, {"hidden": field})
+        return Predictor(
+            Structural(self.task, self.variant == "decay"), parameters, {"hidden": field}
+        )
 
     def trainee(self, dim: int, schedule: Schedule) -> Trainee:
+        loss = StructuralLoss(Structural(self.task, self.variant == "decay"))
         _, start, inputs = self.predictor(initial_parameters(dim, self.rank, self.seed))
-        loss = StructuralLoss(self._probe)
         return Trainee(self.name, loss, start, {**inputs, "gold": self.task}, schedule)
-
-    @property
-    def _probe(self) -> Structural:
-        return Structural(self.task, decay=self.variant == "decay")
 
 
 @dataclass(frozen=True)
 class Sweep:
-    tasks: tuple[str, ...]
+    tasks: tuple[Task, ...]
     probes: tuple[Member, ...]
     # By name. The chain is not trained, so it has no members.
     baselines: dict[str, tuple[Member, ...]]
@@ -67,8 +81,87 @@ class Sweep:
         """Each once: the layer0 baseline may also be one of the probes."""
         return list(dict.fromkeys(itertools.chain(self.probes, *self.baselines.values())))
 
-    def layers(self, *, random: bool) -> list[int]:
-        return sorted({one.layer for one in self.members if (one.variant == "random") == random})
+    def read(self, probing: Probing) -> dict[str, Examples]:
+        """Each split's gold trees, and the hidden states that any member needs."""
+        own = {one.layer for one in self.members if one.variant != "random"}
+        probing.read(one_root=True, hidden_layers=sorted(own))
+        layers = sorted({one.layer for one in self.baselines.get("random", ())})
+        random_stores = probing.random_stores(hidden_layers=layers) if layers else {}
+        examples = {}
+        for split, treebank in probing.treebanks.items():
+            fields = {hidden_field(layer): field for layer, field in treebank.hidden().items()}
+            if random_stores:
+                of_random = treebank.hidden(random_stores[split]).items()
+                fields |= {hidden_field(layer, random=True): field for layer, field in of_random}
+            examples[split] = Examples(treebank.sizes, fields | gold_fields(treebank.trees))
+        return examples
+
+    def score(
+        self, probing: Probing, examples: Mapping[str, Examples], trained: Mapping[str, Trained]
+    ) -> dict[Member, StructuralProbe]:
+        predictors = [one.predictor(trained[one.name].parameters) for one in self.members]
+        banks, shown = probing.treebanks, probing.settings.progress
+        scores = (
+            score_probes(predictors, examples[s], banks[s].trees, progress=shown)
+            for s in probing.scored
+        )
+        entries: dict[Member, StructuralProbe] = {}
+        for one, own in zip(self.members, zip(*scores, strict=True), strict=True):
+            curve = trained[one.name].history.as_json()
+            entries[one] = {**one.as_json(), **by_split(own), "training": curve}
+        return entries
+
+    def best(self, task: Task, entries: Mapping[Member, StructuralProbe]) -> Member:
+        """The layer and rank with the best dev score over the seeds, with the first seed."""
+        probes, scores = [one for one in self.probes if one.task == task], defaultdict(list)
+        for one in probes:
+            scores[one.layer, one.rank].append(entries[one]["dev"][MAIN_METRIC[task]] or 0)
+        return max(probes, key=lambda one: float(np.mean(scores[one.layer, one.rank])))
+
+    def baseline_entries(
+        self, probing: Probing, entries: Mapping[Member, StructuralProbe]
+    ) -> list[StructuralProbe | Chain]:
+        def chain(task: Task) -> Chain:
+            own = by_split([score_chain(task, probing.treebanks[s].trees) for s in probing.scored])
+            return {"name": "chain", "task": task, "layer": None, "rank": None, "seed": None, **own}
+
+        trained: list[StructuralProbe] = [
+            {"name": name, **entries[one]} for name, some in self.baselines.items() for one in some
+        ]
+        return [chain(task) for task in self.tasks if "chain" in self.baselines] + trained
+
+
+def projections(member: Member, trained: Mapping[str, Trained]) -> dict[str, np.ndarray]:
+    """The arrays of its saved probe."""
+    arrays = {"projection": trained[member.name].parameters["matrix"].T}
+    # Distances give an undirected tree. With the depth probe beside them, it has a root.
+    if member.task == "distance" and (twin := trained.get(replace(member, task="depth").name)):
+        arrays["depth_projection"] = twin.parameters["matrix"].T
+    return arrays
+
+
+def drawn_trees(
+    settings: ProbeStructureSettings, dev: Treebank, member: Member, trained: Mapping[str, Trained]
+) -> list[DrawnTree]:
+    """Dev sentences drawn by their length alone, so that they flatter no probe."""
+    misfit = np.abs(dev.sizes - np.clip(dev.sizes, *_EXAMPLE_WORDS))
+    lots = np.random.default_rng(settings.seed).random(len(dev))
+    chosen = np.lexsort((lots, misfit))[: settings.examples].tolist()
+    items, place = [dev.item(i) for i in chosen], dev.store.hidden_layers.index(member.layer)
+    parses = structural_parses(member.task, projections(member, trained), items, place)
+    return [
+        {
+            "words": list(parse.words),
+            "punctuation": tree.is_punctuation.tolist(),
+            "gold_heads": list(tree.heads),
+            "heads": list(parse.heads or ()),
+            "gold_depths": tree.depths.tolist(),
+            "depths": None
+            if parse.depths is None
+            else parse.depths.astype(float).round(3).tolist(),
+        }
+        for tree, parse in zip((dev.trees[i] for i in chosen), parses, strict=True)
+    ]
 
 
 def plan_sweep(settings: ProbeStructureSettings, config: EncoderConfig) -> Sweep:
@@ -90,7 +183,7 @@ def plan_sweep(settings: ProbeStructureSettings, config: EncoderConfig) -> Sweep
         "decay": grid((0,), ranks[-1:], "decay"),
         "random": grid(random_layers or (layers[len(layers) // 2],), ranks[-1:], "random"),
     }
-    chosen = {name: baselines[name] for name in BASELINES if name in settings.baselines}
+    chosen = {name: members for name, members in baselines.items() if name in settings.baselines}
     return Sweep(tasks, grid(layers, ranks, ""), chosen)
 
 

@@ -26,8 +26,15 @@ from bert_attn_jax.engine.compilation_cache import without_compilation_cache
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.probes import checkpoints
-from bert_attn_jax.probes.devices import Devices, Example, Loss, Parameters, State, initial_state
-from bert_attn_jax.probes.examples import Examples, Minibatch
+from bert_attn_jax.probes.devices import (
+    Devices,
+    Loss,
+    Parameters,
+    State,
+    initial_state,
+    view,
+)
+from bert_attn_jax.probes.examples import Examples
 from bert_attn_jax.probes.schedule import History, Schedule
 from bert_attn_jax.progress import Progress
 
@@ -43,9 +50,8 @@ _STEPS_BETWEEN_POLLS = 256
 class Trainee:
     """A probe to train.
 
-    `loss(parameters, example)` is for one padded example. It sees `example["mask"]` and, under
-    each key of `inputs`, the field that the key maps to. Probes with equal losses share compiled
-    code, so a loss should be a module's function or a frozen dataclass.
+    `loss(parameters, example)` is for one padded example, and `inputs` is as in `view`. Probes with
+    equal losses share compiled code, so a loss should be a module's function or a frozen dataclass.
     """
 
     name: str
@@ -53,9 +59,6 @@ class Trainee:
     parameters: Parameters
     inputs: Mapping[str, str]
     schedule: Schedule = field(default_factory=Schedule)
-
-    def view(self, arrays: Mapping[str, Array]) -> Example:
-        return {"mask": arrays["mask"]} | {key: arrays[name] for key, name in self.inputs.items()}
 
 
 @dataclass(frozen=True)
@@ -104,10 +107,7 @@ def train(
     if training.active:
         # The signal went to another host.
         raise stopping.Stopped
-    return {
-        learner.trainee.name: Trained(learner.best, learner.history)
-        for learner in training.learners
-    }
+    return {one.trainee.name: Trained(one.best, one.history) for one in training.learners}
 
 
 class _Pause(Exception):
@@ -136,7 +136,8 @@ class Training:
         self._examples, self._dev, self._loop = examples, dev, loop
         self._devices = Devices(loop.devices)
         self._plan = examples.plan(loop.batch_size, loop.compile_cost)
-        self._dev_batches = [] if dev is None else self._in_order(dev)
+        dev_cost = loop.compile_cost * _DEV_COMPILE_FACTOR
+        self._dev_batches = [] if dev is None else dev.plan(loop.batch_size, dev_cost).in_order()
         self._saved_at = time.monotonic()
         self._steps_since_poll = 0
         # Steps that the devices may still be working on: whose, the mean loss, how many examples.
@@ -171,7 +172,7 @@ class Training:
 
             self._train_pass(active, after_batch)
             train_losses = [learner.loss_sum / len(self._examples) for learner in active]
-            dev_losses = train_losses if self._dev is None else self.losses(self._dev, after_batch)
+            dev_losses = train_losses if self._dev is None else self.dev_losses(after_batch)
             progress.advance(0, remark=f"loss {min(dev_losses):.4f}" if len(active) == 1 else "")
         for learner, train_loss, dev_loss in zip(active, train_losses, dev_losses, strict=True):
             self._conclude(learner, train_loss, dev_loss)
@@ -196,7 +197,7 @@ class Training:
             arrays = self._devices.feed(self._examples, names, batch, shared=len(active) > 1)
             for learner, rate in zip(active, rates, strict=True):
                 assert learner.state is not None
-                example = learner.trainee.view(arrays)
+                example = view(arrays, learner.trainee.inputs)
                 learner.state, loss = self._devices.step(
                     learner.trainee.loss, learner.state, rate, example, arrays["weight"]
                 )
@@ -214,29 +215,22 @@ class Training:
             learner, loss, examples = self._pending.popleft()
             learner.loss_sum += float(self._devices.fetch(loss)) * examples
 
-    def losses(
-        self, examples: Examples, after_batch: Callable[[], None] = lambda: None
-    ) -> list[float]:
-        """Each active probe's mean loss over the examples, with its parameters as they are now."""
-        active = self.active
+    def dev_losses(self, after_batch: Callable[[], None] = lambda: None) -> list[float]:
+        """Each active probe's mean loss on dev, with its parameters as they are now."""
+        assert self._dev is not None
+        active, examples = self.active, self._dev
         names, sums = _fields(active), np.zeros(len(active))
-        batches = self._dev_batches if examples is self._dev else self._in_order(examples)
-        for batch in batches:
+        for batch in self._dev_batches:
             arrays = self._devices.feed(examples, names, batch, shared=len(active) > 1)
+            weight = arrays["weight"]
             losses = [
-                self._devices.mean_loss(
-                    one.trainee.loss, one.state, one.trainee.view(arrays), arrays["weight"]
-                )
-                for one in active
-                if one.state is not None
+                self._devices.mean_loss(probe.loss, state, view(arrays, probe.inputs), weight)
+                for probe, state in ((one.trainee, one.state) for one in active)
+                if state is not None
             ]
             sums += np.array(self._devices.fetch(losses), np.float64) * len(batch.indices)
             after_batch()
         return (sums / len(examples)).tolist()
-
-    def _in_order(self, examples: Examples) -> list[Minibatch]:
-        cost = self._loop.compile_cost * _DEV_COMPILE_FACTOR
-        return examples.plan(self._loop.batch_size, cost).in_order()
 
     def _conclude(self, learner: _Learner, train_loss: float, dev_loss: float) -> None:
         assert learner.state is not None
@@ -256,27 +250,18 @@ class Training:
         self._settle()
         if self._loop.checkpoints is not None and hosts.is_first():
             arrays: dict[str, Any] = {}
+            probes = []
             for number, learner in enumerate(self.learners):
+                # The sum is kept as text, which keeps a NaN for the end of the epoch to report.
+                so_far = {"history": learner.history.as_json(), "loss_sum": learner.loss_sum.hex()}
+                probes.append({"name": learner.trainee.name, **so_far})
                 arrays[f"best_{number}"] = learner.best
                 if learner.state is not None:
                     parameters, optimiser = self._devices.fetch(learner.state)
                     arrays[f"parameters_{number}"] = parameters
                     arrays[f"optimiser_{number}"] = optimiser._asdict()
-            record = {
-                "fingerprint": self._fingerprint,
-                "epoch": self.epoch,
-                "batch": self.batch,
-                "probes": [
-                    {
-                        "name": learner.trainee.name,
-                        "history": learner.history.as_json(),
-                        # As text, which keeps a NaN for the end of the epoch to report.
-                        "loss_sum": learner.loss_sum.hex(),
-                    }
-                    for learner in self.learners
-                ],
-            }
-            checkpoints.save(self._loop.checkpoints, arrays, record)
+            position = {"fingerprint": self._fingerprint, "epoch": self.epoch, "batch": self.batch}
+            checkpoints.save(self._loop.checkpoints, arrays, position | {"probes": probes})
         self._saved_at = time.monotonic()
 
     def resume(self) -> None:
@@ -291,9 +276,8 @@ class Training:
                 )
                 return
             self.epoch, self.batch = record["epoch"], record["batch"]
-            for number, (learner, probe) in enumerate(
-                zip(self.learners, record["probes"], strict=True)
-            ):
+            for number, learner in enumerate(self.learners):
+                probe = record["probes"][number]
                 assert learner.state is not None
                 learner.best = jax.tree.map(np.asarray, arrays[f"best_{number}"])
                 learner.history = History(**probe["history"])

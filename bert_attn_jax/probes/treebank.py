@@ -5,11 +5,13 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Float
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.files import Folder
 from bert_attn_jax.probes.examples import Field
 from bert_attn_jax.probes.trees import Tree
+from bert_attn_jax.store.item import Item
 from bert_attn_jax.store.store import Store
 
 NO_TREE = "no tree"
@@ -33,7 +35,9 @@ class Treebank:
         self.store = store
         self.sentences: list[Sentence] = []
         self.skipped: list[Skipped] = []
+        # Each sentence's place in the store, and the row of each of its words.
         self._positions: list[int] = []
+        self.rows: list[list[int]] = []
         for position, item in enumerate(store):
             sentence = item.sentence
             if reason := why_unusable(sentence, one_root=one_root):
@@ -41,6 +45,7 @@ class Treebank:
                 self.skipped += [sentence.skipped(reason)] * (item.first_word == 0)
                 continue
             self._positions.append(position)
+            self.rows.append(item.word_positions)
             self.sentences.append(
                 dataclasses.replace(sentence, lemmas=None, features=None, mentions=(), fields={})
             )
@@ -49,9 +54,6 @@ class Treebank:
 
     def __len__(self) -> int:
         return len(self.sentences)
-
-    def words(self, index: int) -> tuple[str, ...]:
-        return self.sentences[index].words or ()
 
     def hidden(self, store: Store | None = None) -> dict[int, Field]:
         """Each hidden layer's [word, dim]. `store` is another model's, of the same corpus."""
@@ -62,19 +64,36 @@ class Treebank:
         # A batch's layers are read one after another, and should find each sentence just once.
         @functools.lru_cache(maxsize=None if keeps_all else 64)
         def layers(index: int) -> np.ndarray:
-            return store[positions[index]].hidden
+            return word_states(store[positions[index]], self.rows[index])
 
         def reader(place: int) -> Callable[[int], np.ndarray]:
-            return lambda index: layers(index)[place, 1:-1]
+            return lambda index: layers(index)[place]
 
         return {layer: Field(reader(place)) for place, layer in enumerate(store.hidden_layers)}
 
+    def item(self, index: int) -> Item:
+        return self.store[self._positions[index]]
+
     def attention(self, store: Store | None = None) -> Field:
-        """[head, row, row], heads in layer order. The first and last rows are special tokens."""
+        """The maps of `framed_maps`."""
         store, positions = self.store if store is None else store, self._positions
+        return Field(lambda index: framed_maps(store[positions[index]], self.rows[index]), (1, 2))
 
-        def read(index: int) -> np.ndarray:
-            maps = store[positions[index]].attention
-            return maps.reshape(-1, *maps.shape[2:])
 
-        return Field(read, (1, 2))
+def word_states(item: Item, rows: list[int]) -> Float[np.ndarray, "layer word dim"]:
+    """A view, where the words' rows lie side by side."""
+    together = rows[-1] - rows[0] + 1 == len(rows)
+    return item.hidden[:, rows[0] : rows[-1] + 1] if together else item.hidden[:, rows]
+
+
+def framed_maps(item: Item, rows: list[int]) -> Float[np.ndarray, "head row row"]:
+    """Every head's map, in layer order, between the token before the words, the words, and the
+    token after them. Where the model adds no such token, its row and column are zero.
+    """
+    maps = item.attention
+    maps = maps.reshape(-1, *maps.shape[2:])
+    order = [rows[0] - 1, *rows, rows[-1] + 1]
+    if order == list(range(maps.shape[-1])):
+        return maps
+    # An index just outside the map, on either side, finds these zeros.
+    return np.pad(maps, ((0, 0), (0, 1), (0, 1)))[:, order][:, :, order]

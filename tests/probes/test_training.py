@@ -160,7 +160,7 @@ def test_sigterm_waits_for_a_checkpoint_of_the_current_batch(tmp_path, split, re
 def test_the_loss_of_given_parameters_is_the_mean_over_examples():
     x, y = TRAIN.fields["x"].read, TRAIN.fields["y"].read
     expected = np.mean([np.mean((0.1 * x(i).sum(axis=1) - y(i)) ** 2) for i in range(len(TRAIN))])
-    assert Training([trainee()], TRAIN, None, LOOP).losses(TRAIN) == pytest.approx([expected])
+    assert Training([trainee()], TRAIN, TRAIN, LOOP).dev_losses() == pytest.approx([expected])
 
 
 def test_a_checkpoint_that_does_not_fit_is_not_used(tmp_path, caplog):

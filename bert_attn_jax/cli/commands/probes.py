@@ -1,9 +1,7 @@
 """The commands that train and use probes of treebanks."""
 
 import sys
-from collections import defaultdict
-from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING
 
 from bert_attn_jax.cli.command import command, print_table, printable
 from bert_attn_jax.settings.probes import (
@@ -12,9 +10,14 @@ from bert_attn_jax.settings.probes import (
     ProbeEdgesSettings,
     ProbeSettings,
     ProbeStructureSettings,
+    Task,
 )
 
-_COLUMNS = {
+# The results need NumPy, which --help must not wait for.
+if TYPE_CHECKING:
+    from bert_attn_jax.results.probes import AttentionProbes, EdgeProbes, Metric, StructuralProbes
+
+_COLUMNS: "dict[str, tuple[Task, Metric]]" = {
     "UUAS": ("distance", "uuas"),
     "distance ρ": ("distance", "spearman"),
     "root": ("depth", "root_accuracy"),
@@ -28,22 +31,16 @@ _COLUMNS = {
     example="bert-attn probe_structure --train=train.conllu --dev=dev.conllu --layers=6-8"
     " --ranks=32,128 --output_dir=out",
 )
-def probe_structure(result: Any, settings: ProbeStructureSettings) -> None:
-    groups = defaultdict(list)
-    for entry in result["probes"] + result["baselines"]:
-        groups[entry.get("name", "probe"), entry["layer"], entry["rank"]].append(entry)
+def probe_structure(result: "StructuralProbes", settings: ProbeStructureSettings) -> None:
+    from bert_attn_jax.results.probes import by_system, scored_splits, spread
+
     columns = {title: key for title, key in _COLUMNS.items() if key[0] in result["best"]}
-
-    def mean(entries: list[Any], split: str, task: str, metric: str) -> float | None:
-        values = [entry[split][metric] for entry in entries if entry["task"] == task]
-        return None if None in values else fmean(values)
-
     seeds = len({entry["seed"] for entry in result["probes"]})
-    for split in _scored_splits(result):
+    for split in scored_splits(result):
         print(f"\nOn {split}" + (f", the mean of {seeds} seeds:" if seeds > 1 else ":"))
         rows = [
-            (*key, *(mean(entries, split, *column) for column in columns.values()))
-            for key, entries in groups.items()
+            (*system, *(spread(scores[key])[0] for key in columns.values()))
+            for system, scores in by_system(result, split).items()
         ]
         print_table(("", "layer", "rank", *columns), rows)
     _print_where(settings, "structural_probe")
@@ -55,21 +52,16 @@ def probe_structure(result: Any, settings: ProbeStructureSettings) -> None:
     example="bert-attn probe_attention --train=train.conllu --dev=dev.conllu"
     " --word_vectors=glove.6B.100d.txt --output_dir=out",
 )
-def probe_attention(result: Any, settings: ProbeAttentionSettings) -> None:
-    columns = {
-        f"{split} {title}": (split, key)
-        for split in _scored_splits(result)
-        for title, key in (("UAS", "uas"), ("as a tree", "tree_uas"))
-    }
-    rows = [
-        (entry["name"], *(entry[split][key] for split, key in columns.values()))
-        for entry in result["probes"]
-    ]
+def probe_attention(result: "AttentionProbes", settings: ProbeAttentionSettings) -> None:
+    from bert_attn_jax.results.probes import attachment_columns
+
+    columns = attachment_columns(result)
     print()
-    print_table(("probe", *columns), rows)
+    names = [entry["name"] for entry in result["probes"]]
+    print_table(("probe", *columns), zip(names, *columns.values(), strict=True))
     print()
     for entry in result["probes"]:
-        if heads := [one["head"] for one in entry.get("heads", ())[:5] if one["uas_drop"] > 0]:
+        if heads := [one["head"] for one in entry.get("heads", [])[:5] if one["uas_drop"] > 0]:
             print(f"{entry['name']} relies most on heads {', '.join(heads)}.")
     if result["word_vectors"]["source"] != "file":
         print(
@@ -83,23 +75,17 @@ def probe_attention(result: Any, settings: ProbeAttentionSettings) -> None:
     summary="Classify word pairs by their attention: edge, and relation.",
     example="bert-attn probe_edges --train=train.conllu --dev=dev.conllu --output_dir=out",
 )
-def probe_edges(result: Any, settings: ProbeEdgesSettings) -> None:
-    splits = _scored_splits(result)
+def probe_edges(result: "EdgeProbes", settings: ProbeEdgesSettings) -> None:
+    from bert_attn_jax.results.probes import accuracies, scored_splits
+
     titles = {
         "binary": "edge or not",
         "multiclass": f"which of {len(result['relations'])} relations",
     }
-    rows = [
-        (
-            titles[entry["name"]],
-            *(entry[split]["accuracy"] for split in splits),
-            entry.get("scikit_learn", {}).get("dev_accuracy"),
-            entry["dev"]["majority"],
-        )
-        for entry in result["probes"]
-    ]
+    rows = [(titles[probe["name"]], *accuracies(result, probe)) for probe in result["probes"]]
+    header = ("accuracy", *scored_splits(result), "scikit-learn, dev", "commonest class, dev")
     print()
-    print_table(("accuracy", *splits, "scikit-learn, dev", "commonest class, dev"), rows)
+    print_table(header, rows)
     _print_where(settings, "edge_probe")
 
 
@@ -127,10 +113,6 @@ def parse(result: None, settings: ParseSettings) -> None:
 
     if settings.output_dir:
         print(f"In {settings.output_dir}: {PARSED}")
-
-
-def _scored_splits(result: Any) -> list[str]:
-    return [split for split in result["data"] if split != "train"]
 
 
 def _print_where(settings: ProbeSettings, name: str) -> None:

@@ -4,11 +4,27 @@ import numpy as np
 
 from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.blocks import Block, Column, Figure, Head, Note, Score, Section, Table
+from bert_attn_jax.report.blocks import (
+    Block,
+    Cell,
+    Column,
+    Figure,
+    Head,
+    Note,
+    Score,
+    Section,
+    Table,
+)
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis
-from bert_attn_jax.report.probes.common import about_data, learning_curves, scored_splits
-from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.probes.common import about_data, learning_curves
+from bert_attn_jax.report.results import Results
 from bert_attn_jax.report.tables import number
+from bert_attn_jax.results.probes import (
+    AttentionProbe,
+    AttentionProbes,
+    attachment_columns,
+    scored_splits,
+)
 
 # Each probe's title, and its UAS in Clark et al.'s Table 3.
 _ROWS = {
@@ -21,7 +37,7 @@ _ROWS = {
 _HEADS_LISTED = 10
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: AttentionProbes, results: Results) -> Section:
     probes = result["probes"]
     blocks: list[Block] = [
         "Each probe picks a syntactic head for every word. UAS is the share of words, punctuation"
@@ -60,7 +76,7 @@ def section(result: Result, results: Results) -> Section:
     return Section("Attention probes", blocks, f"Dev UAS is {finding}.")
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: AttentionProbes) -> list[Score]:
     return [
         Score(f"{_ROWS[probe['name']][0]}, {split} UAS", probe[split]["uas"])
         for probe in result["probes"]
@@ -68,47 +84,32 @@ def scores(result: Result) -> list[Score]:
     ]
 
 
-def _scores_table(result: Result) -> Table:
-    columns = {
-        f"{split.capitalize()} {title}": (split, key)
-        for split in scored_splits(result)
-        for title, key in (("UAS", "uas"), ("as a tree", "tree_uas"))
-    }
+def _scores_table(result: AttentionProbes) -> Table:
+    columns = attachment_columns(result)
+    titles, published = zip(*(_ROWS[probe["name"]] for probe in result["probes"]), strict=True)
+    scored = (Column(title[0].upper() + title[1:], ".1%") for title in columns)
     return Table(
-        ["Probe", *(Column(title, ".1%") for title in columns), Column("Published", ".0%")],
-        [
-            [
-                _ROWS[probe["name"]][0],
-                *(probe[split][key] for split, key in columns.values()),
-                _ROWS[probe["name"]][1],
-            ]
-            for probe in result["probes"]
-        ],
+        ["Probe", *scored, Column("Published", ".0%")],
+        list(zip(titles, *columns.values(), published, strict=True)),
         caption="UAS takes each word's best head on its own; as a tree, the heads must form one."
         " Published figures are Clark et al.'s, for BERT-base on the Penn Treebank.",
     )
 
 
-def _heads_table(probes: list[Result]) -> Table:
+def _heads_table(probes: list[AttentionProbe]) -> Table:
     drops = [{head["head"]: head["uas_drop"] for head in probe["heads"]} for probe in probes]
     leading = probes[0]["heads"][:_HEADS_LISTED]
-    weights = {"dependent_to_head": "Weight, to the head", "head_to_dependent": "From the head"}
-    weights = {key: title for key, title in weights.items() if leading[0][key] is not None}
-    return Table(
-        [
-            "Head",
-            *(Column(f"UAS lost: {probe['name']}", ".1%") for probe in probes),
-            *(Column(title, "+.1f") for title in weights.values()),
-        ],
-        [
-            [Head(head["head"]), *(one[head["head"]] for one in drops), *map(head.get, weights)]
-            for head in leading
-        ],
-        caption=f"The heads that the {probes[0]['name']} probe misses most.",
-    )
+    columns = [Column(f"UAS lost: {probe['name']}", ".1%") for probe in probes]
+    rows: list[list[Cell]] = [[Head(h["head"]), *(d[h["head"]] for d in drops)] for h in leading]
+    if leading[0]["dependent_to_head"] is not None:
+        columns += [Column("Weight, to the head", "+.1f"), Column("From the head", "+.1f")]
+        for row, head in zip(rows, leading, strict=True):
+            row += [head["dependent_to_head"], head["head_to_dependent"]]
+    caption = f"The heads that the {probes[0]['name']} probe misses most."
+    return Table(["Head", *columns], rows, caption=caption)
 
 
-def _draw_scores(probes: list[Result]) -> Canvas:
+def _draw_scores(probes: list[AttentionProbe]) -> Canvas:
     figure = new_figure(WIDE, 0.8 + 0.3 * len(probes))
     axes = figure.subplots()
     values = [probe["dev"]["uas"] for probe in probes]
@@ -125,7 +126,7 @@ def _draw_scores(probes: list[Result]) -> Canvas:
     return figure
 
 
-def _draw_reliance(result: Result, probes: list[Result]) -> Canvas:
+def _draw_reliance(result: AttentionProbes, probes: list[AttentionProbe]) -> Canvas:
     layers, heads = result["layers"], result["heads"]
     drops = np.zeros((len(probes), layers, heads))
     for grid, probe in zip(drops, probes, strict=True):

@@ -7,15 +7,11 @@ from matplotlib.ticker import MaxNLocator
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import Block, Figure, Note
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure
-from bert_attn_jax.report.results import Result
 from bert_attn_jax.report.tables import counted
+from bert_attn_jax.results.probes import LearningCurve, ProbeResult, scored_splits
 
 
-def scored_splits(result: Result) -> list[str]:
-    return [split for split in result["data"] if split != "train"]
-
-
-def about_data(result: Result) -> list[Block]:
+def about_data(result: ProbeResult) -> list[Block]:
     data = result["data"]
     sizes = {split: counted(part["sentences"], "sentence") for split, part in data.items()}
     test = f" The {sizes['test']} of test played no part in training." if "test" in data else ""
@@ -34,7 +30,7 @@ def about_data(result: Result) -> list[Block]:
     return blocks
 
 
-def learning_curves(name: str, histories: Mapping[str, Result]) -> Figure:
+def learning_curves(name: str, histories: Mapping[str, LearningCurve]) -> Figure:
     return Figure(
         f"{name}_curves",
         lambda: _draw_curves(histories),
@@ -44,7 +40,7 @@ def learning_curves(name: str, histories: Mapping[str, Result]) -> Figure:
     )
 
 
-def _draw_curves(histories: Mapping[str, Result]) -> Canvas:
+def _draw_curves(histories: Mapping[str, LearningCurve]) -> Canvas:
     figure = new_figure(min(WIDE, 3.2 * len(histories)), 2.4)
     panels = figure.subplots(1, len(histories), squeeze=False)[0]
     for axes, (title, history) in zip(panels, histories.items(), strict=True):

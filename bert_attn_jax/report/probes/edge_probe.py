@@ -5,16 +5,17 @@ import numpy as np
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import Block, Column, Details, Figure, Score, Section, Table
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis, printable
-from bert_attn_jax.report.probes.common import about_data, learning_curves, scored_splits
-from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.probes.common import about_data, learning_curves
+from bert_attn_jax.report.results import Results
 from bert_attn_jax.report.tables import number
+from bert_attn_jax.results.probes import ClassScores, EdgeProbes, accuracies, scored_splits
 
 _TITLES = {"binary": "Edge or not", "multiclass": "Which relation"}
 _PUBLISHED = {"binary": 0.858, "multiclass": 0.719}
 _MOST_DRAWN = 40
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: EdgeProbes, results: Results) -> Section:
     binary, multiclass = result["probes"]
     count = len(result["relations"])
     blocks: list[Block] = [
@@ -47,7 +48,7 @@ def section(result: Result, results: Results) -> Section:
     return Section("Edge probes", blocks, finding)
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: EdgeProbes) -> list[Score]:
     return [
         Score(f"{_TITLES[probe['name']]}, {split} accuracy", probe[split]["accuracy"])
         for probe in result["probes"]
@@ -55,19 +56,13 @@ def scores(result: Result) -> list[Score]:
     ]
 
 
-def _accuracies(result: Result) -> Table:
+def _accuracies(result: EdgeProbes) -> Table:
     splits = scored_splits(result)
     titles = [*map(str.capitalize, splits), "scikit-learn", "Commonest class", "Published"]
     return Table(
         ["Accuracy", *(Column(title, ".1%") for title in titles)],
         [
-            [
-                _TITLES[probe["name"]],
-                *(probe[split]["accuracy"] for split in splits),
-                probe.get("scikit_learn", {}).get("dev_accuracy"),
-                probe["dev"]["majority"],
-                _PUBLISHED[probe["name"]],
-            ]
+            [_TITLES[probe["name"]], *accuracies(result, probe), _PUBLISHED[probe["name"]]]
             for probe in result["probes"]
         ],
         caption="scikit-learn fits the same pairs, as a check; it and the commonest class are"
@@ -76,21 +71,17 @@ def _accuracies(result: Result) -> Table:
     )
 
 
-def _relations(classes: list[Result]) -> Table:
-    shares = {"precision": "Precision", "recall": "Recall", "f1": "F1"}
-    return Table(
-        ["Relation", Column("Edges", ","), *(Column(title, ".1%") for title in shares.values())],
-        [[one["name"], one["pairs"], *map(one.get, shares)] for one in classes],
-    )
+def _relations(classes: list[ClassScores]) -> Table:
+    shares = (Column(title, ".1%") for title in ("Precision", "Recall", "F1"))
+    rows = [(c["name"], c["pairs"], c["precision"], c["recall"], c["f1"]) for c in classes]
+    return Table(["Relation", Column("Edges", ","), *shares], rows)
 
 
-def _draw_relations(classes: list[Result]) -> Canvas:
+def _draw_relations(classes: list[ClassScores]) -> Canvas:
     figure = new_figure(WIDE, 1.0 + 0.16 * len(classes))
     axes = figure.subplots()
     rows = np.arange(len(classes))
-    precision, recall = (
-        np.array([one[key] for one in classes], float) for key in ("precision", "recall")
-    )
+    precision, recall = np.array([(one["precision"], one["recall"]) for one in classes], float).T
     axes.hlines(rows, precision, recall, color=palette.GREY, linewidth=1.2)
     axes.plot(precision, rows, "o", color=palette.BLUE, label="Precision", clip_on=False)
     axes.plot(recall, rows, "s", color=palette.VERMILION, label="Recall", ms=4, clip_on=False)

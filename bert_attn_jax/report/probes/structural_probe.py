@@ -1,7 +1,9 @@
 """The report's section on the distance and depth probes."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +13,6 @@ from matplotlib.lines import Line2D
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import (
     Block,
-    Cell,
     Column,
     Details,
     Estimate,
@@ -29,12 +30,53 @@ from bert_attn_jax.report.drawing import (
     printable,
     text_width,
 )
-from bert_attn_jax.report.probes.common import about_data, learning_curves, scored_splits
-from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.probes.common import about_data, learning_curves
+from bert_attn_jax.report.results import Results
 from bert_attn_jax.report.tables import number
+from bert_attn_jax.results.probes import (
+    DrawnTree,
+    Metric,
+    Split,
+    StructuralProbes,
+    SweepPoint,
+    by_system,
+    scored_splits,
+    spread,
+)
+from bert_attn_jax.settings.probes import Task
 
 
-def section(result: Result, results: Results) -> Section:
+class _Shown(NamedTuple):
+    title: str
+    format: str
+
+
+_METRICS: dict[tuple[Task, Metric], _Shown] = {
+    ("distance", "uuas"): _Shown("UUAS", ".1%"),
+    ("distance", "spearman"): _Shown("Distance Spearman", ".3f"),
+    ("depth", "root_accuracy"): _Shown("Root accuracy", ".1%"),
+    ("depth", "spearman"): _Shown("Depth Spearman", ".3f"),
+}
+_SYSTEMS = {
+    "probe": "Probe",
+    "chain": "Chain of words",
+    "layer0": "Layer 0",
+    "decay": "Layer 0, averaged",
+    "random": "Random encoder",
+}
+_BASELINE_LINES = {"chain": ":", "layer0": "-", "decay": "--", "random": "-."}
+_MOST_RANKS_BY_LAYER = 4
+_STYLES = {
+    "Gold": (palette.INK, "-"),
+    "Predicted, right": (palette.BLUE, "-"),
+    "Predicted, wrong": (palette.VERMILION, "--"),
+}
+_TEXT_SIZE = 9.0
+# Inches.
+_GAP, _ROW_HEIGHT = 0.14, 1.4
+
+
+def section(result: StructuralProbes, results: Results) -> Section:
     probes, best = result["probes"], result["best"]
     blocks: list[Block] = [
         "A structural probe is a linear map of one layer's word vectors. After it, the squared"
@@ -46,23 +88,15 @@ def section(result: Result, results: Results) -> Section:
     has_seeds = len({probe["seed"] for probe in probes}) > 1
     seeds = " A band spans the seeds, around their mean." if has_seeds else ""
     if len({probe["layer"] for probe in probes}) > 1:
-        blocks.append(
-            Figure(
-                "structural_probe_layers",
-                lambda: draw_sweep(result, "layer"),
-                "Where the tree is, layer by layer",
-                f"Dev scores. Layer 0 is the embeddings.{seeds}",
-            )
-        )
+        title = "Where the tree is, layer by layer"
+        caption = f"Dev scores. Layer 0 is the embeddings.{seeds}"
+        draw = partial(_draw_sweep, result, by_layer=True)
+        blocks.append(Figure("structural_probe_layers", draw, title, caption))
     if len({probe["rank"] for probe in probes}) > 1:
-        blocks.append(
-            Figure(
-                "structural_probe_ranks",
-                lambda: draw_sweep(result, "rank"),
-                "How many dimensions the tree needs",
-                f"Dev scores, at each task's best layer.{seeds}",
-            )
-        )
+        title = "How many dimensions the tree needs"
+        caption = f"Dev scores, at each task's best layer.{seeds}"
+        draw = partial(_draw_sweep, result, by_layer=False)
+        blocks.append(Figure("structural_probe_ranks", draw, title, caption))
     for split in scored_splits(result):
         table = _table(result, split, has_seeds)
         is_long = len(table.rows) > 20 or split != "dev"
@@ -71,162 +105,106 @@ def section(result: Result, results: Results) -> Section:
         blocks.append(
             Figure(
                 "structural_probe_trees",
-                lambda: draw_trees(result["examples"]),
+                lambda: _draw_trees(result["examples"]),
                 "Gold trees, above, and predicted trees, below",
                 f"Dev sentences drawn at random, under the probe of {_place(best['distance'])}."
                 " Edges of punctuation are not scored, and not drawn.",
             )
         )
     histories = {
-        f"{task.capitalize()}, {_place(member)}": matching(probes, **member)[0]["training"]
-        for task, member in best.items()
+        f"{probe['task'].capitalize()}, {_place(probe)}": probe["training"]
+        for probe in probes
+        if best[probe["task"]].items() <= probe.items()
     }
     blocks.append(learning_curves("structural_probe", histories))
     return Section("Structural probes", blocks, _finding(result))
 
 
-def scores(result: Result) -> list[Score]:
-    found = []
+def scores(result: StructuralProbes) -> list[Score]:
+    splits, found = {split: by_system(result, split) for split in scored_splits(result)}, []
     for layer, rank in sorted({(probe["layer"], probe["rank"]) for probe in result["probes"]}):
-        for split in scored_splits(result):
-            for metric in metrics_of(result):
-                entries = matching(result["probes"], task=metric.task, layer=layer, rank=rank)
-                label = f"{metric.title}, layer {layer}, rank {rank}, {split}"
-                found.append(Score(label, spread(entries, split, metric)[0], metric.format))
+        for split, systems in splits.items():
+            for metric, column in _metrics(result).items():
+                mean = spread(systems["probe", layer, rank][metric])[0]
+                label = f"{column.title}, layer {layer}, rank {rank}, {split}"
+                found.append(Score(label, mean, column.format))
     return found
 
 
-def _place(member: Result) -> str:
-    return f"layer {member['layer']}, rank {member['rank']}"
+def _metrics(result: StructuralProbes) -> dict[tuple[Task, Metric], _Shown]:
+    return {metric: column for metric, column in _METRICS.items() if metric[0] in result["best"]}
 
 
-def _finding(result: Result) -> str:
-    metric = metrics_of(result)[0]
-    best = result["best"][metric.task]
-    entries = matching(result["probes"], task=metric.task, layer=best["layer"], rank=best["rank"])
-    value = number(spread(entries, "dev", metric)[0], metric.format)
-    finding = f"{metric.title} on dev reaches {value}, at {_place(best)}"
-    if chain := matching(result["baselines"], name="chain", task=metric.task):
-        finding += f"; a chain of words has {number(chain[0]['dev'][metric.key], metric.format)}"
+def _place(point: SweepPoint) -> str:
+    return f"layer {point['layer']}, rank {point['rank']}"
+
+
+def _finding(result: StructuralProbes) -> str:
+    (metric, column), *_ = _metrics(result).items()
+    best, systems = result["best"][metric[0]], by_system(result, "dev")
+    value = number(spread(systems["probe", best["layer"], best["rank"]][metric])[0], column.format)
+    finding = f"{column.title} on dev reaches {value}, at {_place(best)}"
+    if chain := systems.get(("chain", None, None)):
+        finding += f"; a chain of words has {number(chain[metric][0], column.format)}"
     return finding + "."
 
 
-def _table(result: Result, split: str, has_seeds: bool) -> Table:
-    metrics, entries = metrics_of(result), result["probes"] + result["baselines"]
-    rows: list[list[Cell]] = []
-    for name, layer, rank in dict.fromkeys((e.get("name"), e["layer"], e["rank"]) for e in entries):
-        row: list[Cell] = [BASELINE_TITLES.get(name, "Probe"), layer, rank]
-        for metric in metrics:
-            group = matching(entries, name=name, task=metric.task, layer=layer, rank=rank)
-            mean, *bounds = spread(group, split, metric)
-            row.append(Estimate(mean, bounds) if len(group) > 1 else mean)
-        rows.append(row)
-    columns = [Column("Layer", "d"), Column("Rank", "d")]
-    columns += [Column(metric.title, metric.format) for metric in metrics]
+def _table(result: StructuralProbes, split: Split, has_seeds: bool) -> Table:
+    def cell(by_seed: list[float | None]) -> Estimate | float | None:
+        mean, *bounds = spread(by_seed)
+        return Estimate(mean, bounds) if len(by_seed) > 1 else mean
+
+    metrics = _metrics(result)
+    rows = [
+        (_SYSTEMS[name], layer, rank, *(cell(own[metric]) for metric in metrics))
+        for (name, layer, rank), own in by_system(result, split).items()
+    ]
+    columns = [Column("Layer", "d"), Column("Rank", "d"), *(Column(*m) for m in metrics.values())]
     over_seeds = ": the mean over the seeds, with the lowest and the highest" if has_seeds else ""
     return Table(["System", *columns], rows, caption=f"Scores on {split}{over_seeds}.")
 
 
-class Metric(NamedTuple):
-    task: str
-    key: str
-    title: str
-    format: str
-
-
-_METRICS = (
-    Metric("distance", "uuas", "UUAS", ".1%"),
-    Metric("distance", "spearman", "Distance Spearman", ".3f"),
-    Metric("depth", "root_accuracy", "Root accuracy", ".1%"),
-    Metric("depth", "spearman", "Depth Spearman", ".3f"),
-)
-BASELINE_TITLES = {
-    "chain": "Chain of words",
-    "layer0": "Layer 0",
-    "decay": "Layer 0, averaged",
-    "random": "Random encoder",
-}
-_BASELINE_LINES = {"chain": ":", "layer0": "-", "decay": "--", "random": "-."}
-_MOST_RANKS_BY_LAYER = 4
-
-
-def metrics_of(result: Result) -> list[Metric]:
-    return [metric for metric in _METRICS if metric.task in result["best"]]
-
-
-def matching(entries: Sequence[Result], **wanted: Any) -> list[Result]:
-    return [one for one in entries if all(one.get(key) == value for key, value in wanted.items())]
-
-
-def spread(
-    entries: Sequence[Result], split: str, metric: Metric
-) -> tuple[float, float, float] | tuple[None, None, None]:
-    """The mean, the lowest and the highest score."""
-    values = [entry[split][metric.key] for entry in entries]
-    if None in values:
-        return None, None, None
-    return float(np.mean(values)), min(values), max(values)
-
-
-def draw_sweep(result: Result, along: str) -> Canvas:
-    """A panel for each metric. `along` is "layer" or "rank"."""
-    metrics = metrics_of(result)
+def _draw_sweep(result: StructuralProbes, *, by_layer: bool) -> Canvas:
+    """A panel for each metric, against the layer or else the rank."""
+    metrics, systems = _metrics(result), by_system(result, "dev")
     figure = new_figure(WIDE, 0.6 + 1.15 * len(metrics))
     panels = figure.subplots(len(metrics) // 2, 2, squeeze=False).ravel()
-    places = sorted({probe[along] for probe in result["probes"]})
-    ranks = sorted({probe["rank"] for probe in result["probes"]}, reverse=True)
-    for axes, metric in zip(panels, metrics, strict=True):
-        probes = matching(result["probes"], task=metric.task)
-        if along == "layer":
-            drawn = ranks[:: -(-len(ranks) // _MOST_RANKS_BY_LAYER)]
-            series = {f"Rank {rank}": matching(probes, rank=rank) for rank in drawn}
+    layers = sorted({probe["layer"] for probe in result["probes"]})
+    ranks = sorted({probe["rank"] for probe in result["probes"]})
+    places = layers if by_layer else ranks
+    for axes, (metric, column) in zip(panels, metrics.items(), strict=True):
+        if by_layer:
+            drawn = ranks[:: -math.ceil(len(ranks) / _MOST_RANKS_BY_LAYER)]
+            series = {f"Rank {rank}": [(layer, rank) for layer in layers] for rank in drawn}
             layer_axis(axes, places[0], places[-1])
-            axes.set_title(metric.title)
+            axes.set_title(column.title)
         else:
-            layer = result["best"][metric.task]["layer"]
-            series = {"Probe": matching(probes, layer=layer)}
+            layer = result["best"][metric[0]]["layer"]
+            series = {"Probe": [(layer, rank) for rank in ranks]}
             axes.set_xscale("log")
             axes.set_xticks(places, list(map(str, places)))
             axes.minorticks_off()
-            axes.set(title=f"{metric.title}, layer {layer}", xlabel="Rank")
-        for number, (label, entries) in enumerate(series.items()):
-            groups = [matching(entries, **{along: place}) for place in places]
-            mean, low, high = np.array([spread(g, "dev", metric) for g in groups], float).T
-            colour, marker = palette.SERIES[number], palette.MARKERS[number]
+            axes.set(title=f"{column.title}, layer {layer}", xlabel="Rank")
+        for index, (label, points) in enumerate(series.items()):
+            spreads = [spread(systems["probe", *point][metric]) for point in points]
+            mean, low, high = np.array(spreads, float).T
+            colour, marker = palette.SERIES[index], palette.MARKERS[index]
             axes.fill_between(places, low, high, color=colour, alpha=0.25, linewidth=0)
             axes.plot(places, mean, color=colour, marker=marker, markersize=3.5, label=label)
-        _draw_baselines(axes, result, metric)
-        if metric.format.endswith("%"):
+        for name, style in _BASELINE_LINES.items():
+            means = [spread(own[metric])[0] for key, own in systems.items() if key[0] == name]
+            if known := [mean for mean in means if mean is not None]:
+                label = _SYSTEMS[name] + ", at its best" * (len(means) > 1)
+                axes.axhline(max(known), color=palette.MUTED, lw=0.9, linestyle=style, label=label)
+        if column.format.endswith("%"):
             percent_axis(axes.yaxis)
         axes.grid(axis="y")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=5)
     return figure
 
 
-def _draw_baselines(axes: Axes, result: Result, metric: Metric) -> None:
-    for name, title in BASELINE_TITLES.items():
-        entries = matching(result["baselines"], name=name, task=metric.task)
-        layers = {entry["layer"] for entry in entries}
-        means = [spread(matching(entries, layer=layer), "dev", metric)[0] for layer in layers]
-        if known := [mean for mean in means if mean is not None]:
-            label = f"{title}, at its best" if len(layers) > 1 else title
-            style = _BASELINE_LINES[name]
-            axes.axhline(max(known), color=palette.MUTED, lw=0.9, linestyle=style, label=label)
-
-
-Edge = tuple[int, int]
-
-_STYLES = {
-    "Gold": (palette.INK, "-"),
-    "Predicted, right": (palette.BLUE, "-"),
-    "Predicted, wrong": (palette.VERMILION, "--"),
-}
-_TEXT_SIZE = 9.0
-# Inches.
-_GAP, _ROW_HEIGHT = 0.14, 1.4
-
-
-def draw_trees(examples: Sequence[Result]) -> Canvas:
+def _draw_trees(examples: Sequence[DrawnTree]) -> Canvas:
+    """Gold edges are arcs above the words, and predicted edges are arcs below."""
     figure = new_figure(WIDE, 0.3 + _ROW_HEIGHT * len(examples))
     panels = figure.subplots(len(examples), squeeze=False)[:, 0]
     for axes, example in zip(panels, examples, strict=True):
@@ -236,7 +214,7 @@ def draw_trees(examples: Sequence[Result]) -> Canvas:
     return figure
 
 
-def _draw_sentence(axes: Axes, example: Result) -> None:
+def _draw_sentence(axes: Axes, example: DrawnTree) -> None:
     words = [printable(word, 18) for word in example["words"]]
     widths = np.array([text_width(word, _TEXT_SIZE) + _GAP for word in words])
     centres = np.cumsum(widths) - widths / 2
@@ -246,7 +224,8 @@ def _draw_sentence(axes: Axes, example: Result) -> None:
         colour = palette.MUTED if is_mark else palette.INK
         axes.text(centre, 0, word, size=size, color=colour, ha="center", va="center_baseline")
 
-    gold, found = (_edges(example[key], example["punctuation"]) for key in ("gold_heads", "heads"))
+    marks = example["punctuation"]
+    gold, found = _edges(example["gold_heads"], marks), _edges(example["heads"], marks)
     angles = np.linspace(0, np.pi, 30)
     longest = max((centres[j] - centres[i] for i, j in gold | found), default=1)
     for (colour, line), edges, side in zip(
@@ -263,8 +242,6 @@ def _draw_sentence(axes: Axes, example: Result) -> None:
     axes.set_axis_off()
 
 
-def _edges(heads: Sequence[int], is_punctuation: Sequence[bool]) -> set[Edge]:
+def _edges(heads: Sequence[int], marks: Sequence[bool]) -> set[tuple[int, int]]:
     pairs = ((word, head - 1) for word, head in enumerate(heads) if head)
-    return {
-        (min(p), max(p)) for p in pairs if not is_punctuation[p[0]] and not is_punctuation[p[1]]
-    }
+    return {(min(i, j), max(i, j)) for i, j in pairs if not marks[i] and not marks[j]}
