@@ -145,12 +145,12 @@ class Attachments:
         self._is_scored = [~marks for marks in left_out]
         self.words = int(sum(marks.sum() for marks in self._is_scored))
 
-    def hits(self, index: int, predicted: np.ndarray) -> np.ndarray:
+    def hits(self, index: int, predicted: np.ndarray) -> np.ndarray | np.integer:
         """Correct heads along the last axis, which may be padded."""
         gold = self.heads[index]
         return ((predicted[..., : len(gold)] == gold) & self._is_scored[index]).sum(axis=-1)
 
-    def scores(self, by_argmax: int, by_tree: int) -> AttachmentScores:
+    def scores(self, by_argmax: np.integer, by_tree: np.integer) -> AttachmentScores:
         if not self.words:
             return {"uas": None, "tree_uas": None}
         return {"uas": float(by_argmax / self.words), "tree_uas": float(by_tree / self.words)}

@@ -6,7 +6,7 @@ are summed. So neither padding nor the number of devices changes a step, beyond 
 """
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -14,20 +14,22 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from bert_attn_jax.distributed import hosts
 from bert_attn_jax.probes.examples import Examples, Minibatch
 
 Parameters = dict[str, Any]
 Example = Mapping[str, Array]
+# A batch's arrays, which may still be on the host.
+Fed = Mapping[str, Any]
 Loss = Callable[[Parameters, Example], Float[Array, ""]]
 
 _AXIS = "devices"
 _ADAM = optax.scale_by_adam()
 
 
-def view(arrays: Example, inputs: Mapping[str, str]) -> Example:
+def view(arrays: Fed, inputs: Mapping[str, str]) -> Fed:
     """What one probe sees: the mask and, under each key of `inputs`, the field that it maps to."""
     return {"mask": arrays["mask"]} | {key: arrays[name] for key, name in inputs.items()}
 
@@ -66,9 +68,7 @@ class Devices:
         """A host copy of what is replicated. Other hosts take no part."""
         return jax.tree.map(lambda x: np.array(x.addressable_data(0))[0, ...], tree)
 
-    def feed(
-        self, examples: Examples, names: Iterable[str], batch: Minibatch, *, shared: bool
-    ) -> dict[str, Any]:
+    def feed(self, examples: Examples, names: list[str], batch: Minibatch, *, shared: bool) -> Fed:
         """This host's rows of a batch, by device, with their `mask` and `weight`.
 
         What several steps share is moved to the devices here, once. Otherwise the step moves it,
@@ -84,10 +84,10 @@ class Devices:
         return jax.device_put(split, self._sharding) if shared else split
 
     def step(
-        self, loss: Loss, state: State, rate: Array, example: Example, weight: Array
+        self, loss: Loss, state: State, rate: Array, fed: Fed, weight: ArrayLike
     ) -> tuple[State, Array]:
         """One Adam step, which may use up `state`, and the batch's mean loss before it."""
-        return self._in_turn(compiled_step(loss, self._all)(state, rate, example, weight))
+        return self._in_turn(compiled_step(loss, self._all)(state, rate, fed, weight))
 
     def _in_turn(self, result: Any) -> Any:
         """CPU devices share their threads, so many queued collectives can deadlock XLA."""
@@ -95,8 +95,8 @@ class Devices:
             jax.block_until_ready(result)
         return result
 
-    def mean_loss(self, loss: Loss, state: State, example: Example, weight: Array) -> Array:
-        return self._in_turn(compiled_loss(loss, self._all)(state.parameters, example, weight))
+    def mean_loss(self, loss: Loss, state: State, fed: Fed, weight: ArrayLike) -> Array:
+        return self._in_turn(compiled_loss(loss, self._all)(state.parameters, fed, weight))
 
 
 def _weighted(loss: Loss, parameters: Parameters, example: Example, weight: Array) -> Array:

@@ -12,7 +12,7 @@ from jaxtyping import Int
 # Very long examples go into smaller batches, so that no array has more numbers than this.
 MOST_NUMBERS_IN_A_BATCH = 2**26
 # However small the corpus, compiling a shape costs as much as padding with this many numbers.
-LEAST_COMPILE_COST = 2**20
+LEAST_COMPILE_COST = 2.0**20
 _ALIGNMENT = 64
 
 

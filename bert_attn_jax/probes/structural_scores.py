@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Real
 from scipy.stats import rankdata
 
 from bert_attn_jax.probes.examples import Examples
@@ -45,7 +45,7 @@ class Gold:
         return self.distance_ranks[np.arange(len(self.roots)), self.roots]
 
 
-def unit_ranks(values: Float[np.ndarray, "*row word"], mask: np.ndarray) -> np.ndarray:
+def unit_ranks(values: Real[np.ndarray, "*row word"], mask: np.ndarray) -> np.ndarray:
     """Each row's ranks, centred and of length 1, so that Spearman's ρ is a dot product.
 
     Ties share their mean rank. Padding is zero, and so is a constant row, whose ρ is then 0.

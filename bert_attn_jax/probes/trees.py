@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Real
 
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.geometry.tree_embeddings import path_lengths
@@ -62,7 +62,7 @@ _NEVER = np.iinfo(np.int64).max
 
 
 def spanning_trees(
-    distances: Float[np.ndarray, "sentence word word"], keep: Bool[np.ndarray, "sentence word"]
+    distances: Real[np.ndarray, "sentence word word"], keep: Bool[np.ndarray, "sentence word"]
 ) -> Bool[np.ndarray, "sentence word word"]:
     """Each sentence's minimum spanning tree over its kept words, as a symmetric matrix.
 

@@ -53,6 +53,7 @@ def test_distances_and_depths_equal_scipys_shortest_paths():
 def test_the_gradient_of_distances_equals_that_of_a_vector_for_each_pair():
     random = np.random.default_rng(0)
     points, weights = (random.standard_normal((6, n), np.float32) for n in (4, 6))
+    points = jax.device_put(points)
     found = jax.grad(lambda p: (weights * squared_distances(p)).sum())(points)
     expected = jax.grad(lambda p: (weights * ((p[:, None] - p[None]) ** 2).sum(-1)).sum())(points)
     np.testing.assert_allclose(found, expected, atol=1e-5)
