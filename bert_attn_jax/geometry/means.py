@@ -1,10 +1,11 @@
 """Running means with intervals, in constant memory."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
+
+from bert_attn_jax.results.geometry import Mean
 
 
 @dataclass
@@ -30,13 +31,11 @@ class GroupedMean:
         self.count_squares += count**2
         self.products += total * count
 
-    def summary(self, lowest: float = -np.inf, highest: float = np.inf) -> dict[str, Any]:
-        """The mean and its 95% interval by Student's t; None for what too few groups leave open.
+    def summary(self, lowest: float = -np.inf, highest: float = np.inf) -> Mean:
+        """The mean and its 95% interval by Student's t. A single group has no interval.
 
         With few groups the interval is wide, so it is cut to the values that are possible.
         """
-        if not self.groups:
-            return {"mean": None, "interval": None}
         mean = self.total / self.count
         if self.groups == 1:
             return {"mean": mean, "interval": None}
@@ -44,8 +43,3 @@ class GroupedMean:
         error = np.sqrt(max(residuals, 0) * self.groups / (self.groups - 1)) / self.count
         reach = float(stdtrit(self.groups - 1, 0.975) * error)
         return {"mean": mean, "interval": [max(mean - reach, lowest), min(mean + reach, highest)]}
-
-
-def as_cells(summary: dict[str, Any] | None) -> tuple[float | None, ...]:
-    """A summary as three cells of a table: the mean and the ends of its interval."""
-    return (summary["mean"], *(summary["interval"] or (None, None))) if summary else (None,) * 3

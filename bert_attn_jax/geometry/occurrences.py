@@ -1,15 +1,23 @@
-"""Finds where words occur in a corpus, and keeps a seeded sample of each word's occurrences."""
+"""Finds where words occur in a corpus, and encodes a seeded sample of each one's occurrences."""
 
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.corpora.sentence import SenseTag, Sentence, Skipped
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.geometry.projection import FEWEST_POINTS
 from bert_attn_jax.model.tokenization.alignment import split_text
+from bert_attn_jax.progress import Progress
+from bert_attn_jax.results.geometry import Context
+from bert_attn_jax.runs.features import features
+from bert_attn_jax.runs.run import Run
+from bert_attn_jax.settings.geometry import AtlasSettings
 
 _CONTEXT_WORD = re.compile(r"[^\W\d_][\w\u0300-\u036f\u064b-\u065f\u0900-\u0dff]*")
 
@@ -29,6 +37,18 @@ class Occurrence(NamedTuple):
         """The sentence's other words, in lower case."""
         around = f"{self.text[: self.start]} {self.text[self.end :]}".lower()
         return set(_CONTEXT_WORD.findall(around)) - {self.text[self.start : self.end].lower()}
+
+    def described(self) -> Context:
+        return {
+            "text": self.text,
+            "start": self.start,
+            "end": self.end,
+            "position": self.position,
+            "sense": self.sense,
+            "pos": self.pos,
+            "source": self.sentence.source,
+            "line": self.sentence.line,
+        }
 
 
 class Finder:
@@ -76,18 +96,11 @@ class Finder:
                 continue
             tag, parts_of_speech = tags.get(position), sentence.upos or sentence.xpos
             start = sum(len(word) + 1 for word in words[:position])
-            yield (
-                number,
-                Occurrence(
-                    Sentence(sentence.source, sentence.line, words=words),
-                    position,
-                    " ".join(words),
-                    start,
-                    start + len(words[position]),
-                    sense=tag.keys[0] if tag and tag.keys else None,
-                    pos=tag.pos if tag else parts_of_speech[position] if parts_of_speech else None,
-                ),
-            )
+            own = Sentence(sentence.source, sentence.line, words=words)
+            sense = tag.keys[0] if tag and tag.keys else None
+            pos = tag.pos if tag else parts_of_speech[position] if parts_of_speech else None
+            end = start + len(words[position])
+            yield number, Occurrence(own, position, " ".join(words), start, end, sense, pos)
 
 
 def plain(word: str) -> str:
@@ -124,3 +137,49 @@ class Reservoir:
     def sample(self) -> list[Occurrence]:
         """In the corpus's order."""
         return [occurrence for _, occurrence in sorted(self._kept, key=lambda kept: kept[0])]
+
+
+def search(
+    settings: AtlasSettings, items: Iterable[Sentence | Skipped], first_file: str
+) -> tuple[dict[str, Reservoir], list[Skipped]]:
+    words = list({plain(w): w for w in (str(one).strip() for one in settings.words) if w}.values())
+    if not words:
+        raise BertAttnError("--words names no word. Give some, as in --words=bank,light")
+    finder, skipped = Finder(words, settings.match == "lemma"), []
+    # Seeded by the word, so that its sample is the same whatever other words are asked for.
+    reservoirs = [
+        Reservoir(settings.occurrences, np.random.default_rng([settings.seed, *map(ord, plain(w))]))
+        for w in words
+    ]
+    with Progress("searching", None, unit="inputs", enabled=settings.progress, delay=3) as progress:
+        for item in items:
+            progress.advance()
+            if isinstance(item, Skipped):
+                skipped.append(item)
+            elif item.tokens is not None:
+                skipped.append(item.skipped("it has pieces, but no words or text to search"))
+            else:
+                for number, occurrence in finder.find(item):
+                    reservoirs[number].offer(occurrence)
+    if not finder.searched:
+        needed = "lemmas, for --match=lemma" if settings.match == "lemma" else "words or text"
+        raise BertAttnError(f"expected {needed}, but {first_file} has none")
+    return dict(zip(words, reservoirs, strict=True)), skipped
+
+
+def encode_sample(
+    run: Run, word: str, sample: Sequence[Occurrence], layers: Sequence[int]
+) -> tuple[list[Occurrence], list[Float[np.ndarray, "layer dim"]]]:
+    """Those of the occurrences that the model can reach, with their vectors."""
+    if len(sample) < FEWEST_POINTS:
+        return list(sample), []
+    # A tag marks the one position whose vectors are stored.
+    inputs: list[Sentence] = [
+        dataclasses.replace(one.sentence, senses=(SenseTag(one.position, "", ""),))
+        for one in sample
+    ]
+    store = features(run, word, inputs, hidden_layers=layers, tagged_only=True)
+    vectors = {item.index: item.hidden[:, 0].copy() for item in store if item.hidden.shape[1]}
+    cut_off = len({item.index for item in store}) - len(vectors)
+    run.account.note(word, {"an occurrence lies past the end of its truncated input": cut_off})
+    return [sample[index] for index in vectors], list(vectors.values())

@@ -48,9 +48,13 @@ def path_lengths(heads: Sequence[int]) -> Int[np.ndarray, "node node"]:
 def random_branch_embedding(
     heads: Sequence[int], dimensions: int, seed: int | np.random.Generator = 0
 ) -> Float[np.ndarray, "node dim"]:
-    """A child is its parent plus a step drawn from N(0, I/m), in m `dimensions`.
+    """A tree as points [node, m]: a child is its parent plus a step drawn from N(0, I/m).
 
-    At tree distance d, the squared distance has mean d and standard deviation d·√(2/m).
+    In m `dimensions`, the squared distance at tree distance d has mean d and standard deviation
+    d·√(2/m) (Coenen et al. 2019, section 3.2). `heads` is as for `power_embedding`.
+
+    Example:
+        random_branch_embedding([2, 0, 2], dimensions=64).shape  # (3, 64)
     """
     if dimensions < 1:
         raise BertAttnError(f"an embedding needs at least one dimension, but got {dimensions}")
@@ -59,16 +63,26 @@ def random_branch_embedding(
     return paths @ steps / np.sqrt(dimensions)
 
 
-def has_power_embedding(heads: Sequence[int], power: float) -> bool:
-    """Whether −J·D^(2/p)·J/2 is positive semidefinite, for path lengths D and centring J."""
+def has_power_embedding(heads: Sequence[int], power: float | int) -> bool:
+    """Whether `power_embedding` has points for this tree at the power p.
+
+    It has if −J·D^(2/p)·J/2 is positive semidefinite, for path lengths D and centring J.
+
+    Example:
+        has_power_embedding([0, 1, 1, 1, 1], 1.4)  # False: a star of four leaves needs 1.5
+    """
     return lengths_embed(path_lengths(heads), power)
 
 
-def power_embedding(heads: Sequence[int], power: float = 2) -> Float[np.ndarray, "node dim"]:
-    """Points whose distances, raised to `power`, are the tree's path lengths.
+def power_embedding(heads: Sequence[int], power: float | int = 2) -> Float[np.ndarray, "node dim"]:
+    """Points [node, dim] with ‖f(x) − f(y)‖^power equal to the tree's path length from x to y.
 
     `heads` gives each node's parent, counted from 1, and 0 for the root. The root lies at the
-    origin. Every tree has such points for a power of 2 or more; below that, it may be refused.
+    origin. Every tree has such points for a power of 2 or more; below that, it may be refused
+    (Coenen et al. 2019, section 3.2).
+
+    Example:
+        power_embedding([2, 0, 2])  # [[1, 0], [0, 0], [0, 1]]
     """
     if power == 2:
         return pythagorean_embedding(heads)
@@ -82,7 +96,7 @@ def power_embedding(heads: Sequence[int], power: float = 2) -> Float[np.ndarray,
     return points - points[list(heads).index(0)]
 
 
-def lengths_embed(lengths: Int[np.ndarray, "node node"], power: float) -> bool:
+def lengths_embed(lengths: Int[np.ndarray, "node node"], power: float | int) -> bool:
     if not 0 < power < np.inf:
         raise BertAttnError(f"the power must be a number above 0, but is {power}")
     if power < 1:
@@ -104,7 +118,7 @@ def lowest_power(lengths: Int[np.ndarray, "node node"]) -> float:
 
 
 def _centred_gram(
-    lengths: Int[np.ndarray, "node node"], power: float
+    lengths: Int[np.ndarray, "node node"], power: float | int
 ) -> Float[np.ndarray, "node node"]:
     squared = lengths ** (2 / power)
     means = squared.mean(axis=0)

@@ -7,6 +7,11 @@ from bert_attn_jax.settings.base import Help, Numbers, PathLike, Paths
 from bert_attn_jax.settings.common import CacheDir, OutputDir, ResultSettings, RunSettings
 
 
+def _keys_help(flag: str) -> Help:
+    default = "By default, X.gold.key.txt beside X.data.xml."
+    return Help(f"Key files for --{flag}, if it has no keys. {default}", decides_result=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaggedSettings(ResultSettings, RunSettings):
     train: Annotated[
@@ -20,14 +25,7 @@ class TaggedSettings(ResultSettings, RunSettings):
         PathLike, Help("WordNet's index.sense, or its folder.", decides_result=False)
     ]
     output_dir: OutputDir
-    train_gold: Annotated[
-        Paths | None,
-        Help(
-            "Key files for --train, if it has no keys. By default, X.gold.key.txt beside"
-            " X.data.xml.",
-            decides_result=False,
-        ),
-    ] = None
+    train_gold: Annotated[Paths | None, _keys_help("train")] = None
     cache_dir: CacheDir = None
 
 
@@ -36,14 +34,7 @@ class SensesSettings(TaggedSettings):
     test: Annotated[
         Paths, Help("The corpus whose tagged words are to be scored.", decides_result=False)
     ]
-    gold: Annotated[
-        Paths | None,
-        Help(
-            "Key files for --test, if it has no keys. By default, X.gold.key.txt beside"
-            " X.data.xml.",
-            decides_result=False,
-        ),
-    ] = None
+    gold: Annotated[Paths | None, _keys_help("test")] = None
     layer: Annotated[
         int | None,
         Help("The layer of the main score and of what is saved. By default, the last.", minimum=0),

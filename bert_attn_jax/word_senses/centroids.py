@@ -1,4 +1,4 @@
-"""Word senses by nearest centroid (Coenen et al., section 4.2)."""
+"""Word senses by nearest centroid (Coenen et al., section 4.2), and the F1 of such answers."""
 
 import functools
 from collections import Counter, defaultdict
@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from bert_attn_jax.corpora.sentence import SenseTag
+from bert_attn_jax.geometry.means import GroupedMean
+from bert_attn_jax.geometry.projection import project, unit
+from bert_attn_jax.results.geometry import Mean
 
 # A lemma and its part of speech.
 Word = tuple[str, str]
@@ -25,18 +28,9 @@ class Sense(NamedTuple):
         return self.lemma, self.pos
 
 
-def word_of(tag: SenseTag) -> Word:
-    return tag.lemma, tag.pos
-
-
 def sense_of(tag: SenseTag) -> Sense:
     """What a training tag teaches: the first of its senses."""
     return Sense(tag.lemma, tag.pos, tag.keys[0])
-
-
-def unit(vectors: Float[np.ndarray, "*any dim"]) -> Float[np.ndarray, "*any dim"]:
-    """Scaled to length 1. A zero vector stays zero, so its cosine with anything is 0."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 
 @dataclass(frozen=True)
@@ -83,14 +77,6 @@ class Centroids:
         return Centroids(self.senses, self.counts, project(self.vectors, projection))
 
 
-def project(
-    vectors: Float[np.ndarray, "*any dim"], projection: Float[np.ndarray, "dim rank"]
-) -> Float[np.ndarray, "*any rank"]:
-    # One large product; NumPy would otherwise make a small one for each leading index.
-    flat = vectors.reshape(-1, vectors.shape[-1]) @ projection
-    return flat.reshape(*vectors.shape[:-1], projection.shape[1])
-
-
 class CentroidSums:
     """Running float64 sums, one for each sense that has been seen."""
 
@@ -111,3 +97,28 @@ class CentroidSums:
         for row, sense in enumerate(senses):
             vectors[row] = self._sums[sense] / counts[row]
         return Centroids(tuple(senses), counts, vectors)
+
+
+@dataclass(frozen=True)
+class Marks:
+    """Which instances got an answer, and which a right one. Intervals take a sentence as a draw."""
+
+    answered: Bool[np.ndarray, " instance"]
+    right: Float[np.ndarray, " instance"]
+    sentences: Int[np.ndarray, " instance"]
+
+    def of(self, chosen: Bool[np.ndarray, " instance"]) -> "Marks":
+        return Marks(self.answered[chosen], self.right[chosen], self.sentences[chosen])
+
+    def f1(self, lowest: float = 0.0) -> Mean:
+        """2·right / (answered + instances), as Raganato et al.'s scorer has it for one answer."""
+        _, groups = np.unique(self.sentences, return_inverse=True)
+        totals, sizes = np.bincount(groups, 2 * self.right), np.bincount(groups, 1 + self.answered)
+        mean = GroupedMean()
+        for total, size in zip(totals.tolist(), sizes.tolist(), strict=True):
+            mean.add(total, int(size))
+        return mean.summary(lowest, 1.0)
+
+    def gain_over(self, baseline: "Marks") -> Mean:
+        """The difference in F1 from a system that answers the same instances, paired by these."""
+        return Marks(self.answered, self.right - baseline.right, self.sentences).f1(lowest=-1.0)

@@ -1,8 +1,9 @@
-"""Centroids in a file, and the sense that they give a word in a new sentence."""
+"""A corpus's centroids: learned, saved, and loaded to label a word in a new sentence."""
 
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from bert_attn_jax.corpora.sentence import Sentence
@@ -19,12 +20,66 @@ from bert_attn_jax.runs.run import Run
 from bert_attn_jax.settings.base import PathLike
 from bert_attn_jax.settings.common import ModelSettings, ModelSource
 from bert_attn_jax.store.layout import Layout
-from bert_attn_jax.word_senses.centroids import Centroids, Sense, Word
+from bert_attn_jax.store.store import Store
+from bert_attn_jax.word_senses.centroids import Centroids, CentroidSums, Sense, Word, sense_of
+from bert_attn_jax.word_senses.tagged_corpus import NOT_IN_WORDNET, OTHER_WORDNET
 
 CENTROIDS_FILE = "centroids.safetensors"
 
 _KIND = "centroids"
 _PARTS_OF_SPEECH = ("NOUN", "VERB", "ADJ", "ADV")
+# A sentence, or its words.
+_Text = str | Sequence[str]
+
+
+class LearnedCentroids(NamedTuple):
+    # Of the test's words at every layer, and of every word at `layer`.
+    for_test: Centroids
+    for_saving: Centroids
+    layer: int
+    words_of_form: dict[str, set[Word]]
+    # Of tags, senses and words.
+    counts: dict[str, int]
+
+
+def learn_centroids(
+    run: Run, store: Store, index: SenseIndex, tested: Collection[Word], layer: int
+) -> LearnedCentroids:
+    """One pass, in which memory grows with the senses and not with the corpus."""
+    config = run.model.config
+    for_test, for_saving = CentroidSums(config.layers + 1, config.dim), CentroidSums(1, config.dim)
+    words_of_form, left_out = defaultdict(set), 0
+    with run.progress("centroids", len(store), "sentences") as progress:
+        for item in store:
+            sentence, hidden = item.sentence, item.hidden
+            for slot, tag in enumerate(sentence.senses):
+                if (sense := sense_of(tag)).key not in index:
+                    left_out += 1
+                    continue
+                for_saving.add(sense, hidden[layer : layer + 1, slot])
+                words_of_form[(sentence.words or ())[tag.word].lower()].add(sense.word)
+                if sense.word in tested:
+                    for_test.add(sense, hidden[:, slot])
+            progress.advance()
+    if not words_of_form:
+        raise BertAttnError(OTHER_WORDNET)
+    run.account.note("train", {NOT_IN_WORDNET: left_out})
+    saved = for_saving.centroids()
+    counts = {"tags": int(saved.counts.sum()), "tags_not_in_wordnet": left_out}
+    counts |= {"senses": len(saved.senses), "words": len(saved.rows_of_word)}
+    return LearnedCentroids(for_test.centroids(), saved, layer, words_of_form, counts)
+
+
+def save_centroids(run: Run, learned: LearnedCentroids, index: SenseIndex) -> None:
+    centroids = learned.for_saving
+    unseen = (word for word in index.words() if word not in centroids.rows_of_word)
+    details = {
+        "senses": centroids.senses,
+        "words_of_form": {form: sorted(words) for form, words in learned.words_of_form.items()},
+        "first_senses": [index.first_sense(*word) for word in unseen],
+    }
+    arrays = {"centroids": centroids.vectors, "counts": centroids.counts}
+    write_learned(run, CENTROIDS_FILE, _KIND, arrays, learned.layer, details)
 
 
 class SenseLabel(NamedTuple):
@@ -58,12 +113,7 @@ class SenseLabeller:
         }
 
     def label(
-        self,
-        sentence: str | Sequence[str],
-        word: str | int,
-        *,
-        lemma: str | None = None,
-        pos: str | None = None,
+        self, sentence: _Text, word: str | int, *, lemma: str | None = None, pos: str | None = None
     ) -> SenseLabel:
         """The nearest sense of `word`, which is its text or its position among the words, from 0.
 
@@ -73,12 +123,7 @@ class SenseLabeller:
         return self.rank(sentence, word, lemma=lemma, pos=pos)[0]
 
     def rank(
-        self,
-        sentence: str | Sequence[str],
-        word: str | int,
-        *,
-        lemma: str | None = None,
-        pos: str | None = None,
+        self, sentence: _Text, word: str | int, *, lemma: str | None = None, pos: str | None = None
     ) -> list[SenseLabel]:
         """Like `label`, but every candidate, nearest first."""
         words, position = _locate(sentence, word)
@@ -121,7 +166,7 @@ class SenseLabeller:
         )
 
 
-def _locate(sentence: str | Sequence[str], word: str | int) -> tuple[tuple[str, ...], int]:
+def _locate(sentence: _Text, word: str | int) -> tuple[tuple[str, ...], int]:
     """The sentence's words, with the chosen one apart from any punctuation, and its position."""
     given = as_sentence(sentence)
     if isinstance(word, str) and word.strip():
@@ -148,7 +193,12 @@ def _locate(sentence: str | Sequence[str], word: str | int) -> tuple[tuple[str, 
 def load_centroids(path: PathLike, model: ModelSource | None = None) -> SenseLabeller:
     """Opens the centroids that `senses` saved: give its output folder, or the file itself.
 
-    `model` is needed only if it has moved, or was in memory. It must have the same weights.
+    The result gives a word the sense whose centroid has the highest cosine with it. `model` is
+    needed only if it has moved, or was in memory. It must have the same weights.
+
+    Example:
+        labeller = load_centroids("out/senses")
+        labeller.label("They fished from the bank of the river.", "bank").key  # 'bank%1:17:01::'
     """
     path = os.fspath(path)
     if not path.endswith(".safetensors"):
@@ -158,21 +208,3 @@ def load_centroids(path: PathLike, model: ModelSource | None = None) -> SenseLab
     saved = read_probe(path)
     saved.require(kinds=(_KIND,))
     return SenseLabeller(saved, model)
-
-
-def save_centroids(
-    run: Run,
-    centroids: Centroids,
-    layer: int,
-    words_of_form: Mapping[str, set[Word]],
-    index: SenseIndex,
-) -> None:
-    details = {
-        "senses": centroids.senses,
-        "words_of_form": {form: sorted(words) for form, words in words_of_form.items()},
-        "first_senses": [
-            index.first_sense(*word) for word in index.words() if word not in centroids.rows_of_word
-        ],
-    }
-    arrays = {"centroids": centroids.vectors, "counts": centroids.counts}
-    write_learned(run, CENTROIDS_FILE, _KIND, arrays, layer, details)

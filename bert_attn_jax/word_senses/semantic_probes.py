@@ -2,25 +2,34 @@
 
 import typing
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder
+from bert_attn_jax.geometry.projection import project
 from bert_attn_jax.model.loading import Model
-from bert_attn_jax.probes.learned import caution_if_gaining, write_learned
-from bert_attn_jax.probes.saved import SUFFIX
+from bert_attn_jax.numbering import choose, listed
+from bert_attn_jax.probes.learned import caution_if_gaining, require_same_reading, write_learned
+from bert_attn_jax.probes.saved import SUFFIX, SavedProbe, read_probe
 from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.training import Loop, Trained, Trainee, train
+from bert_attn_jax.results.senses import Clamp, TrainedProbe, Trial
 from bert_attn_jax.runs.run import Run
-from bert_attn_jax.settings.senses import SemanticTrainingSettings
-from bert_attn_jax.word_senses.centroids import Centroids, project
-from bert_attn_jax.word_senses.semantic import Clamp, clamp_bounds, random_projection, semantic_loss
-from bert_attn_jax.word_senses.semantic_packs import Packs, Vectors, ambiguous
-from bert_attn_jax.word_senses.training_tags import TrainingTags
+from bert_attn_jax.settings.senses import (
+    ConcatenationSettings,
+    ProbeSensesSettings,
+    SemanticTrainingSettings,
+)
+from bert_attn_jax.word_senses import semantic
+from bert_attn_jax.word_senses.centroids import Centroids
+from bert_attn_jax.word_senses.semantic import Packs, TagMask, Vectors, ambiguous
+from bert_attn_jax.word_senses.tagged_corpus import TrainingTags
 
-KIND = "semantic"
+_KIND = "semantic"
+_PAPERS_RANKS = (512, 256, 128, 64, 32, 16)
 _USUAL_RANK = 128
 _PATIENCE = 2
 _TAGS_IN_A_BLOCK = 8192
@@ -28,8 +37,7 @@ _TAGS_IN_A_BLOCK = 8192
 
 class SemanticProbe(NamedTuple):
     projection: Float[np.ndarray, "dim rank"]
-    # As JSON: its layer, rank and file, what was tried, and what was chosen.
-    record: dict[str, Any]
+    record: TrainedProbe
 
 
 def checked_rank(flag: str, rank: int | None, model: Model) -> int:
@@ -39,8 +47,47 @@ def checked_rank(flag: str, rank: int | None, model: Model) -> int:
     return min(_USUAL_RANK, dim) if rank is None else rank
 
 
+def chosen_ranks(settings: ProbeSensesSettings, model: Model) -> list[int]:
+    dim = model.config.dim
+    if settings.ranks is None:
+        return [dim, *(rank for rank in _PAPERS_RANKS if rank < dim)]
+    if listed(settings.ranks) == ["all"] or not (ranks := choose("ranks", settings.ranks, 1, dim)):
+        raise BertAttnError(f"--ranks takes sizes from 1 to {dim}, such as 32,128")
+    return sorted(ranks, reverse=True)
+
+
 def probe_file(layer: int, rank: int) -> str:
-    return f"probes/{KIND}-layer{layer}-rank{rank}{SUFFIX}"
+    return f"probes/{_KIND}-layer{layer}-rank{rank}{SUFFIX}"
+
+
+def read_semantic_probes(
+    settings: ConcatenationSettings, model: Model, layers: Sequence[int], rank: int
+) -> list[SavedProbe]:
+    if settings.semantic_probes is None:
+        return []
+    folder, probes = Folder(settings.semantic_probes), []
+    for layer in layers:
+        if not folder.exists(probe_file(layer, rank)):
+            raise BertAttnError(
+                f"{folder} has no {probe_file(layer, rank)}. Give the output folder of a"
+                " probe_senses run whose --layers and --layer_rank match --layers and --rank"
+            )
+        probes.append(read_probe(folder.path_of(probe_file(layer, rank))))
+        probes[-1].require(kinds=(_KIND,), model=model, layer=layer)
+        require_same_reading(probes[-1], settings)
+    return probes
+
+
+def unseen_by(probes: Sequence[SavedProbe], tags: TrainingTags) -> TagMask:
+    """A probe would flatter itself on the occurrences that it learned from."""
+    for probe in probes:
+        if probe.details["tags"] != tags.digest:
+            raise BertAttnError(
+                f"{probe.path} learned from other tags than --train has, so what it has not seen"
+                " is unknown. Give the same corpus and settings, or leave out --semantic_probes"
+            )
+    splits = {(probe.details["held_out"], probe.details["seed"]) for probe in probes}
+    return np.all([tags.held_out(*split) for split in splits], axis=0)
 
 
 class SemanticTrainer:
@@ -87,18 +134,22 @@ class SemanticTrainer:
         for rank in ranks:
             own = [trained[_name(rank, clamp)] for clamp in clamps]
             trials = [
-                {
-                    "clamp": clamp,
-                    "held_out_accuracy": self._accuracy(centroids, vectors, one),
-                    **one.history.as_json(),
-                }
+                Trial(
+                    clamp=clamp,
+                    held_out_accuracy=self._accuracy(centroids, vectors, one),
+                    best_epoch=one.history.best_epoch,
+                    train_loss=one.history.train_loss,
+                    dev_loss=one.history.dev_loss,
+                    learning_rate=one.history.learning_rate,
+                )
                 for clamp, one in zip(clamps, own, strict=True)
             ]
             best = int(np.argmax([trial["held_out_accuracy"] or 0 for trial in trials]))
-            record = {"layer": layer, "rank": rank, "file": probe_file(layer, rank)}
-            record |= {"clamp": clamps[best], "epoch": own[best].history.best_epoch}
-            projection = own[best].parameters["projection"]
-            probes[rank] = SemanticProbe(projection, record | {"trials": trials})
+            file, epoch = probe_file(layer, rank), trials[best]["best_epoch"]
+            record = TrainedProbe(
+                layer=layer, rank=rank, file=file, clamp=clamps[best], epoch=epoch, trials=trials
+            )
+            probes[rank] = SemanticProbe(own[best].parameters["projection"], record)
         return probes
 
     def _train(
@@ -109,13 +160,15 @@ class SemanticTrainer:
         shared = {name: name for name in ("hidden", "words", "senses", "pairs")}
         trainees, bounds = [], {}
         for rank in ranks:
-            start = {"projection": random_projection(run.model.config.dim, rank, settings.seed)}
+            start = {
+                "projection": semantic.random_projection(vectors.shape[1], rank, settings.seed)
+            }
             means = self._packs.mean_cosines(vectors, start["projection"])
             for clamp in clamps:
                 name = _name(rank, clamp)
-                bounds[name] = clamp_bounds(means, settings.margin, clamp)
+                bounds[name] = semantic.clamp_bounds(means, settings.margin, clamp)
                 inputs = shared | {"bounds": name}
-                trainees.append(Trainee(name, semantic_loss, start, inputs, schedule))
+                trainees.append(Trainee(name, semantic.semantic_loss, start, inputs, schedule))
         loop = Loop(
             batch_size=settings.batch_size,
             seed=settings.seed,
@@ -142,10 +195,10 @@ class SemanticTrainer:
 
     def save(self, probe: SemanticProbe) -> None:
         record, settings = probe.record, self._settings
-        details = {key: record[key] for key in ("rank", "clamp", "epoch")}
-        details |= {"seed": settings.seed, "held_out": settings.held_out, "tags": self._tags.digest}
+        chosen = {"rank": record["rank"], "clamp": record["clamp"], "epoch": record["epoch"]}
+        split = {"seed": settings.seed, "held_out": settings.held_out, "tags": self._tags.digest}
         arrays = {"projection": probe.projection}
-        write_learned(self._run, record["file"], KIND, arrays, record["layer"], details)
+        write_learned(self._run, record["file"], _KIND, arrays, record["layer"], chosen | split)
 
 
 def _name(rank: int, clamp: str) -> str:

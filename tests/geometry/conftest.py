@@ -18,12 +18,6 @@ def corpus(tmp_path_factory, small_model):
     return make_corpus(tmp_path_factory.mktemp("tagged"), small_model)
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    """Drawing takes seconds, and has tests of its own."""
-    monkeypatch.setattr("bert_attn_jax.report.build.write_report", lambda *_, **__: None)
-
-
 @pytest.fixture(scope="package")
 def treebank(tmp_path_factory):
     path = tmp_path_factory.mktemp("treebank") / "dev.conllu"

@@ -60,9 +60,11 @@ def test_points_are_the_principal_plane_of_each_occurrences_own_vector(arguments
     assert {"atlas.html", "report.html"} <= {path.name for path in (tmp_path / "out").iterdir()}
 
 
-def test_lemmas_bring_inflected_forms_and_their_senses(arguments, corpus, tmp_path, no_report):
+def test_lemmas_bring_inflected_forms_and_their_senses(arguments, corpus, tmp_path):
     data, _ = write_xml(tmp_path, "semcor", corpus.train)
-    result = atlas(**arguments, input=data, words="play", match="lemma", occurrences=30)
+    result = atlas(
+        **arguments, input=data, words="play", match="lemma", occurrences=30, report=False
+    )
     (word,) = result["words"]
     assert (word["found"], len(word["occurrences"])) == (41, 30)
     forms = {one["text"][one["start"] : one["end"]] for one in word["occurrences"]}
@@ -70,9 +72,9 @@ def test_lemmas_bring_inflected_forms_and_their_senses(arguments, corpus, tmp_pa
     assert {one["sense"] for one in word["occurrences"]} == {"play%2:33:00::", "play%2:36:01::"}
 
 
-def test_without_umap_the_map_says_pca(arguments, corpus, monkeypatch, no_report):
+def test_without_umap_the_map_says_pca(arguments, corpus, monkeypatch):
     monkeypatch.setattr("bert_attn_jax.geometry.projection.has_umap", lambda: False)
-    arguments |= {"input": corpus.training["train"], "words": "play"}
+    arguments |= {"input": corpus.training["train"], "words": "play", "report": False}
     assert atlas(**arguments | {"projection": "auto"})["projection"] == "PCA"
     with pytest.raises(BertAttnError, match=r"\[umap\] extra"):
         atlas(**arguments | {"projection": "umap"})

@@ -3,8 +3,7 @@ import pytest
 from scipy.spatial.distance import cosine
 
 from bert_attn_jax.word_senses import concatenation
-from bert_attn_jax.word_senses.centroids import CentroidSums, Sense
-from bert_attn_jax.word_senses.sense_scores import Marks, f1_gain, f1_score
+from bert_attn_jax.word_senses.centroids import CentroidSums, Marks, Sense
 
 SENSES = [Sense("bank", pos, f"{pos}{n}") for pos in ("NOUN", "VERB") for n in range(3)]
 
@@ -54,10 +53,11 @@ def test_projected_centroids_are_the_centroids_of_projected_vectors():
 
 def test_f1_counts_a_missing_answer_against_recall_alone():
     answered, sentences = np.array([True, True, True, False]), np.array([0, 0, 1, 1])
-    marks, worse = Marks(answered, np.array([1.0, 1, 0, 0])), Marks(answered, np.eye(4)[2])
+    marks = Marks(answered, np.array([1.0, 1, 0, 0]), sentences)
+    worse = Marks(answered, np.eye(4)[2], sentences)
     # Precision 2/3 and recall 2/4, against 1/3 and 1/4. Two sentences leave any score possible.
-    assert f1_score(marks, sentences) == {"mean": pytest.approx(4 / 7), "interval": [0, 1]}
-    assert f1_gain(marks, worse, sentences) == {"mean": pytest.approx(2 / 7), "interval": [-1, 1]}
+    assert marks.f1() == {"mean": pytest.approx(4 / 7), "interval": [0, 1]}
+    assert marks.gain_over(worse) == {"mean": pytest.approx(2 / 7), "interval": [-1, 1]}
 
 
 def test_leaving_an_occurrence_out_gives_the_mean_of_the_others():

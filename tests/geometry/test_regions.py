@@ -1,6 +1,6 @@
 import numpy as np
 
-from bert_attn_jax.geometry.regions import label_regions
+from bert_attn_jax.geometry.context_maps import label_regions
 
 
 def scattered(count=300):
@@ -17,8 +17,8 @@ def test_a_word_of_one_corner_is_the_label_despite_strays():
     for point in holders:
         contexts[point].add("river")
     best, *others = label_regions(layout, contexts, sentences, most=10, seed=0)
-    assert (best.text, best.count, best.occurrences) == ("river", 14, holders)
-    assert np.hypot(best.x - 0.8, best.y - 0.8) < 0.25
+    assert (best["text"], best["count"], best["occurrences"]) == ("river", 14, holders)
+    assert np.hypot(best["x"] - 0.8, best["y"] - 0.8) < 0.25
     assert len(others) <= 1
 
 
@@ -26,7 +26,7 @@ def test_a_repeated_sentence_does_not_vouch_for_its_own_words():
     layout, contexts, sentences = scattered()
     layout[:9], contexts[:9], sentences[:9] = layout[0], [{"spam"}] * 9, ["spam"] * 9
     regions = label_regions(layout, contexts, sentences, most=10, seed=0)
-    assert "spam" not in [region.text for region in regions]
+    assert "spam" not in [region["text"] for region in regions]
 
 
 def test_a_map_of_one_spot_has_no_regions():

@@ -8,10 +8,21 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
 from bert_attn_jax import BertAttnError, concatenation, probe_senses
+from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.probes.saved import read_probe
-from bert_attn_jax.word_senses.semantic import clamp_bounds, random_projection, semantic_loss
-from bert_attn_jax.word_senses.semantic_packs import GROUP_SIZE, PACK_SIZE, Packs, ambiguous
-from bert_attn_jax.word_senses.sense_pairs import draw_pairs
+from bert_attn_jax.settings.common import ModelSettings
+from bert_attn_jax.word_senses.concatenation import draw_pairs
+from bert_attn_jax.word_senses.joining import _fits
+from bert_attn_jax.word_senses.semantic import (
+    GROUP_SIZE,
+    PACK_SIZE,
+    Packs,
+    ambiguous,
+    clamp_bounds,
+    random_projection,
+    semantic_loss,
+)
 from tests.geometry.conftest import TREES
 from tests.geometry.tagged import cosine, plain_answers, plain_f1, plain_vectors, write_xml
 
@@ -84,9 +95,8 @@ def trained(corpus, tmp_path_factory, treebank, distance_probe):
     folder = tmp_path_factory.mktemp("probe_senses")
     comparison = {"structural_probe": distance_probe[0], "treebank": treebank}
     sizes = {"ranks": 8, "layer_rank": 8, "layers": "1-2"}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bert_attn_jax.report.build.write_report", lambda *_, **__: None)
-        result = probe_senses(**corpus.testing | TRAINING | comparison | sizes, output_dir=folder)
+    arguments = corpus.testing | TRAINING | comparison | sizes
+    result = probe_senses(**arguments, output_dir=folder, report=False)
     return folder, result
 
 
@@ -105,9 +115,9 @@ def test_scores_are_those_of_the_saved_projections(corpus, trained):
         assert all(trial["train_loss"][-1] < trial["train_loss"][0] for trial in entry["trials"])
 
 
-def test_the_test_set_has_no_say_in_the_probe(corpus, trained, tmp_path, no_report):
+def test_the_test_set_has_no_say_in_the_probe(corpus, trained, tmp_path):
     data, gold = write_xml(tmp_path, "few", corpus.test[:5])
-    arguments = corpus.testing | TRAINING | {"test": data, "gold": gold}
+    arguments = corpus.testing | TRAINING | {"test": data, "gold": gold, "report": False}
     result = probe_senses(**arguments, ranks=8, layers="none", output_dir=tmp_path / "out")
     file = result["by_rank"][0]["file"]
     ours, theirs = (
@@ -163,8 +173,8 @@ def test_a_corpus_with_no_ambiguous_word_is_refused(corpus, tmp_path):
 
 
 @pytest.fixture
-def joining(corpus, no_report):
-    return corpus.training | TRAINING | {"pairs": 5, "layers": "1-2", "rank": 8}
+def joining(corpus):
+    return corpus.training | TRAINING | {"pairs": 5, "layers": "1-2", "rank": 8, "report": False}
 
 
 @pytest.mark.parametrize("leave_out", ["occurrence", "pair"])
@@ -209,6 +219,15 @@ def test_concatenation_trains_the_probes_that_probe_senses_would(trained, joinin
     assert concatenation(**joining, output_dir=tmp_path / "own") | {"cautions": []} == given
     # In a folder that it shares with probe_senses, it would replace that command's probes.
     assert not (tmp_path / "own/probes").exists()
+
+
+@pytest.mark.parametrize("long_inputs", ["skip", "truncate", "split"])
+def test_a_joined_input_must_fit_whole(small_model, long_inputs):
+    sentence = Sentence(words=("the", "", "river", "is", "unfathomable"))
+    (whole,) = Aligner(small_model, ModelSettings()).encode([sentence])
+    for room in range(3, len(whole.ids) + 2):
+        aligner = Aligner(small_model, ModelSettings(max_length=room, long_inputs=long_inputs))
+        assert _fits(aligner, sentence) == (room >= len(whole.ids))
 
 
 def test_concatenation_refuses_probes_that_do_not_fit(corpus, trained, joining, tmp_path):

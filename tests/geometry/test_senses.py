@@ -51,9 +51,9 @@ def test_predictions_are_a_key_file_and_the_report_is_drawn(corpus, output):
     assert "Word senses" in (output / "report.html").read_text()
 
 
-def test_training_on_xml_finds_its_keys_and_scores_the_same(corpus, result, tmp_path, no_report):
+def test_training_on_xml_finds_its_keys_and_scores_the_same(corpus, result, tmp_path):
     data, keys = write_xml(tmp_path, "semcor", corpus.train)
-    arguments = corpus.testing | {"train": data, "gold": None}
+    arguments = corpus.testing | {"train": data, "gold": None, "report": False}
     assert senses(**arguments, output_dir=tmp_path / "a")["f1_by_layer"] == result["f1_by_layer"]
     keys.unlink()
     with pytest.raises(BertAttnError, match=r"semcor.data.xml:3: .* --train_gold"):
@@ -61,12 +61,12 @@ def test_training_on_xml_finds_its_keys_and_scores_the_same(corpus, result, tmp_
 
 
 @pytest.mark.parametrize("long_inputs", ["skip", "truncate", "split"])
-def test_instances_of_long_sentences_are_still_scored(corpus, tmp_path, no_report, long_inputs):
+def test_instances_of_long_sentences_are_still_scored(corpus, tmp_path, long_inputs):
     short = [(words, tags) for words, tags in corpus.train if len(words) < 5]
     train, _ = write_xml(tmp_path, "train", short + corpus.train[:14])
     # Four pieces fit. Only the last sentence is that short, and it has two tags.
     test, gold = write_xml(tmp_path, "test", corpus.test[:43])
-    arguments = corpus.testing | {"train": train, "test": test, "gold": gold}
+    arguments = corpus.testing | {"train": train, "test": test, "gold": gold, "report": False}
     result = senses(**arguments, max_length=6, long_inputs=long_inputs, output_dir=tmp_path / "out")
     past_the_cut = sum(4 in tags for _, tags in corpus.test[:42])
     assert past_the_cut
@@ -123,13 +123,14 @@ def test_centroids_of_another_model_or_none_are_refused(output, small_model, dis
 
 
 @pytest.mark.reference
-def test_bert_base_on_semcor_and_all_scores_as_the_reference(shared, tmp_path, no_report):
+def test_bert_base_on_semcor_and_all_scores_as_the_reference(shared, tmp_path):
     data = shared / "data"
     result = senses(
         train=data / "semcor",
         test=data / "wsd_eval/ALL.data.xml.gz",
         sense_index=data / "wordnet",
         output_dir=tmp_path,
+        report=False,
     )
     reference = json.loads((shared / "reference/senses.json").read_text())
     assert result["model"] == reference.pop("model")

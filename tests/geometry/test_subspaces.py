@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.linalg import subspace_angles
 
-from bert_attn_jax.word_senses.subspaces import compare_subspaces, principal_angles
+from bert_attn_jax.geometry.projection import compare_subspaces, principal_angles
 
 
 def test_angles_are_scipys():

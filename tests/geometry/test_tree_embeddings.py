@@ -1,3 +1,4 @@
+import jaxtyping
 import numpy as np
 import pytest
 from scipy.sparse.csgraph import shortest_path
@@ -100,7 +101,9 @@ def test_one_node_is_a_tree():
 @pytest.mark.parametrize(
     "heads", [[], [0, 0], [2, 1], [0, 3, 2], [0, 2], [0, 5], [0, -1], [0, 1.5]]
 )
-def test_what_is_no_tree_is_refused(heads):
+def test_what_is_no_tree_is_refused(heads, monkeypatch):
+    # A user has no type checker to refuse these first.
+    monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)
     with pytest.raises(BertAttnError, match="heads"):
         power_embedding(heads, 3)
 

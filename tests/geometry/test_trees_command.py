@@ -37,10 +37,8 @@ def test_edge_lengths_are_those_of_the_probes_points(arguments, corpus, distance
     assert list(record["notes"]["input"].values()) == [1]
 
 
-def test_without_a_probe_trees_are_embedded_at_the_powers_they_allow(
-    arguments, tmp_path, no_report
-):
-    result = trees(**arguments | {"probe": None}, powers=[1, 1.9, 3])
+def test_without_a_probe_trees_are_embedded_at_the_powers_they_allow(arguments, tmp_path):
+    result = trees(**arguments | {"probe": None}, powers=[1, 1.9, 3], report=False)
     # The second and third trees are chains, and the first has a node with four edges.
     assert [row["trees"] for row in result["powers"]] == [2, 3, 3]
     assert [picture["sentence"] for picture in result["pictures"]] == [1, 2, 5]

@@ -1,9 +1,9 @@
 """The commands on word senses and on the geometry of trees and contexts."""
 
-from typing import Any
-
 from bert_attn_jax.cli.command import command, print_table
 from bert_attn_jax.files import Folder
+from bert_attn_jax.results.geometry import Atlas, Trees, as_table
+from bert_attn_jax.results.senses import Concatenation, SemanticProbes, Senses
 from bert_attn_jax.settings.geometry import AtlasSettings, TreesSettings
 from bert_attn_jax.settings.senses import ConcatenationSettings, ProbeSensesSettings, SensesSettings
 
@@ -15,15 +15,13 @@ from bert_attn_jax.settings.senses import ConcatenationSettings, ProbeSensesSett
     " --sense_index=index.sense --output_dir=out",
     shards=True,
 )
-def senses(result: Any, settings: SensesSettings) -> None:
+def senses(result: Senses, settings: SensesSettings) -> None:
     print_table(("layer", "F1"), enumerate(result["f1_by_layer"]))
     print()
-    parts = [{"name": "all", **result}, *result["by_data_set"], *result["by_pos"]]
+    parts = ({"name": "all", **result}, *result["by_data_set"], *result["by_pos"])
     keys = ("name", "instances", "fallbacks", "first_sense_f1", "f1")
-    print_table(
-        ("", "words", "no centroid", "first sense", f"layer {result['layer']}"),
-        ([part[key] for key in keys] for part in parts),
-    )
+    header = ("", "words", "no centroid", "first sense", f"layer {result['layer']}")
+    print_table(header, as_table(parts, *keys)[1])
 
 
 @command(
@@ -32,11 +30,11 @@ def senses(result: Any, settings: SensesSettings) -> None:
     example="bert-attn probe_senses --train=semcor --test=ALL.data.xml --gold=ALL.gold.key.txt"
     " --sense_index=index.sense --output_dir=out",
 )
-def probe_senses(result: Any, settings: ProbeSensesSettings) -> None:
+def probe_senses(result: SemanticProbes, settings: ProbeSensesSettings) -> None:
     keys = ("layer", "rank", "f1", "random_f1", "unprojected_f1", "clamp")
     header = ("layer", "rank", "trained F1", "random", "no projection", "clamp")
     for entries in filter(None, (result["by_rank"], result["by_layer"])):
-        print_table(header, ([entry[key] for key in keys] for entry in entries))
+        print_table(header, as_table(entries, *keys)[1])
         print()
     if subspaces := result["subspaces"]:
         print(
@@ -52,7 +50,7 @@ def probe_senses(result: Any, settings: ProbeSensesSettings) -> None:
     summary="Measure how joining two sentences blurs a word's sense.",
     example="bert-attn concatenation --train=semcor --sense_index=index.sense --output_dir=out",
 )
-def concatenation(result: Any, settings: ConcatenationSettings) -> None:
+def concatenation(result: Concatenation, settings: ConcatenationSettings) -> None:
     header = ("layer", "alone", "joined", "control", "probe: alone", "joined", "control")
     by_layer = {n: [row for row in result["scores"] if row["layer"] == n] for n in result["layers"]}
     print(f"Mean similarity ratio over {result['pairs']:,} pairs of sentences:")
@@ -70,19 +68,17 @@ _SHOWN_RELATIONS = 20
     example="bert-attn trees --input=dev.conllu"
     " --probe=structure/probes/distance-layer7-rank128-seed0.safetensors --output_dir=out",
 )
-def trees(result: Any, settings: TreesSettings) -> None:
+def trees(result: Trees, settings: TreesSettings) -> None:
     print(f"Distance from the exact embedding, over {result['sentences']:,} sentences:")
-    print_table(
-        ("embedding", "disparity", "relative error"),
-        (
-            [row["embedding"], row["disparity"]["mean"], row["relative_error"]["mean"]]
-            for row in result["closeness"]
-        ),
+    means = (
+        (r["embedding"], r["disparity"]["mean"], r["relative_error"]["mean"])
+        for r in result["closeness"]
     )
+    print_table(("embedding", "disparity", "relative error"), means)
     if common := sorted(result["edge_lengths"], key=lambda row: -row["edges"])[:_SHOWN_RELATIONS]:
         print()
-        rows = ([row["relation"], row["edges"], row["mean"]] for row in common)
-        print_table(("relation", "edges", "squared length"), sorted(rows, key=lambda row: row[2]))
+        edges = ((row["relation"], row["edges"], row["mean"]) for row in common)
+        print_table(("relation", "edges", "squared length"), sorted(edges, key=lambda row: row[2]))
     print()
     rows = ([f"{row['power']:g}", row["trees"], row["share"]] for row in result["powers"])
     print_table(("power", "trees that embed", "share"), rows)
@@ -93,7 +89,7 @@ def trees(result: Any, settings: TreesSettings) -> None:
     summary="Map the contexts in which a word occurs, layer by layer.",
     example="bert-attn atlas --words=bank,light --input=corpus.txt --output_dir=out",
 )
-def atlas(result: Any, settings: AtlasSettings) -> None:
+def atlas(result: Atlas, settings: AtlasSettings) -> None:
     from bert_attn_jax.report.atlas_page.page import PAGE_FILE
 
     rows = (

@@ -1,24 +1,22 @@
 """The atlas's page: a word's occurrences as points, layer by layer."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.page import Page, build_page, render_template
+from bert_attn_jax.results.geometry import Atlas, Context, MappedWord
 
 PAGE_FILE = "atlas.html"
 
 _SCRIPTS = ("occurrences", "plot", "main")
-# Finer than a pixel at the closest zoom.
-_DIGITS = 4
 
 
 class ShownAtlas(dict[str, Any]):
     """The content of atlas.json. As the last value of a notebook cell, it shows as its page."""
 
     def _repr_html_(self) -> str:
-        return Page(atlas_page(self))._repr_html_()
+        return Page(atlas_page(cast(Atlas, self)))._repr_html_()
 
     # A notebook stores this too, beside the page.
     def __repr__(self) -> str:
@@ -26,7 +24,12 @@ class ShownAtlas(dict[str, Any]):
         return f"<atlas of {words}: a dict of {', '.join(self)}>"
 
 
-def atlas_page(result: Mapping[str, Any]) -> str:
+def shown(result: Atlas) -> Atlas:
+    # It is still an `Atlas`, but a TypedDict can't declare methods.
+    return cast(Atlas, ShownAtlas(result))
+
+
+def atlas_page(result: Atlas) -> str:
     """The HTML of a page that shows the content of atlas.json."""
     words = result["words"]
     if not words:
@@ -47,16 +50,16 @@ def atlas_page(result: Mapping[str, Any]) -> str:
     return page.html
 
 
-def _word(word: Mapping[str, Any]) -> dict[str, Any]:
+def _word(word: MappedWord) -> dict[str, Any]:
     return {
         "word": word["word"],
         "found": word["found"],
         "occurrences": [_occurrence(occurrence) for occurrence in word["occurrences"]],
         "layers": [
             {
-                "points": [[round(x, _DIGITS), round(y, _DIGITS)] for x, y in layer["points"]],
+                "points": layer["points"],
                 "labels": [
-                    {key: label[key] for key in ("text", "x", "y", "occurrences")}
+                    {key: label.get(key) for key in ("text", "x", "y", "occurrences")}
                     for label in layer["labels"]
                 ],
             }
@@ -65,7 +68,7 @@ def _word(word: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _occurrence(occurrence: Mapping[str, Any]) -> dict[str, Any]:
+def _occurrence(occurrence: Context) -> dict[str, Any]:
     # Cut here, as offsets count code points and JavaScript's strings do not.
     text, start, end = occurrence["text"], occurrence["start"], occurrence["end"]
     return {

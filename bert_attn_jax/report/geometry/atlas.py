@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from matplotlib.lines import Line2D
@@ -9,15 +10,16 @@ from matplotlib.lines import Line2D
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import Block, Figure, Link, Note, Score, Section
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, printable
-from bert_attn_jax.report.geometry.labels import label_places, square_panel
-from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.labels import label_places, square_panel
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results.geometry import Atlas, Context, MappedWord
 
 _MOST_FIGURES = 8
 _MOST_LABELS = 14
 _COLOURED_GROUPS = 5
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: Atlas, results: Results) -> Section:
     words, projection = result["words"], result["projection"]
     blocks: list[Block] = [
         f"Each point is one occurrence of a word, placed by {projection} from its vector at that"
@@ -42,16 +44,16 @@ def section(result: Result, results: Results) -> Section:
     return Section("Context atlas", blocks, f"{count:,} occurrences of {mapped}, by {projection}.")
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: Atlas) -> list[Score]:
     return []
 
 
-def _draw(word: Result, projection: str) -> Canvas:
+def _draw(word: MappedWord, projection: str) -> Canvas:
     layers = word["layers"]
     shown = [layers[index] for index in sorted({(len(layers) - 1) // 2, len(layers) - 1})]
     groups = _groups(word["occurrences"])
     figure = new_figure(WIDE / 2 * len(shown), 3.8 + 0.2 * ((len(groups) + 2) // 3))
-    styles = [
+    styles: list[dict[str, Any]] = [
         {"color": colour if name != "other" else palette.GREY, "marker": marker}
         for name, colour, marker in zip(groups, palette.SERIES, palette.MARKERS, strict=False)
     ]
@@ -65,18 +67,20 @@ def _draw(word: Result, projection: str) -> Canvas:
         label_places(axes, places, [label["text"] for label in labels], inches=3.2, size=7.5)
         axes.set_title(f"{printable(word['word'])}, layer {layer['layer']} ({projection})")
     if len(groups) > 1:
-        handles = [Line2D([], [], linestyle="none", **style) for style in styles]  # type: ignore[arg-type]
+        handles = [Line2D([], [], linestyle="none", **style) for style in styles]
         names = [printable(name, 30) for name in groups]
         figure.legend(handles, names, loc="outside lower left", ncols=3 if len(shown) > 1 else 1)
     return figure
 
 
-def _groups(occurrences: list[Result]) -> dict[str, list[int]]:
+def _groups(occurrences: list[Context]) -> dict[str, list[int]]:
     """The points of the commonest senses, or else parts of speech, and then of all the others."""
-    key = "sense" if any(occurrence["sense"] for occurrence in occurrences) else "pos"
-    names = [occurrence[key] for occurrence in occurrences]
+    has_senses = any(one["sense"] for one in occurrences)
+    names = [one["sense"] if has_senses else one["pos"] for one in occurrences]
     common = Counter(filter(None, names)).most_common(_COLOURED_GROUPS)
     groups: dict[str, list[int]] = {name: [] for name, _ in common}
     for point, name in enumerate(names):
-        groups.setdefault(name if name in groups else "other" if common else "", []).append(point)
+        groups.setdefault(
+            name if name and name in groups else "other" if common else "", []
+        ).append(point)
     return groups

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from bert_attn_jax.report import palette
@@ -17,8 +18,10 @@ from bert_attn_jax.report.blocks import (
     Table,
 )
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
-from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.geometry import cell
+from bert_attn_jax.report.results import Results
 from bert_attn_jax.report.tables import number
+from bert_attn_jax.results.senses import Concatenation, ConditionScores
 
 _CONDITIONS = {
     "alone": "Alone",
@@ -27,7 +30,10 @@ _CONDITIONS = {
 }
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: Concatenation, results: Results) -> Section:
+    examples = [
+        [one["lemma"], ", ".join(one["senses"]), one["joined"]] for one in result["examples"]
+    ]
     blocks: list[Block] = [
         f"Each of {result['pairs']:,} pairs of sentences shares a word in two senses. An"
         " occurrence's ratio is its cosine to its own sense's centroid over its cosine to the"
@@ -43,24 +49,11 @@ def section(result: Result, results: Results) -> Section:
         ),
         _table(_last_layer(result), f"At layer {result['layers'][-1]}."),
         Details("Every layer", [_table(result["scores"], "")]),
-        Details(
-            "Some of the pairs",
-            [
-                Table(
-                    ["Word", "Senses", "Joined"],
-                    [[e["lemma"], ", ".join(e["senses"]), e["joined"]] for e in result["examples"]],
-                )
-            ],
-        ),
+        Details("Some of the pairs", [Table(["Word", "Senses", "Joined"], examples)]),
     ]
     if undefined := max(row["undefined_ratios"] for row in result["scores"]):
-        blocks.insert(
-            3,
-            Note(
-                f"A row leaves out up to {undefined:,} occurrences whose cosine to the other sense"
-                " is not above 0."
-            ),
-        )
+        note = f"A row leaves out up to {undefined:,} occurrences whose cosine to the other sense"
+        blocks.insert(3, Note(f"{note} is not above 0."))
     ratio = {
         row["condition"]: number(row["ratio"]["mean"], ".3f")
         for row in _last_layer(result)
@@ -74,25 +67,22 @@ def section(result: Result, results: Results) -> Section:
     return Section("Joined sentences", blocks, finding)
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: Concatenation) -> list[Score]:
     return [
         Score(f"Last layer's ratio: {_name(row).lower()}", row["ratio"]["mean"], ".3f")
         for row in _last_layer(result)
     ]
 
 
-def _last_layer(result: Result) -> list[Result]:
+def _last_layer(result: Concatenation) -> list[ConditionScores]:
     return [row for row in result["scores"] if row["layer"] == result["layers"][-1]]
 
 
-def _name(row: Result) -> str:
+def _name(row: ConditionScores) -> str:
     return _CONDITIONS[row["condition"]] + (", with the probe" if row["probe"] else "")
 
 
-def _table(rows: list[Result], caption: str) -> Table:
-    def estimate(value: Result | None) -> Estimate | None:
-        return Estimate(value["mean"], value["interval"]) if value else None
-
+def _table(rows: list[ConditionScores], caption: str) -> Table:
     return Table(
         [
             "Sentence",
@@ -104,8 +94,8 @@ def _table(rows: list[Result], caption: str) -> Table:
         ],
         [
             [
-                *(_name(row), row["layer"], estimate(row["ratio"]), estimate(row["change"])),
-                *(row["median_ratio"], estimate(row["nearer_wrong"])),
+                *(_name(row), row["layer"], cell(row["ratio"]), cell(row["change"])),
+                *(row["median_ratio"], cell(row["nearer_wrong"])),
             ]
             for row in rows
         ],
@@ -113,15 +103,15 @@ def _table(rows: list[Result], caption: str) -> Table:
     )
 
 
-def _draw(result: Result) -> Canvas:
+def _draw(result: Concatenation) -> Canvas:
     probes = sorted({row["probe"] for row in result["scores"]})
     figure = new_figure(WIDE, 6.8)
     grid = figure.subplots(3, len(probes), sharex=True, squeeze=False)
     for (ratios, medians, confusions), probe in zip(grid.T, probes, strict=True):
         rows = [row for row in result["scores"] if row["probe"] == probe]
-        _draw_lines(ratios, rows, lambda row: row["ratio"])
-        _draw_lines(medians, rows, lambda row: {"mean": row["median_ratio"], "interval": None})
-        _draw_lines(confusions, rows, lambda row: row["nearer_wrong"])
+        _draw_lines(ratios, rows, lambda row: cell(row["ratio"]))
+        _draw_lines(medians, rows, lambda row: Estimate(row["median_ratio"]))
+        _draw_lines(confusions, rows, lambda row: cell(row["nearer_wrong"]))
         ratios.set_title("With the semantic probe" if probe else "The model's own vectors")
         layer_axis(confusions, result["layers"][0], result["layers"][-1])
         percent_axis(confusions.yaxis)
@@ -136,13 +126,18 @@ def _draw(result: Result) -> Canvas:
     return figure
 
 
-def _draw_lines(axes: Axes, rows: list[Result], measure: Callable[[Result], Result]) -> None:
+def _draw_lines(
+    axes: Axes, rows: list[ConditionScores], measure: Callable[[ConditionScores], Estimate | None]
+) -> None:
     styles = zip(_CONDITIONS.items(), palette.SERIES, palette.MARKERS, strict=False)
     for (condition, label), colour, marker in styles:
-        own = [r for r in rows if r["condition"] == condition and measure(r)["mean"] is not None]
-        layers, means = [row["layer"] for row in own], [measure(row)["mean"] for row in own]
-        bands = [measure(row)["interval"] or [measure(row)["mean"]] * 2 for row in own]
-        lows, highs = [low for low, _ in bands], [high for _, high in bands]
+        found = ((row["layer"], measure(row)) for row in rows if row["condition"] == condition)
+        own = [
+            (n, e.value, *(e.interval or [e.value] * 2))
+            for n, e in found
+            if e and e.value is not None
+        ]
+        layers, means, lows, highs = np.array(own, float).reshape(-1, 4).T
         axes.fill_between(layers, lows, highs, color=colour, alpha=0.15, linewidth=0)
         axes.plot(layers, means, color=colour, marker=marker, markersize=3.5, label=label)
     axes.grid(axis="y")

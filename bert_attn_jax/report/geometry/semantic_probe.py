@@ -1,5 +1,7 @@
 """The report's section on the semantic probe, and on how it lies beside a structural one."""
 
+from typing import Literal, get_args
+
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import (
     Block,
@@ -13,8 +15,11 @@ from bert_attn_jax.report.blocks import (
     Table,
 )
 from bert_attn_jax.report.drawing import NARROW, WIDE, Canvas, layer_axis, new_figure, percent_axis
-from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results.geometry import Mean
+from bert_attn_jax.results.senses import ScoredProbe, SemanticProbes, Subspaces
 
+_Sweep = Literal["rank", "layer"]
 _MAP_TITLES = {
     "none": "No projection",
     "structural": "Structural probe",
@@ -23,7 +28,7 @@ _MAP_TITLES = {
 }
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: SemanticProbes, results: Results) -> Section:
     training = result["training"]
     blocks: list[Block] = [
         "The semantic probe is a linear projection that draws occurrences of one sense together"
@@ -53,7 +58,7 @@ def section(result: Result, results: Results) -> Section:
     return Section("Semantic probe", blocks, finding)
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: SemanticProbes) -> list[Score]:
     found = [Score(f"F1 with {row['rank']} dimensions", row["f1"]) for row in result["by_rank"]]
     found += [Score(f"Probe's F1 at layer {row['layer']}", row["f1"]) for row in result["by_layer"]]
     if result["subspaces"]:
@@ -61,7 +66,7 @@ def scores(result: Result) -> list[Score]:
     return found
 
 
-def _probes(rows: list[Result], key: str, caption: str) -> Table:
+def _probes(rows: list[ScoredProbe], key: _Sweep, caption: str) -> Table:
     return Table(
         [
             {"rank": "Dimensions", "layer": "Layer"}[key],
@@ -84,21 +89,21 @@ def _probes(rows: list[Result], key: str, caption: str) -> Table:
     )
 
 
-def _in_points(gain: Result) -> Estimate:
+def _in_points(gain: Mean) -> Estimate:
     return Estimate(100 * gain["mean"], [100 * end for end in gain["interval"] or ()])
 
 
-def _draw_scores(result: Result) -> Canvas:
+def _draw_scores(result: SemanticProbes) -> Canvas:
     by_rank, by_layer = sorted(result["by_rank"], key=lambda row: row["rank"]), result["by_layer"]
     figure = new_figure(WIDE if by_layer else NARROW, 3.0)
     panels = figure.subplots(1, 2 if by_layer else 1, squeeze=False)[0]
-    for axes, rows, key in zip(panels, (by_rank, by_layer), ("rank", "layer"), strict=False):
+    for axes, rows, key in zip(panels, (by_rank, by_layer), get_args(_Sweep), strict=False):
         for score, style, colour, label in (
             ("f1", "o-", palette.BLUE, "Trained"),
             ("random_f1", "s-", palette.VERMILION, "Random"),
             ("unprojected_f1", "_--", palette.MUTED, "No projection"),
         ):
-            places, values = [row[key] for row in rows], [row[score] for row in rows]
+            places, values = [row.get(key) for row in rows], [row.get(score) for row in rows]
             axes.plot(places, values, style, color=colour, label=label)
         percent_axis(axes.yaxis)
         axes.grid(axis="y")
@@ -114,7 +119,7 @@ def _draw_scores(result: Result) -> Canvas:
     return figure
 
 
-def _subspaces(result: Result) -> list[Block]:
+def _subspaces(result: Subspaces) -> list[Block]:
     low, high = result["random"]["overlap_range"]
     return [
         Heading("Syntax and meaning: two subspaces"),
@@ -136,7 +141,7 @@ def _subspaces(result: Result) -> list[Block]:
     ]
 
 
-def _draw_angles(result: Result) -> Canvas:
+def _draw_angles(result: Subspaces) -> Canvas:
     figure = new_figure(NARROW, 3.0)
     axes = figure.subplots()
     order, random = range(1, len(result["angles"]) + 1), result["random"]

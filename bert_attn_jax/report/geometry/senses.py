@@ -12,10 +12,12 @@ from bert_attn_jax.report.blocks import (
     Table,
 )
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
-from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results.common import ends
+from bert_attn_jax.results.senses import PartScores, Senses
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: Senses, results: Results) -> Section:
     layer = result["layer"]
     by_layer = Table(
         ["Layer", Column("F1", ".1%")],
@@ -48,7 +50,7 @@ def section(result: Result, results: Results) -> Section:
     return Section("Word senses", blocks, finding)
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: Senses) -> list[Score]:
     layer = result["layer"]
     return [
         Score("Word-sense F1", result["f1"]),
@@ -57,7 +59,7 @@ def scores(result: Result) -> list[Score]:
     ]
 
 
-def _parts(title: str, parts: list[Result], layer: int) -> Table:
+def _parts(title: str, parts: list[PartScores], layer: int) -> Table:
     return Table(
         [
             title,
@@ -68,7 +70,7 @@ def _parts(title: str, parts: list[Result], layer: int) -> Table:
         ],
         [
             [
-                *(part[key] for key in ("name", "instances", "fallbacks", "first_sense_f1")),
+                *(part["name"], part["instances"], part["fallbacks"], part["first_sense_f1"]),
                 Estimate(part["f1_by_layer"][layer], part["f1_intervals"][layer]),
             ]
             for part in parts
@@ -76,13 +78,13 @@ def _parts(title: str, parts: list[Result], layer: int) -> Table:
     )
 
 
-def _draw(result: Result) -> Canvas:
+def _draw(result: Senses) -> Canvas:
     figure = new_figure(WIDE, 3.0)
     whole, by_pos = figure.subplots(1, 2, sharey=True)
     layers = result["layers"]
     whole.plot(layers, result["f1_by_layer"], "o-", color=palette.INK, label="Nearest centroid")
     if all(result["f1_intervals"]):
-        lows, highs = zip(*result["f1_intervals"], strict=True)
+        lows, highs = zip(*map(ends, result["f1_intervals"]), strict=True)
         whole.fill_between(layers, lows, highs, color=palette.GREY, alpha=0.4, linewidth=0)
     whole.axhline(result["first_sense_f1"], color=palette.MUTED, ls="--", label="First sense")
     whole.set(ylabel="F1", title="All words")

@@ -1,28 +1,46 @@
 """The report's section on tree embeddings."""
 
-import functools
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.lines import Line2D
 
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import (
     Block,
     Column,
     Details,
-    Estimate,
     Figure,
     Heading,
     Score,
     Section,
     Table,
 )
-from bert_attn_jax.report.drawing import NARROW, Canvas, new_figure, printable
-from bert_attn_jax.report.geometry.tree_pictures import EMBEDDING_TITLES, draw_picture
-from bert_attn_jax.report.results import Result, Results
+from bert_attn_jax.report.drawing import NARROW, WIDE, Canvas, new_figure, printable
+from bert_attn_jax.report.geometry import cell
+from bert_attn_jax.report.labels import label_all_points, square_panel
+from bert_attn_jax.report.results import Results
+from bert_attn_jax.results.geometry import EdgeLength, Panel, Picture, Trees
 
 _MOST_RELATIONS = 45
 _FEWEST_EDGES = 20
+_TITLES = {
+    "model": "The model, after the probe",
+    "exact": "Exact Pythagorean embedding",
+    "random_branches": "Random branches",
+    "random_points": "Random points",
+    "shuffled_words": "The model's points, given to other words",
+}
+_PANEL_INCHES = 3.2
+# The usual diverging maps are white in the middle, where the edges of the right length are.
+_LENGTH_COLOURS = LinearSegmentedColormap.from_list(
+    "length", [palette.BLUE, "#8c8c8c", palette.VERMILION]
+)
 
 
-def section(result: Result, results: Results) -> Section:
+def section(result: Trees, results: Results) -> Section:
     blocks: list[Block] = [
         "Every tree can be laid out so that the squared distance between two words is the number"
         " of edges between them: each child lies one step from its parent, at right angles to all"
@@ -32,7 +50,8 @@ def section(result: Result, results: Results) -> Section:
     if result["edge_lengths"]:
         blocks += _edge_lengths(result)
     if result["pictures"]:
-        blocks += [Heading("Sentences"), *_pictures(result)]
+        numbered = enumerate(result["pictures"], start=1)
+        blocks += [Heading("Sentences"), *(_picture(*one, result["near"]) for one in numbered)]
     blocks += [
         Heading("Other powers"),
         "In a power-p embedding, distance to the power p is tree distance. Below p = 2, a tree"
@@ -52,7 +71,7 @@ def section(result: Result, results: Results) -> Section:
     return Section("Tree embeddings", blocks, finding)
 
 
-def scores(result: Result) -> list[Score]:
+def scores(result: Trees) -> list[Score]:
     own = [row for row in result["closeness"] if row["embedding"] == "model"]
     return [
         *(Score("Disparity from the exact embedding", r["disparity"]["mean"], ".3f") for r in own),
@@ -64,17 +83,11 @@ def scores(result: Result) -> list[Score]:
     ]
 
 
-def _closeness(result: Result) -> Table:
+def _closeness(result: Trees) -> Table:
     return Table(
         ["Embedding", Column("Disparity", ".3f"), Column("Relative error", ".3f")],
         [
-            [
-                EMBEDDING_TITLES[row["embedding"]],
-                *(
-                    Estimate(row[measure]["mean"], row[measure]["interval"])
-                    for measure in ("disparity", "relative_error")
-                ),
-            ]
+            [_TITLES[row["embedding"]], cell(row["disparity"]), cell(row["relative_error"])]
             for row in result["closeness"]
         ],
         caption=f"Means over {result['sentences']:,} sentences, in {result['dimensions']}"
@@ -84,20 +97,17 @@ def _closeness(result: Result) -> Table:
     )
 
 
-def _common_relations(result: Result) -> list[Result]:
+def _common_relations(result: Trees) -> list[EdgeLength]:
     rows = result["edge_lengths"]
     common = [row for row in rows if row["edges"] >= _FEWEST_EDGES] or rows
     commonest = sorted(common, key=lambda row: -row["edges"])[:_MOST_RELATIONS]
     return sorted(commonest, key=lambda row: row["mean"])
 
 
-def _edge_lengths(result: Result) -> list[Block]:
+def _edge_lengths(result: Trees) -> list[Block]:
     table = Table(
         ["Relation", Column("Edges", ","), Column("Mean squared length", ".2f")],
-        [
-            [row["relation"], row["edges"], Estimate(row["mean"], row["interval"])]
-            for row in result["edge_lengths"]
-        ],
+        [[row["relation"], row["edges"], cell(row)] for row in result["edge_lengths"]],
     )
     figure = Figure(
         "trees_edge_lengths",
@@ -110,7 +120,7 @@ def _edge_lengths(result: Result) -> list[Block]:
     return [Heading("Edge lengths"), figure, Details("All relations", [table])]
 
 
-def _draw_edge_lengths(result: Result) -> Canvas:
+def _draw_edge_lengths(result: Trees) -> Canvas:
     rows = _common_relations(result)
     figure = new_figure(NARROW, 0.8 + 0.16 * len(rows))
     axes = figure.subplots()
@@ -125,15 +135,53 @@ def _draw_edge_lengths(result: Result) -> Canvas:
     return figure
 
 
-def _pictures(result: Result) -> list[Block]:
-    return [
-        Figure(
-            f"trees_sentence_{number}",
-            functools.partial(draw_picture, picture, result["near"]),
-            f"Sentence {picture['sentence']} of the input",
-            f"“{' '.join(picture['words'])}” Each panel shows two principal components, with their"
-            " share of the variance. Colours give the distances before that flattening. This tree"
-            f" embeds from power {picture['lowest_power']:.3f} up.",
+def _picture(number: int, picture: Picture, near: float) -> Figure:
+    return Figure(
+        f"trees_sentence_{number}",
+        lambda: _draw_picture(picture, near),
+        f"Sentence {picture['sentence']} of the input",
+        f"“{' '.join(picture['words'])}” Each panel shows two principal components, with their"
+        " share of the variance. Colours give the distances before that flattening. This tree"
+        f" embeds from power {picture['lowest_power']:.3f} up.",
+    )
+
+
+def _draw_picture(picture: Picture, near: float) -> Canvas:
+    panels = picture["panels"]
+    rows = (len(panels) + 1) // 2
+    figure = new_figure(WIDE, 3.5 * rows + 0.9)
+    grid = figure.subplots(rows, 2, squeeze=False)
+    colours = ScalarMappable(Normalize(-2, 2, clip=True), _LENGTH_COLOURS)
+    for axes, panel in zip(grid.flat, panels, strict=False):
+        _draw_panel(axes, panel, picture["words"], colours)
+    for axes in grid.flat[len(panels) :]:
+        axes.set_visible(False)
+    bar = figure.colorbar(colours, ax=grid, location="bottom", shrink=0.5, aspect=35, pad=0.02)
+    bar.set_ticks([-2, -1, 0, 1, 2], labels=["¼", "½", "1", "2", "4"])
+    bar.set_label("Squared distance ÷ tree distance")
+    figure.legend(
+        [Line2D([], [], color=palette.MUTED, linestyle=style) for style in ("-", "--")],
+        ["Edge of the tree", f"No edge, but a squared distance under {near:g}"],
+        loc="outside upper left",
+        ncols=2,
+    )
+    return figure
+
+
+def _draw_panel(axes: Axes, panel: Panel, words: list[str], colours: ScalarMappable) -> None:
+    points = np.array(panel["points"])
+    square_panel(axes, 1.3)
+    for pairs, style, width in ((panel["near"], "--", 1.0), (panel["edges"], "-", 1.8)):
+        ratios = np.array([pair["squared_distance"] / pair["tree_distance"] for pair in pairs])
+        lines = LineCollection(
+            [points[pair["words"]] for pair in pairs],
+            colors=colours.to_rgba(np.log2(np.maximum(ratios, 1e-9))),
+            linestyles=style,
+            linewidths=width,
+            zorder=1,
         )
-        for number, picture in enumerate(result["pictures"], start=1)
-    ]
+        axes.add_collection(lines, autolim=False)
+    axes.scatter(points[:, 0], points[:, 1], s=9, color=palette.INK, linewidths=0, zorder=4)
+    size = 7.5 if len(words) <= 30 else 5.5
+    label_all_points(axes, points, words, inches=_PANEL_INCHES, size=size)
+    axes.set_title(f"{_TITLES[panel['embedding']]} ({panel['variance_shown']:.0%})")

@@ -1,11 +1,18 @@
-"""Names for the regions of an atlas: context words whose sentences lie close together."""
+"""A word's maps in the atlas, whose regions are named by context words that lie close together."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
+
+from bert_attn_jax.geometry.projection import (
+    principal_plane,
+    turned_towards,
+    umap_plane,
+    within_unit_square,
+)
+from bert_attn_jax.results.geometry import ContextMap, Method, Region
 
 FEWEST_SENTENCES = 4
 # A label's sentences spread over at most this share of the whole map's spread.
@@ -14,14 +21,25 @@ WIDEST_SPREAD = 0.5
 RANDOM_SETS = 1000
 
 
-class Region(NamedTuple):
-    text: str
-    x: float
-    y: float
-    count: int  # type: ignore[assignment]
-    # One minus its spread over the whole map's.
-    score: float
-    occurrences: list[int]
+def map_layers(
+    vectors: Sequence[Float[np.ndarray, "layer dim"]],
+    layers: Sequence[int],
+    contexts: Sequence[Collection[str]],
+    sentences: Sequence[str],
+    method: Method,
+    most: int,
+    seed: int,
+) -> Iterator[ContextMap]:
+    """Each layer's map is turned to match the one before, so that the eye can follow a point."""
+    before = None
+    for place, layer in enumerate(layers):
+        points = np.array([vector[place] for vector in vectors], np.float32)
+        plane = umap_plane(points, seed) if method == "UMAP" else principal_plane(points)[0]
+        plane = plane if before is None else turned_towards(plane, before)
+        # Four digits are finer than a pixel at the page's closest zoom.
+        plane = before = within_unit_square(plane).round(4)
+        labels = label_regions(plane, contexts, sentences, most=most, seed=seed)
+        yield {"layer": layer, "points": plane.tolist(), "labels": labels}
 
 
 def label_regions(
@@ -62,15 +80,17 @@ def label_regions(
         if spread < by_chance[len(holders[word])]:
             own = layout[holders[word]]
             # On one of its own points, since the median may fall in the gap between two islands.
-            x, y = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()]
+            x, y = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()].tolist()
             points = [point for point, context in enumerate(contexts) if word in context]
             score = float(1 - spread / whole)
-            regions.append(Region(word, float(x), float(y), len(own), score, points))
+            regions.append(
+                Region(text=word, x=x, y=y, count=len(own), score=score, occurrences=points)
+            )
     # Of two words that are about as tight, the commoner says more about its region.
-    regions.sort(key=lambda region: (-region.score * np.log(region.count), region.text))
+    regions.sort(key=lambda region: (-region["score"] * np.log(region["count"]), region["text"]))
     return regions[:most]
 
 
 def _spread(points: Float[np.ndarray, "*sets point 2"]) -> Float[np.ndarray, "*sets"]:
     middle = np.median(points, axis=-2, keepdims=True)
-    return np.median(np.linalg.norm(points - middle, axis=-1), axis=-1)
+    return np.asarray(np.median(np.linalg.norm(points - middle, axis=-1), axis=-1))
