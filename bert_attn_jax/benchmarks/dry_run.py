@@ -18,7 +18,7 @@ from bert_attn_jax.engine.forward import Programs, forward
 from bert_attn_jax.engine.reducer import Reducer
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoder import Encoder
-from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.model.tokenization.encoded import Segments, SpecialTokens
 
 
 class Job(NamedTuple):
@@ -44,8 +44,9 @@ def cost_of(
     platform = platform or device.platform
     limits = {"devices": 1, "tokens": job.tokens, "memory_bytes": memory_bytes}
     planner = Planner(job.reducers, batch_budget(config, job.reducers, platform, **limits))
-    sentence, length, words = Sentence(fields={"mentions": ()}), job.length, job.length - 2
-    one = Encoded(sentence, [0] * length, [1] * length, ("",) * words, words, 0, length)
+    length, special = job.length, SpecialTokens(opening=(0,), closing=(0,))
+    words, sentence = length - sum(map(len, special)), Sentence(fields={"mentions": ()})
+    one = special.frame(Segments(sentence, ("",) * words, [(0,)] * words, words, ()))
     batch = next(planner.batches([one] * (job.tokens // length)))
 
     entries = len(batch.sequences) * length**2

@@ -1,9 +1,7 @@
 """Makes the workload. It runs in a worker, so that the main process never takes the device."""
 
-import itertools
 import platform
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +51,14 @@ class Preparation:
         records = [_record(sequence) for sequence in sequences]
         trees = [one for one in map(_record, training) if one.get("heads", ()).count(0) == 1]
         part = workload.even_part(records, tokens)
+        sized = [
+            (word, one.row_sizes[row])
+            for one in sequences
+            for word, row in zip(one.words, one.word_rows, strict=True)
+        ]
 
         def segments(length: int, tokens: int) -> Inputs:
-            made = workload.segments_of(_sized_words(sequences), length, tokens)
+            made = workload.segments_of(sized, length, tokens, self._aligner.special_count())
             return self._write(f"segments-{length}-{tokens}", made)
 
         return Workload(
@@ -97,7 +100,11 @@ class Preparation:
         for one in self._aligner.encode(list(corpus)):
             if isinstance(one, Skipped):
                 self._left_out[one.reason] += 1
-            elif one.separators or one.sentence.tokens or NO_PIECES in one.sentence.notes:
+            elif (
+                len(one.words) > one.first_segment_words
+                or one.sentence.tokens
+                or NO_PIECES in one.sentence.notes
+            ):
                 self._left_out["a pair, ready-made pieces or a word with none: no peer's job"] += 1
             else:
                 usable.append(one)
@@ -128,11 +135,6 @@ def _record(sequence: Encoded) -> Record:
     if (heads := sequence.sentence.heads) is not None:
         record |= {"heads": heads, "relns": sequence.sentence.relations or ("dep",) * len(heads)}
     return record
-
-
-def _sized_words(sequences: Iterable[Encoded]) -> Iterable[tuple[str, int]]:
-    sized = (zip(one.words, one.row_sizes[1:-1], strict=True) for one in sequences)
-    return itertools.chain.from_iterable(sized)
 
 
 def _describe_host() -> dict[str, Any]:

@@ -84,7 +84,9 @@ def even_part(records: Sequence[Record], tokens: int) -> list[Record]:
     return list(records[:: max(1, round(total / tokens))])
 
 
-def segments_of(words: Iterable[tuple[str, int]], length: int, tokens: int) -> list[Record]:
+def segments_of(
+    words: Iterable[tuple[str, int]], length: int, tokens: int, special_count: int = 2
+) -> list[Record]:
     """Running text in inputs of exactly `length` pieces, from words and their numbers of pieces.
 
     A short corpus starts over, and a word that would overshoot is passed over.
@@ -93,7 +95,7 @@ def segments_of(words: Iterable[tuple[str, int]], length: int, tokens: int) -> l
     stream = itertools.cycle([*words, (".", 1)])
     segments = []
     for _ in range(max(1, tokens // length)):
-        chosen, room = [], length - 2
+        chosen, room = [], length - special_count
         while room:
             word, pieces = next(stream)
             if pieces <= room:

@@ -136,15 +136,10 @@ def lay_out(
     def joined(lists: Iterator[Sequence[int]]) -> np.ndarray:
         return np.fromiter(chain.from_iterable(lists), np.int32)
 
-    def by_piece(values: list[int]) -> np.ndarray:
-        return np.array(values, np.int32)[owner]
-
     ids, row_sizes = joined(s.ids for s in sequences), joined(s.row_sizes for s in sequences)
     rows = np.repeat(np.arange(len(row_sizes)), row_sizes)
-    rows -= rows[firsts[owner]]
-    past_first = rows - by_piece([s.first_segment_words for s in sequences])
-    is_separator = (past_first > 0) & (past_first <= by_piece([s.separators for s in sequences]))
-    is_special = is_separator | (positions == 0) | (positions == places.lengths[owner] - 1)
+    is_special = _is_special_row(sequences, places.rows)[rows]
+    rows -= rows[firsts][owner]
     targets = np.full(len(owner), -1)
     if any(s.targets for s in sequences):
         targets = joined(s.targets or [-1] * len(s.ids) for s in sequences)
@@ -159,7 +154,7 @@ def lay_out(
     buffer = Buffer(
         ids=buffered(ids),
         positions=buffered(positions),
-        segments=buffered(positions >= by_piece([s.ones_from for s in sequences])),
+        segments=buffered(positions >= np.array([s.ones_from for s in sequences])[owner]),
         targets=buffered(np.maximum(targets, 0)),
         target_weights=buffered((targets >= 0) / np.maximum(target_counts, 1)[owner], np.float32),
     )
@@ -182,6 +177,18 @@ def lay_out(
     masks = (reducer.wanted(bins) for reducer in reducers)
     wanted = {at: _numbers(mask, shape) for at, mask in enumerate(masks) if mask is not None}
     return Batch(sequences, reducers, shape, places, BatchArrays(buffer, packing, wanted))
+
+
+def _is_special_row(
+    sequences: Sequence[Encoded], rows: Int[np.ndarray, " input"]
+) -> Bool[np.ndarray, " row"]:
+    """`Encoded.special_rows` for all inputs at once. Runs of special tokens and words alternate."""
+    counts = ((s.opening, s.first_segment_words, s.separators, len(s.words)) for s in sequences)
+    opening, first, separators, words = (
+        np.fromiter(chain.from_iterable(counts), int).reshape(-1, 4).T
+    )
+    runs = [opening, first, separators, words - first, rows - opening - separators - words]
+    return np.repeat([True, False, True, False, True] * len(rows), np.transpose(runs).ravel())
 
 
 def _numbers(mask: Bool[np.ndarray, "device *cell"], shape: Shape) -> Int[np.ndarray, "device n"]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -98,8 +99,7 @@ def load_model(model: ModelSource = DEFAULT_MODEL) -> Model:
     tokenizer = load_tokenizer(repository)
     encoder = build_encoder(read_checkpoint(repository), config, repository.name)
     # JAX would clamp an id that has no embedding. The special tokens' may be in no vocabulary.
-    ids = (tokenizer.cls_id, tokenizer.sep_id, *tokenizer.separator_ids)
-    pieces = 1 + max(tokenizer.highest_id, *ids)
+    pieces = 1 + max(tokenizer.highest_id, *itertools.chain(*tokenizer.special_tokens))
     if pieces > config.vocabulary_size:
         raise BertAttnError(
             f"{repository.name}: the tokenizer has {pieces:,} pieces, but the model has"

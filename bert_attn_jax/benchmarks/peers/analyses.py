@@ -74,7 +74,7 @@ class Analyses(Contender):
         names, values = zip(*self._surface(batch, maps).items(), strict=True)
         surface = torch.stack(values).sum(1, dtype=torch.float64)
         distances = summed_divergences(maps.transpose(0, 1)[:, real[:, :, None] & real[:, None, :]])
-        hits = _hits(batch, maps, inputs, self._relations)
+        hits = _hits(batch, maps, inputs, self._relations, self._encoder)
         sums = dict(zip(names, surface.cpu(), strict=True))
         return sums | {"distances": distances.cpu(), "hits": hits.cpu()}
 
@@ -82,8 +82,9 @@ class Analyses(Contender):
         self, batch: Batch, maps: Float[Tensor, "input head i j"]
     ) -> dict[str, Float[Tensor, "input head"]]:
         lengths = (batch.rows >= 0).sum(1, keepdim=True)
-        is_sep = batch.rows == batch.rows.amax(1, keepdim=True)
-        classes = [batch.rows == 0, is_sep, torch.isin(batch.ids, self._punctuation[maps.device])]
+        is_cls = (batch.rows >= 0) & (batch.rows < self._encoder.opening)
+        is_sep = batch.rows > batch.rows.amax(1, keepdim=True) - self._encoder.closing
+        classes = [is_cls, is_sep, torch.isin(batch.ids, self._punctuation[maps.device])]
         flow = maps @ torch.stack(classes, dim=-1).float()[:, None]
         sep_to_sep = (flow[..., 1] * is_sep[:, None]).sum(-1)
         entropy = -(maps + _TINY).log_().mul_(maps).sum(-1)
@@ -117,17 +118,20 @@ def _hits(
     maps: Float[Tensor, "input head i j"],
     inputs: Sequence[Tokenized],
     relations: list[str],
+    encoder: PyTorchEncoder,
 ) -> Int[Tensor, "relation system"]:
     """How often each head, in each direction, attends most to a word's parent."""
     by_word = batch.by_word(maps)
     numbers = torch.arange(by_word.shape[-1], device=maps.device)
-    is_word = (numbers > 0) & (numbers < batch.rows.amax(1, keepdim=True))
+    is_word = (numbers >= encoder.opening) & (
+        numbers <= batch.rows.amax(1, keepdim=True) - encoder.closing
+    )
     allowed = is_word[:, :, None] & is_word[:, None, :] & (numbers[:, None] != numbers)
     by_word.masked_fill_(~allowed[:, None], -1)
     chosen = torch.cat([by_word.max(-1).indices, by_word.max(-2).indices], dim=1).mT[is_word]
     its = [inputs[position].record for position in batch.positions]
     gold = torch.tensor([head for one in its for head in one["heads"]], device=maps.device)
     kinds = [relations.index(name) for one in its for name in one["relns"]]
-    right = ((chosen == gold[:, None]) & (gold[:, None] > 0)).long()
+    right = ((chosen - encoder.opening == gold[:, None] - 1) & (gold[:, None] > 0)).long()
     hits = right.new_zeros((len(relations), right.shape[1]))
     return hits.index_add_(0, torch.tensor(kinds, device=maps.device), right)

@@ -64,6 +64,9 @@ class PyTorchEncoder:
         self.tokenizer = AutoTokenizer.from_pretrained(
             model, revision=revision, add_prefix_space=True, split_special_tokens=True
         )
+        framed = self.tokenizer("a").word_ids()
+        # How many special tokens stand before an input's words, and after them.
+        self.opening, self.closing = framed.index(0), framed[::-1].index(0)
         network = AutoModel.from_pretrained(
             model,
             revision=revision,
@@ -94,8 +97,10 @@ class PyTorchEncoder:
         encoded = self.tokenizer([one["words"] for one in records], is_split_into_words=True)
         inputs = []
         for position, (record, ids) in enumerate(zip(records, encoded["input_ids"], strict=True)):
-            words = encoded.word_ids(position)[1:-1]
-            inputs.append(Tokenized(record, ids, [0, *(word + 1 for word in words), words[-1] + 2]))
+            words = encoded.word_ids(position)[self.opening : len(ids) - self.closing]
+            rows = [*range(self.opening), *(self.opening + word for word in words)]
+            rows += range(rows[-1] + 1, rows[-1] + 1 + self.closing)
+            inputs.append(Tokenized(record, ids, rows))
         return inputs
 
     def each_batch(

@@ -16,8 +16,8 @@ from typing import Any
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import Model
-from bert_attn_jax.model.tokenization.encoded import Encoded
-from bert_attn_jax.model.tokenization.long_inputs import Pieces, Segments, split, truncate
+from bert_attn_jax.model.tokenization.encoded import Encoded, Pieces, Segments
+from bert_attn_jax.model.tokenization.long_inputs import split, truncate
 from bert_attn_jax.model.tokenization.text_notes import UNSPACED, SpelledTokens, is_unspaced
 from bert_attn_jax.model.tokenization.word_pieces import MOST_CHARACTERS, SPACES, WordPieces
 from bert_attn_jax.settings.common import TokenSettings
@@ -33,10 +33,11 @@ class Aligner:
 
     def __init__(self, model: Model, settings: TokenSettings) -> None:
         config, tokenizer = model.config, model.tokenizer
+        self._special = tokenizer.special_tokens
         self.max_length = config.max_length if settings.max_length is None else settings.max_length
-        if not 3 <= self.max_length <= config.max_length:
+        if not (least := self.special_count() + 1) <= self.max_length <= config.max_length:
             raise BertAttnError(
-                f"--max_length is {self.max_length}, but {model.name} takes 3 to"
+                f"--max_length is {self.max_length}, but {model.name} takes {least} to"
                 f" {config.max_length} pieces"
             )
         if settings.segment_ids == "ones" and config.segments < 2:
@@ -44,15 +45,13 @@ class Aligner:
         if settings.keep_mask and tokenizer.mask_id is None:
             raise BertAttnError(f"--keep_mask: {model.name} has no mask token")
         self._tokenizer, self._keeps_mask = tokenizer, settings.keep_mask
-        self._long_inputs, self._all_ones = settings.long_inputs, settings.segment_ids == "ones"
+        self._long_inputs, self._segment_ids = settings.long_inputs, settings.segment_ids
         self._skips_malformed = getattr(settings, "malformed", "error") == "skip"
         self._has_word_rows = getattr(settings, "level", None) == "word"
         self._spelled = SpelledTokens(tokenizer, keeps_mask=settings.keep_mask)
-        self._marks_pairs = (
-            settings.segment_ids == "pairs"
-            and tokenizer.marks_second_segment
-            and config.segments > 1
-        )
+        marks_pairs = tokenizer.marks_second_segment and config.segments > 1
+        if self._segment_ids == "pairs" and not marks_pairs:
+            self._segment_ids = "zeros"
         self._forget_words()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,6 +82,7 @@ class Aligner:
             if done is None and isinstance(item, Sentence)
         ]
         segmented = self._segments(others)
+        frame = functools.partial(self._special.frame, segment_ids=self._segment_ids)
         encoded: list[Encoded | Skipped] = []
         for index, item, done in zip(count(first_index), items, finished):
             if done is not None:
@@ -90,8 +90,13 @@ class Aligner:
                 continue
             segments = item if isinstance(item, Skipped) else next(segmented)
             for part in [segments] if isinstance(segments, Skipped) else self._fit(segments):
-                encoded.append(part if isinstance(part, Skipped) else self._finish(part, index))
+                encoded.append(part if isinstance(part, Skipped) else frame(part, index))
         return encoded
+
+    def special_count(self, pair: bool = False) -> int:
+        """How many special tokens an input gets. Each is one piece."""
+        opening, separating, closing = map(len, self._special)
+        return opening + separating * pair + closing
 
     def count_pieces(self, sentence: Sentence) -> int:
         """Its pieces without the special tokens. Counting may stop once past `max_length`."""
@@ -163,27 +168,21 @@ class Aligner:
         None for an input that needs more care, as when a word has no piece, or it is too long.
         """
         first, later = self._spaced.known.__getitem__, self._after_space.known.__getitem__
-        opening, closing = (self._tokenizer.cls_id,), (self._tokenizer.sep_id,)
-        needs_context = self._spaced.needs_context
+        opening, closing = list(zip(self._special.opening)), list(zip(self._special.closing))
+        needs_context, all_ones = self._spaced.needs_context, self._segment_ids == "ones"
         finished: list[Encoded | None] = [None] * len(items)
         for place, words in enumerate(simple):
             if words is None:
                 continue
-            rows = [opening, *map(later, words), closing]
-            rows[1] = first(words[0])
+            rows = [*opening, *map(later, words), *closing]
+            rows[len(opening)] = first(words[0])
             ids: list[int] = functools.reduce(operator.iadd, rows, [])
             sentence = items[place]
             if len(ids) <= self.max_length and all(rows) and not needs_context(sentence.text):
-                finished[place] = Encoded(
-                    sentence=self._noted(sentence, sentence.text),
-                    ids=ids,
-                    row_sizes=list(map(len, rows)),
-                    words=tuple(words),
-                    first_segment_words=len(words),
-                    separators=0,
-                    ones_from=0 if self._all_ones else len(ids),
-                    index=first_index + place,
-                )
+                layout = len(opening), len(words), 0, 0 if all_ones else len(ids)
+                noted, sizes = self._noted(sentence, sentence.text), list(map(len, rows))
+                index = first_index + place
+                finished[place] = Encoded(noted, ids, sizes, tuple(words), *layout, index)
         return finished
 
     def _from_words(
@@ -199,7 +198,7 @@ class Aligner:
             pieces = [ids or (self._tokenizer.unknown_id,) for ids in pieces]
         text = "".join(first) + ("\n" + "".join(second) if second else "")
         sentence = self._noted(sentence, text, (NO_PIECES,) * missing)
-        separators = self._tokenizer.separator_ids if second else ()
+        separators = self._special.separating if second else ()
         return Segments(sentence, words, pieces, len(first), separators)
 
     def _from_tokens(self, sentence: Sentence) -> Segments | Skipped:
@@ -218,15 +217,14 @@ class Aligner:
                     " the field `words`"
                 )
             ids.append(piece_id)
-        start = 1 if ids[:1] == [tokenizer.cls_id] else 0
-        end = len(ids) - (1 if ids[-1:] == [tokenizer.sep_id] else 0)
 
         groups: list[list[int]] = []
         separators: list[int] = []
         first_words = None
-        for position in range(start, end):
+        dividing = self._special.separating + self._special.closing
+        for position in self._special.inside(tuple(ids)):
             piece_id = ids[position]
-            if piece_id == tokenizer.sep_id and groups and first_words in (None, len(groups)):
+            if piece_id in dividing and groups and first_words in (None, len(groups)):
                 first_words = len(groups)
                 separators.append(piece_id)
             elif (
@@ -245,47 +243,19 @@ class Aligner:
     def _fit(self, segments: Segments) -> Sequence[Segments | Skipped]:
         if not segments.words:
             return [segments.sentence.skipped("no words")]
-        room = self.max_length - 2 - len(segments.separators)
+        room = self.max_length - self.special_count() - len(segments.separators)
         size = sum(map(len, segments.pieces))
         if size <= room:
             return [segments]
-        if self._long_inputs == "truncate" and room >= 1 + bool(segments.separators):
+        if self._long_inputs == "truncate" and room >= 1 + segments.is_pair:
             return [truncate(segments, room)]
-        if self._long_inputs == "split" and not segments.separators:
+        if self._long_inputs == "split" and not segments.is_pair:
             return split(segments, room)
         reason = f"longer than {self.max_length} pieces (see --long_inputs)"
         sentence = segments.sentence
         if _is_huge(sentence):
             return [sentence.skipped(reason, f"over {MOST_CHARACTERS:,} characters")]
         return [sentence.skipped(reason, f"{size + self.max_length - room} pieces")]
-
-    def _finish(self, segments: Segments, index: int) -> Encoded:
-        first = segments.first_segment_words
-        rows = [
-            (self._tokenizer.cls_id,),
-            *segments.pieces[:first],
-            *zip(segments.separators),
-            *segments.pieces[first:],
-            (self._tokenizer.sep_id,),
-        ]
-        ids, sizes = list(chain.from_iterable(rows)), list(map(len, rows))
-        if self._all_ones:
-            ones_from = 0
-        elif self._marks_pairs and segments.separators:
-            ones_from = sum(sizes[: 1 + first + len(segments.separators)])
-        else:
-            ones_from = len(ids)
-        return Encoded(
-            sentence=segments.sentence,
-            ids=ids,
-            row_sizes=sizes,
-            words=segments.words,
-            first_segment_words=first,
-            separators=len(segments.separators),
-            ones_from=ones_from,
-            index=index,
-            first_word=segments.first_word,
-        )
 
 
 def split_text(text: str) -> list[str]:

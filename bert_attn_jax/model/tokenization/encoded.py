@@ -1,16 +1,35 @@
-"""A sentence as the encoder takes it."""
+"""A sentence as the encoder takes it: the pieces of its words, among the special tokens."""
 
 from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
 
 from bert_attn_jax.corpora.sentence import Sentence
+
+Pieces = tuple[int, ...]
+
+
+class Segments(NamedTuple):
+    """An input's words with their pieces, before the outer special tokens are added."""
+
+    sentence: Sentence
+    words: tuple[str, ...]
+    pieces: list[Pieces]
+    first_segment_words: int
+    separators: Pieces
+    first_word: int = 0
+
+    @property
+    def is_pair(self) -> bool:
+        return bool(self.separators) or self.first_segment_words < len(self.words)
 
 
 @dataclass(slots=True)
 class Encoded:
     """Piece ids, and how they group into rows: one for each word and each special token.
 
-    The rows are an opening token, the first segment's words, `separators` special tokens and
-    the second segment's words if there is one, and a closing token.
+    The rows are `opening` special tokens, the first segment's words, `separators` special tokens,
+    the second segment's words, and the special tokens that close the input.
     """
 
     sentence: Sentence
@@ -18,6 +37,7 @@ class Encoded:
     row_sizes: list[int]
     # Both segments' words. If the input was cut, only those that are here.
     words: tuple[str, ...]
+    opening: int
     first_segment_words: int
     separators: int
     # Segment ids are 1 from this piece on.
@@ -31,10 +51,47 @@ class Encoded:
 
     @property
     def word_rows(self) -> list[int]:
-        second = 1 + self.first_segment_words + self.separators
-        return [*range(1, 1 + self.first_segment_words), *range(second, len(self.row_sizes) - 1)]
+        middle, end = self.opening + self.first_segment_words, self._closing_row
+        return [*range(self.opening, middle), *range(middle + self.separators, end)]
 
     @property
     def special_rows(self) -> list[int]:
-        middle = 1 + self.first_segment_words
-        return [0, *range(middle, middle + self.separators), len(self.row_sizes) - 1]
+        middle = self.opening + self.first_segment_words
+        closing = range(self._closing_row, len(self.row_sizes))
+        return [*range(self.opening), *range(middle, middle + self.separators), *closing]
+
+    @property
+    def _closing_row(self) -> int:
+        return self.opening + len(self.words) + self.separators
+
+
+class SpecialTokens(NamedTuple):
+    """The ids that a tokenizer adds to an input: `opening A separating B closing`.
+
+    BERT has `[CLS] A [SEP] B [SEP]`, and RoBERTa `<s> A </s> </s> B </s>`. Any of the three may be
+    empty, as in a decoder. An input of one segment has nothing to separate.
+    """
+
+    opening: Pieces = ()
+    separating: Pieces = ()
+    closing: Pieces = ()
+
+    def frame(self, segments: Segments, index: int = 0, segment_ids: str = "zeros") -> Encoded:
+        """With `segment_ids="pairs"`, they are 1 for the second segment and all that follows it."""
+        sentence, words, pieces, first, separators, first_word = segments
+        before = [*zip(self.opening), *pieces[:first], *zip(separators)]
+        rows = [*before, *pieces[first:], *zip(self.closing)]
+        ids = list(chain.from_iterable(rows))
+        ones_from = 0 if segment_ids == "ones" else len(ids)
+        if segment_ids == "pairs" and segments.is_pair:
+            ones_from = sum(map(len, before))
+        layout = len(self.opening), first, len(separators), ones_from
+        return Encoded(sentence, ids, list(map(len, rows)), words, *layout, index, first_word)
+
+    def inside(self, ids: Pieces) -> range:
+        """Where the words lie among ids that may have the opening and the closing tokens."""
+        start, end = len(self.opening), len(ids) - len(self.closing)
+        return range(
+            start if ids[:start] == self.opening else 0,
+            end if ids[end:] == self.closing else len(ids),
+        )

@@ -1,25 +1,13 @@
 """Cuts inputs that have more pieces than the model takes."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 from bert_attn_jax.corpora.sentence import Mention, Sentence
-
-Pieces = tuple[int, ...]
+from bert_attn_jax.model.tokenization.encoded import Pieces, Segments
 
 TRUNCATED = "truncated to --max_length"
 SPLIT = "split at --max_length"
-
-
-class Segments(NamedTuple):
-    """An input's words with their pieces, before the outer special tokens are added."""
-
-    sentence: Sentence
-    words: tuple[str, ...]
-    pieces: list[Pieces]
-    first_segment_words: int
-    separators: Pieces
-    first_word: int = 0
 
 
 def truncate(segments: Segments, room: int) -> Segments:

@@ -9,6 +9,7 @@ from typing import Any
 import tokenizers
 
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.tokenization.encoded import SpecialTokens
 
 # What BERT and RoBERTa call their special tokens.
 USUAL_NAMES = {
@@ -24,7 +25,10 @@ TRIAL_TEXTS = (
     "Rose saw a rose . The well-known (COVID-19) cost $1,000.50 in 2020 ...",
     "Zoë's cafe\u0301 «ÉTÉ» \ufb01ne ½ 東京 へ ようこそ 한국어 Привет العربية",
 )
-_MARKERS_STAY_WHOLE = "markers stay whole"
+UNFRAMED = (
+    "{} is not supported: its tokenizer must have an unknown token, and put one special token"
+    " before a sentence and one after"
+)
 
 
 class Tokenizer:
@@ -54,25 +58,17 @@ class Tokenizer:
         self.fingerprint = self.fingerprint_without_markers = self._digest
         if self.markers:
             # Release 0.1.0 cut markers up, so its files must not pass for this tokenizer's.
-            salted = f"{self._digest} {_MARKERS_STAY_WHOLE}"
+            salted = f"{self._digest} markers stay whole"
             self.fingerprint = hashlib.sha256(salted.encode()).hexdigest()
         self.mask_token = special["mask"]
         unknown_id, self.mask_id, self.pad_id = (
             self.backend.token_to_id(special[name] or "") for name in ("unk", "mask", "pad")
         )
-
-        if unknown_id is None or not _frames_inputs(self.backend):
-            raise BertAttnError(
-                f"{model} is not supported: its tokenizer must have an unknown token, and put one"
-                " special token before a sentence and one after"
-            )
-        word = self.backend.encode("a", add_special_tokens=False).ids
-        single, pair = self.backend.encode("a"), self.backend.encode("a", "a")
+        if unknown_id is None:
+            raise BertAttnError(UNFRAMED.format(model))
         self.unknown_id: int = unknown_id
-        self.cls_id: int = single.ids[0]
-        self.sep_id: int = single.ids[-1]
-        self.separator_ids: tuple[int, ...] = tuple(pair.ids[1 + len(word) : -1 - len(word)])
-        self.marks_second_segment = bool(pair.type_ids[-1])
+        self.special_tokens = _special_tokens(self.backend)
+        self.marks_second_segment = any(self.backend.encode("a", "a").type_ids[-1:])
         self._require_word_boundaries(model)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
@@ -119,6 +115,18 @@ class Tokenizer:
     def pieces(self, ids: list[int]) -> list[str]:
         return [self.backend.id_to_token(piece_id) or "" for piece_id in ids]
 
+    def special_names(self) -> dict[str, str]:
+        """How it spells the token that opens an input ("cls") and the one that closes it ("sep").
+
+        A token that it doesn't add has no entry.
+        """
+        ids = {"cls": self.special_tokens.opening[:1], "sep": self.special_tokens.closing[-1:]}
+        return {role: self.pieces([*one])[0] for role, one in ids.items() if one}
+
+    cls_id = property(lambda self: self.special_tokens.opening[0])
+    sep_id = property(lambda self: self.special_tokens.closing[-1])
+    separator_ids = property(lambda self: self.special_tokens.separating)
+
     def starts_word(self, piece: str) -> bool:
         return piece.startswith(self.space_mark) if self.space_mark else not piece.startswith("##")
 
@@ -163,9 +171,15 @@ def _added_tokens(definition: str) -> tuple[list[dict[str, Any]], slice]:
     return added, slice(start, end)
 
 
-def _frames_inputs(backend: tokenizers.Tokenizer) -> bool:
-    """Whether it puts one special token before a sentence and one after."""
-    return backend.encode("a").ids[1:-1] == backend.encode("a", add_special_tokens=False).ids
+def _special_tokens(backend: tokenizers.Tokenizer) -> SpecialTokens:
+    """As it frames one word, and a pair of them."""
+    single, pair = backend.encode("a"), tuple(backend.encode("a", "a").ids)
+    ids, is_added = tuple(single.ids), single.special_tokens_mask
+    word = is_added.count(0)
+    # A vocabulary for proteins, say, may have no piece for it.
+    start = is_added.index(0) if word else len(ids) // 2
+    separating = pair[start + word : len(pair) - len(ids) + start]
+    return SpecialTokens(ids[:start], separating, ids[start + word :])
 
 
 def is_same_by_word(backend: tokenizers.Tokenizer, words: list[str]) -> bool:

@@ -18,7 +18,7 @@ import tokenizers
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, user_cache
 from bert_attn_jax.model.repository import Repository
-from bert_attn_jax.model.tokenization.tokenizer import Tokenizer
+from bert_attn_jax.model.tokenization.tokenizer import UNFRAMED, Tokenizer
 from bert_attn_jax.model.tokenization.tokenizer_json import from_tokenizer_json
 from bert_attn_jax.model.tokenization.tokenizer_vocabulary import (
     MERGES,
@@ -65,7 +65,11 @@ def load_tokenizer(repository: Repository) -> Tokenizer:
             repository.name,
             " or ".join(sorted(repository.unasked)),
         )
-    return Tokenizer(built["definition"], built["special"], repository.name, built["digest"])
+    tokenizer = Tokenizer(built["definition"], built["special"], repository.name, built["digest"])
+    # Every family here was trained with both, and would give misleading maps without them.
+    if (len(tokenizer.special_tokens.opening), len(tokenizer.special_tokens.closing)) != (1, 1):
+        raise BertAttnError(UNFRAMED.format(repository.name))
+    return tokenizer
 
 
 def tokenizer_files(repository: Repository) -> list[str]:

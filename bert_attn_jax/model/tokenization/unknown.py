@@ -12,7 +12,7 @@ def count_unknown(sequences: Iterable[Encoded], unknown_id: int) -> tuple[int, i
     unknown = pieces = 0
     for sequence in sequences:
         unknown += sequence.ids.count(unknown_id)
-        pieces += len(sequence.ids) - 2 - sequence.separators
+        pieces += len(sequence.ids) - (len(sequence.row_sizes) - len(sequence.words))
     return unknown, pieces
 
 

@@ -8,7 +8,7 @@ from itertools import accumulate, filterfalse, groupby
 
 import tokenizers
 
-from bert_attn_jax.model.tokenization.long_inputs import Pieces
+from bert_attn_jax.model.tokenization.encoded import Pieces
 from bert_attn_jax.model.tokenization.tokenizer import is_same_by_word
 
 # Without the control characters that Python counts as space, but BERT deletes.
