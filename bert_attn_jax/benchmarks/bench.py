@@ -71,7 +71,7 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
             "not_measured": {PEER_NAMES[peer]: why for peer, why in absent.items()},
             "cases": {},
         }
-        flags = as_flagfile("bench", settings, {"model": work.pinned_model})
+        flags = as_flagfile("bench", settings, {"model": work.source})
         folder.remove_stale()
         folder.write_text("bench.flags", flags)
         peers = [peer for peer in dict.fromkeys(settings.peers) if peer not in absent]
@@ -99,7 +99,7 @@ def _loadable(model: Any) -> str:
         return model
     if model.revision is None and not Path(model.name).is_dir():
         raise BertAttnError(f"bench needs a model's name or folder; {model.name} is only in memory")
-    return f"{model.name}@{model.revision}" if model.revision else model.name
+    return model.source
 
 
 def _absent_peers(settings: BenchSettings, work: Workload) -> Iterator[tuple[str, str]]:

@@ -32,7 +32,7 @@ class Cases:
         self._work, self._peers, self._scratch = work, peers, scratch
         self._looser = _LOOSER[settings.precision]
         self._engine = {one.name: getattr(settings, one.name) for one in declared(EngineSettings)}
-        self._ours = {"model": work.pinned_model, **self._engine}
+        self._ours = {"model": work.source, **self._engine}
         self._theirs: dict[str, Any] = {
             "model": work.model,
             "revision": work.revision,
@@ -141,7 +141,7 @@ class Cases:
         if (trees := self._work.trees) is None:
             return "neither --train nor --input has trees"
         shared = {"features": self._scratch / "features", **_PROBE}
-        ours = {"model": self._work.pinned_model, "path": trees.path, **shared}
+        ours = {"model": self._work.source, "path": trees.path, **shared}
         platform = self._work.platform
         entries = (
             Entry(OURS, "probe:Epoch", ours, trees.count, "sentences"),

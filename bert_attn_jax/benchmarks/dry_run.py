@@ -17,7 +17,7 @@ from bert_attn_jax.engine.engine import batch_budget
 from bert_attn_jax.engine.forward import Programs, forward
 from bert_attn_jax.engine.reducer import Reducer
 from bert_attn_jax.model.config import EncoderConfig
-from bert_attn_jax.model.encoder import Encoder
+from bert_attn_jax.model.families import FAMILIES
 from bert_attn_jax.model.tokenization.encoded import Segments, SpecialTokens
 
 
@@ -53,7 +53,8 @@ def cost_of(
     trips = math.ceil(entries / divergence.entries_at_once(config.layers * config.heads))
     programs = _Compiling(device, platform, job.precision, trips)
     zeros: Any = lambda _, shape: np.zeros(shape, np.float32)  # noqa: E731
-    forward(programs, Encoder(zeros, config, with_head=True), batch.arrays, job.reducers)
+    encoder = FAMILIES[config.family].build(zeros, config, with_head=True)
+    forward(programs, encoder, batch.arrays, job.reducers)
 
     calls, hidden = programs.calls.items(), 4 * batch.positions * config.dim
     results = sum(max(one.output_bytes - hidden, 0) * times for one, times in calls)

@@ -81,6 +81,7 @@ class Preparation:
                 min(tokens * _TEXT_TO_PART, _MOST_TEXT_TOKENS),
             ),
             left_out=self._left_out,
+            source=model.source,
             model=model.name,
             revision=model.revision,
             heads=config.layers * config.heads,

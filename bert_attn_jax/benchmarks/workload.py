@@ -48,7 +48,8 @@ class Workload:
     part_words: int
     text: Inputs
     left_out: Counter[str]
-    # The name or folder, and the hub's commit.
+    # `Model.source`. The peers take the name or folder apart from the hub's commit.
+    source: str
     model: str
     revision: str | None
     heads: int
@@ -63,10 +64,6 @@ class Workload:
     @property
     def devices(self) -> int:
         return self.provenance["device"]["count"]
-
-    @property
-    def pinned_model(self) -> str:
-        return f"{self.model}@{self.revision}" if self.revision else self.model
 
 
 def read_records(path: Path) -> list[Record]:

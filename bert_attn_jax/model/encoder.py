@@ -1,8 +1,8 @@
-"""The BERT-family encoder. `Encoder.__call__` runs it plainly, and engine/step.py fast."""
+"""The layers that the families share, and the encoder that holds a family's parts."""
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from bert_attn_jax.model.block import (
+    Block,
     ByHead,
     Hidden,
     Pairs,
@@ -94,8 +95,9 @@ class BertBlock(nnx.Module):
         self.value = Dense(source, f"{name}.value", dim, dim)
         self.output = Dense(source, f"{name}.output", dim, dim)
         self.attention_norm = LayerNorm(source, f"{name}.attention_norm", config)
-        self.expand = Dense(source, f"{name}.expand", dim, wide)
-        self.contract = Dense(source, f"{name}.contract", wide, dim)
+        # These two keep their names, which users address and which order the weights' hash.
+        self.expand = Dense(source, f"{name}.mlp_in", dim, wide)
+        self.contract = Dense(source, f"{name}.mlp_out", wide, dim)
         self.output_norm = LayerNorm(source, f"{name}.output_norm", config)
         self.heads = config.heads
         self.activation = config.activation
@@ -128,12 +130,11 @@ class BertBlock(nnx.Module):
 
 
 class MaskedLMHead(nnx.Module):
-    def __init__(self, source: Source, config: EncoderConfig) -> None:
+    def __init__(self, source: Source, config: EncoderConfig, activation: str = "") -> None:
         self.transform = Dense(source, "head.transform", config.dim, config.dim)
         self.norm = LayerNorm(source, "head.norm", config)
         self.decoder = Dense(source, "head.decoder", config.dim, config.vocabulary_size)
-        # RoBERTa's head has GELU whatever its blocks have.
-        self.activation = "gelu" if config.family == "roberta" else config.activation
+        self.activation = activation or config.activation
 
     def __call__(
         self, x: Float[Array, "piece dim"], precision: str = "float32"
@@ -143,12 +144,12 @@ class MaskedLMHead(nnx.Module):
 
 
 class Encoder(nnx.Module):
-    def __init__(self, source: Source, config: EncoderConfig, *, with_head: bool) -> None:
-        self.embeddings = Embeddings(source, config)
-        self.blocks = nnx.List(
-            BertBlock(source, f"block.{index}", config) for index in range(config.layers)
-        )
-        self.head = MaskedLMHead(source, config) if with_head else None
+    """Made by `Family.build`. Calling it runs it plainly, and engine/step.py runs it fast."""
+
+    def __init__(
+        self, embeddings: Embeddings, blocks: Sequence[Block], head: MaskedLMHead | None
+    ) -> None:
+        self.embeddings, self.blocks, self.head = embeddings, nnx.List(blocks), head
 
     def __call__(
         self,

@@ -14,19 +14,29 @@ import numpy as np
 from flax import nnx
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.checkpoint import read_checkpoint, with_pytorch_names
+from bert_attn_jax.model.checkpoint import (
+    build_encoder,
+    random_encoder,
+    read_checkpoint,
+    with_pytorch_names,
+)
 from bert_attn_jax.model.config import EncoderConfig, parse_config
 from bert_attn_jax.model.encoder import Encoder
-from bert_attn_jax.model.repository import Repository
+from bert_attn_jax.model.repository import Repository, with_revision
+from bert_attn_jax.model.tokenization.loading import load_tokenizer
 from bert_attn_jax.model.tokenization.tokenizer import Tokenizer
-from bert_attn_jax.model.tokenization.tokenizer_loading import load_tokenizer
-from bert_attn_jax.model.weights import build_encoder, random_encoder
 from bert_attn_jax.settings.common import DEFAULT_MODEL, ModelSource
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Made by `load_model`. Models of one shape share their compiled code."""
+    """An encoder with its tokenizer, made by `load_model`. Every `model=` argument takes one.
+
+    Models of one shape share their compiled code, so a series of checkpoints compiles once:
+
+        model = load_model("google-bert/bert-base-uncased")
+        attend("The cat sat.", model=model.with_weights(network.state_dict()))
+    """
 
     name: str
     # The hub's commit; None for a folder or for weights from memory.
@@ -39,9 +49,8 @@ class Model:
     @property
     def source(self) -> str:
         """What `load_model` finds the same files by, from any folder: `name@commit` or a path."""
-        if self.revision:
-            return f"{self.name}@{self.revision}"
-        return os.path.abspath(self.name) if os.path.isdir(self.name) else self.name
+        is_folder = self.revision is None and os.path.isdir(self.name)
+        return os.path.abspath(self.name) if is_folder else with_revision(self.name, self.revision)
 
     def with_weights(self, weights: Mapping[str, Any], name: str | None = None) -> "Model":
         """This model with other weights: a PyTorch state dict or a Hugging Face Flax tree."""
@@ -86,7 +95,18 @@ class Model:
 
 
 def load_model(model: ModelSource = DEFAULT_MODEL) -> Model:
-    """Loads a model from a folder, or from the hub by `name` or `name@revision`."""
+    """Loads a model's weights, in float32, and its tokenizer.
+
+    Whatever would not be computed exactly is refused: another architecture, a tensor that is
+    missing, or one that the encoder has no place for. No code of the model's own is ever run.
+
+    Example:
+        >>> load_model("google/bert_uncased_L-2_H-128_A-2").config.layers
+        2
+
+    Args:
+        model: a folder, or the hub's `name` or `name@revision`. A `Model` is returned as it is.
+    """
     if isinstance(model, Model):
         return model
     if not isinstance(model, str | os.PathLike):

@@ -15,6 +15,7 @@ import numpy as np
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
+from bert_attn_jax.model.repository import with_revision
 from bert_attn_jax.model.tokenization.unknown import unknown_caution
 from bert_attn_jax.numbering import choose_heads
 from bert_attn_jax.report.viewer.maps import Axis, SentenceMaps, Tree
@@ -180,7 +181,7 @@ def _for_page(notes: Iterable[str]) -> tuple[str, ...]:
 
 
 def _made_with(model: str, revision: str | None, settings: Mapping[str, Any]) -> str:
-    flags = [f"--model={model}" + (f"@{revision}" if revision else "")]
+    flags = [f"--model={with_revision(model, revision)}"]
     flags += [f"--{name}={settings[name]}" for name in _FORWARD_PASS if settings[name]]
     return f"Made by bert-attn-jax {metadata.version('bert-attn-jax')} with {' '.join(flags)}"
 
