@@ -7,8 +7,12 @@ from typing import IO
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, readable_size
+from bert_attn_jax.progress import Progress
 from bert_attn_jax.runs.ownership import OutputFolder
 from bert_attn_jax.settings.base import PathLike
+from bert_attn_jax.settings.compat import ExportSettings
+from bert_attn_jax.store.item import Item
+from bert_attn_jax.store.store import Store
 
 
 class OutputFile:
@@ -44,3 +48,10 @@ class OutputFile:
         """An earlier file stays whole until this one is."""
         with self._folder.explaining_faults(), self._folder.create(self.name) as file:
             yield file
+
+
+def exported(store: Store, settings: ExportSettings) -> Iterator[Item]:
+    with Progress("export", len(store), unit="inputs", enabled=settings.progress, delay=1) as bar:
+        for item in store:
+            yield item
+            bar.advance()

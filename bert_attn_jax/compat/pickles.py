@@ -1,10 +1,34 @@
-"""Writes pickles that load in an old environment too. Nothing here reads one."""
+"""Writes pickles for Clark et al.'s notebooks, which load in an old environment too."""
 
+import logging
 import pickle
 from collections.abc import Iterable
 from typing import IO, Any
 
+import jax
 import numpy as np
+from jaxtyping import Float64
+
+from bert_attn_jax.analyses.divergence import summed_divergences, unfold
+from bert_attn_jax.compat.output import exported
+from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.engine.compilation_cache import use_compilation_cache
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import Folder
+from bert_attn_jax.results.attention import DISTANCES
+from bert_attn_jax.settings.compat import ExportSettings
+from bert_attn_jax.store.item import Item
+from bert_attn_jax.store.layout import MANIFEST
+from bert_attn_jax.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+Example = dict[str, Any]
+
+# In the original tool's order of preference.
+FORMS = ("tokens", "text", "words")
+_UNIFORM_SHARE = 0.001
+_summed_divergences = jax.jit(summed_divergences)
 
 
 class _Pickler(pickle.Pickler):
@@ -30,3 +54,86 @@ def write_pickle(value: Any, file: IO[bytes]) -> None:
     # Otherwise it would keep every array that it has written, in case one recurs.
     pickler.fast = True
     pickler.dump(value)
+
+
+def write_attention(folder: Folder, settings: ExportSettings, file: IO[bytes]) -> None:
+    store = _with_attention(folder)
+    made_with = store.manifest["settings"]
+    if store.level == "word" and made_with["pooling"] != "first":
+        logger.info("A word is the mean of its pieces here; the original tool has --pooling=first")
+    write_pickle(StreamedList(map(stored_example, exported(store, settings))), file)
+
+
+def write_distances(folder: Folder, settings: ExportSettings, file: IO[bytes]) -> None:
+    if folder.exists(DISTANCES.file) and not settings.smoothed_sum:
+        result = DISTANCES.read(folder)
+        logger.info("The distances are those of %s", folder.path_of(DISTANCES.file))
+        write_pickle(np.array(result["divergence"], np.float64), file)
+        return
+    if folder.exists(DISTANCES.file) and not folder.exists(MANIFEST):
+        raise BertAttnError(
+            f"--smoothed_sum needs the maps, but {folder} has no store. Run extract"
+        )
+    items = exported(_with_attention(folder), settings)
+    write_pickle(head_distances(items, smoothed_sum=settings.smoothed_sum), file)
+
+
+def _with_attention(folder: Folder) -> Store:
+    store = Store(folder)
+    if not store.layers:
+        raise BertAttnError(f"{folder} has no attention maps. Extract them with --layers")
+    model = store.manifest["model"]
+    if (len(store.layers), len(store.heads)) != (model["layers"], model["heads"]):
+        logger.warning(
+            "Only layers %s and heads %s were extracted, so the notebooks will misnumber them",
+            list(store.layers),
+            list(store.heads),
+        )
+    for reason, count in store.manifest["skipped"].items():
+        logger.warning("The store lacks %d skipped inputs: %s", count, reason)
+    return store
+
+
+def stored_example(item: Item) -> Example:
+    """A store's item as the notebooks read it."""
+    sentence = item.sentence
+    example = as_example(sentence)
+    if item.text != " ".join(example["words"]):
+        example["text"] = item.text
+    if sentence.heads is None:
+        # An input that was cut keeps its fields, but the whole sentence's tree no longer fits it.
+        for name in ("heads", "relns"):
+            if isinstance(example.get(name), list) and len(example[name]) > len(example["words"]):
+                del example[name]
+    return example | {"tokens": item.tokens, "attns": item.attention.astype(np.float16, copy=False)}
+
+
+def as_example(sentence: Sentence) -> Example:
+    example = dict(sentence.fields)
+    for name in (*FORMS, "text_pair", "words_pair", "heads", "relations", "upos", "xpos"):
+        if (value := getattr(sentence, name)) is not None:
+            key = "relns" if name == "relations" else name
+            example[key] = value if isinstance(value, str) else list(value)
+    return example
+
+
+def head_distances(
+    items: Iterable[Item], *, smoothed_sum: bool
+) -> Float64[np.ndarray, "head head"]:
+    """The Jensen-Shannon divergence of two heads' rows, as a mean over all rows.
+
+    With `smoothed_sum` it is Clark et al.'s: a sum, after mixing in 0.1% of uniform attention.
+    """
+    use_compilation_cache()
+    total, rows, heads = np.zeros(()), 0, 0
+    for item in items:
+        attention = item.attention
+        length = attention.shape[-1]
+        maps = attention.reshape(-1, length, length).astype(np.float32)
+        if smoothed_sum:
+            maps = (1 - _UNIFORM_SHARE) * maps + _UNIFORM_SHARE / length
+        # Padding costs no arithmetic there, whereas each new size is compiled anew.
+        padding = (0, max(32, 1 << (length - 1).bit_length()) - length)
+        sums = _summed_divergences(np.pad(maps, ((0, 0), padding, padding)), length)
+        total, rows, heads = total + np.asarray(sums, np.float64), rows + length, len(maps)
+    return unfold(np.maximum(total, 0) / (1 if smoothed_sum else rows), heads)

@@ -11,7 +11,14 @@ from bert_attn_jax.store.item import Item
 
 @takes(AttendSettings)
 def attend(settings: AttendSettings) -> Item:
-    """One sentence's attention and hidden states, as a store's item would have them."""
+    """One sentence's attention and hidden states, as a store's item would have them.
+
+    A head's map is softmax(QKᵀ/√d), in float32, and each of its rows sums to 1. Nothing is written.
+
+    Example:
+        >>> attend("The cat sat.").attention.shape  # [layer, head, from, to]
+        (12, 12, 6, 6)
+    """
     model = load_model(settings.model)
     layout = chosen_layout(settings, model.config, "float32")
     items = items_in_memory(model, settings, [as_sentence(settings.text, settings.pair)], layout)

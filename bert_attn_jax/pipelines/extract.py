@@ -16,7 +16,17 @@ from bert_attn_jax.store.store import Store
 
 @takes_role(ExtractSettings)
 def extract(settings: ExtractSettings, role: Role = WHOLE_RUN) -> Store | None:
-    """Stores a corpus's attention maps and hidden states, and returns the store, opened."""
+    """Stores a corpus's attention maps and hidden states, and returns the store, opened.
+
+    At word level, attention to a word is the sum over its pieces, and attention from a word is by
+    default their mean (Clark et al. 2019, section 4.1), as is its hidden state. Memory stays flat,
+    and a run that was stopped goes on where it was.
+
+    Example:
+        >>> store = extract("dev.conllu", "runs/dev", level="word", hidden_layers="7")
+        >>> store[0].attention  # [layer, head, from, to]
+        >>> store[0].hidden  # [layer, position, dim]
+    """
     corpus = open_corpus(settings.input, settings)
     model = load_model(settings.model)
     layout = chosen_layout(settings, model.config, settings.dtype)

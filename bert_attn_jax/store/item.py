@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.errors import BertAttnError
@@ -14,9 +14,17 @@ from bert_attn_jax.store.layout import Layout, sentence_from_row
 
 
 class Item:
-    """Everything is read when it is asked for. Arrays are read-only.
+    """One input's pieces, words and arrays, from a `Store` or from `attend`.
 
-    A *position* is a piece at token level. At word level it is a word or a special token.
+    A *position* is a piece at token level. At word level it is a *row*: a word or a special token.
+    Everything is read when it is asked for, and a store's arrays are read-only.
+
+    Example:
+        >>> item = attend("Cats purr", level="word", hidden_layers=12)
+        >>> item.labels
+        ['[CLS]', 'Cats', 'purr', '[SEP]']
+        >>> item.head("8-10").shape, item.hidden[0, item.word_positions].shape
+        ((4, 4), (2, 768))
     """
 
     def __init__(self, row: Mapping[str, Any], stored: Layout, shown: Layout | None = None) -> None:
@@ -43,29 +51,39 @@ class Item:
         return self._row["words"]
 
     @property
+    def row_sizes(self) -> list[int]:
+        """How many pieces each row has."""
+        return self._row["row_sizes"]
+
+    @property
+    def word_rows(self) -> list[int]:
+        """The row of each word."""
+        return self._row["word_rows"]
+
+    @property
     def word_of_token(self) -> list[int]:
         """For each piece, its index in `words`; -1 for a special token."""
-        word_of_row = {row: word for word, row in enumerate(self._row["word_rows"])}
-        sizes = self._row["row_sizes"]
-        return [word_of_row.get(row, -1) for row, size in enumerate(sizes) for _ in range(size)]
+        word_of_row = {row: word for word, row in enumerate(self.word_rows)}
+        sizes = enumerate(self.row_sizes)
+        return [word_of_row.get(row, -1) for row, size in sizes for _ in range(size)]
 
     @property
     def word_positions(self) -> list[int]:
         """The position of each word; at token level, that of its first piece."""
         if self._stored.level == "word":
-            return self._row["word_rows"]
-        return self._row_starts()[self._row["word_rows"]].tolist()
+            return self.word_rows
+        return self._row_starts()[self.word_rows].tolist()
 
     @property
     def labels(self) -> list[str]:
         """What stands at each position."""
-        tokens = self.tokens
-        if self._stored.level == "token":
-            return tokens
-        labels = [tokens[start] for start in self._row_starts()]
-        for row, word in zip(self._row["word_rows"], self.words, strict=True):
-            labels[row] = word
-        return labels
+        return self.tokens if self._stored.level == "token" else self.row_labels
+
+    @property
+    def row_labels(self) -> list[str]:
+        """The words, among the special tokens."""
+        tokens, words = self.tokens, dict(zip(self.word_rows, self.words, strict=True))
+        return [words.get(row, tokens[start]) for row, start in enumerate(self._row_starts())]
 
     @property
     def text(self) -> str:
@@ -113,8 +131,8 @@ class Item:
     def __repr__(self) -> str:
         return f"Item(index={self.index}, level={self._stored.level!r}, words={self.words})"
 
-    def _row_starts(self) -> np.ndarray:
-        sizes = np.array(self._row["row_sizes"])
+    def _row_starts(self) -> Int[np.ndarray, " row"]:
+        sizes = np.array(self.row_sizes)
         return np.cumsum(sizes) - sizes
 
 

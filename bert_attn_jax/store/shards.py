@@ -20,6 +20,8 @@ from bert_attn_jax.files import DamagedFile, Folder, checksum
 from bert_attn_jax.store.layout import ARRAYS, FORMAT_VERSION, Layout
 
 Row = Mapping[str, Any]
+# Of one record batch. Each of `ARRAYS` is its offsets and values, and any other is Arrow's.
+Columns = dict[str, Any]
 
 _AGAIN = "Run the command that made it again, which redoes just that part"
 
@@ -118,7 +120,7 @@ class Shard:
         self._places = np.stack([batch_of_row, row_in_batch], axis=1)[record["order"]]
         self._dtype = layout.dtype
         self._keeps_batches = whole or not folder.is_remote
-        self._batches: dict[int, _RecordBatch] = {}
+        self._batches: dict[int, Columns] = {}
         self._lock = threading.Lock()
 
     def row(self, position: int) -> Row:
@@ -129,7 +131,7 @@ class Shard:
                     self._batches.clear()
                 with self._reading():
                     batch = self._reader.get_batch(number)
-                self._batches[number] = _RecordBatch(batch, self._dtype)
+                self._batches[number] = _columns(batch, self._dtype)
             return _Row(self._batches[number], row)
 
     @contextlib.contextmanager
@@ -157,35 +159,31 @@ def _opened(folder: Folder, name: str, *, whole: bool) -> Any:
         return pa.py_buffer(mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-class _RecordBatch:
-    def __init__(self, batch: pa.RecordBatch, dtype: str) -> None:
-        self.columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-        self.ragged = {
-            name: (
-                np.frombuffer(self.columns[name].buffers()[1], np.int64),
-                np.frombuffer(self.columns[name].buffers()[3] or b"", dtype),
-            )
-            for name in ARRAYS
-        }
-        for _, values in self.ragged.values():
-            values.flags.writeable = False
+def _columns(batch: pa.RecordBatch, dtype: str) -> Columns:
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    for name in ARRAYS:
+        _, offsets, _, flat = columns[name].buffers()
+        values = np.frombuffer(flat or b"", dtype)
+        values.flags.writeable = False
+        columns[name] = np.frombuffer(offsets, np.int64), values
+    return columns
 
 
 class _Row(Mapping[str, Any]):
-    def __init__(self, batch: _RecordBatch, row: int) -> None:
-        self._batch, self._row = batch, row
+    def __init__(self, columns: Columns, row: int) -> None:
+        self._columns, self._row = columns, row
 
     def __getitem__(self, name: str) -> Any:
         if name in ARRAYS:
-            offsets, values = self._batch.ragged[name]
+            offsets, values = self._columns[name]
             return values[offsets[self._row] : offsets[self._row + 1]]
-        return self._batch.columns[name][self._row].as_py()
+        return self._columns[name][self._row].as_py()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._batch.columns)
+        return iter(self._columns)
 
     def __len__(self) -> int:
-        return len(self._batch.columns)
+        return len(self._columns)
 
     def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
         # An item sent to another process takes its own values along, not its whole batch.

@@ -21,7 +21,11 @@ Place = tuple[str, int]
 
 
 class Store(Sequence[Item]):
-    """Made by `open_store`. It reads only the items that are asked for."""
+    """What `extract` wrote, as a sequence of `Item`s in input order. Made by `open_store`.
+
+    Only the items that are asked for are read, so a store may be far larger than memory. It can be
+    indexed, sliced, iterated over, and sent to another process.
+    """
 
     def __init__(
         self,
@@ -165,5 +169,12 @@ def reopened(store: Store, copy: Folder) -> Store:
 
 
 def open_store(path: PathLike) -> Store:
-    """Opens the output folder of `extract`, on a local disk or at a URL such as s3://bucket/run."""
+    """Opens the output folder of `extract`, on a local disk or at a URL such as s3://bucket/run.
+
+    This needs neither JAX nor the model. An unfinished store is refused.
+
+    Example:
+        >>> store = open_store("runs/dev")
+        >>> maps = [item.head("8-10") for item in store[:100]]
+    """
     return Store(Folder(path))

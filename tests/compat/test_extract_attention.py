@@ -74,7 +74,7 @@ def test_beside_tokens_words_only_group_them(run, small_model):
 
 def test_chunks_and_batches_change_nothing(run, monkeypatch):
     whole = run(EXAMPLES)
-    monkeypatch.setattr("bert_attn_jax.pipelines.extract_attention._CHUNK_BYTES", 200_000)
+    monkeypatch.setattr("bert_attn_jax.compat.examples._CHUNK_BYTES", 200_000)
     for ours, theirs in zip(run(EXAMPLES, batch_size=1), whole, strict=True):
         np.testing.assert_allclose(ours.pop("attns"), theirs.pop("attns"), atol=1e-3)
         assert ours == theirs

@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.report.viewer.look import label
 from bert_attn_jax.report.viewer.maps import Tree
-from bert_attn_jax.report.viewer.packing import FLOORS, pack
-from bert_attn_jax.report.viewer.page import viewer_page
-from bert_attn_jax.report.viewer.shown import shown_map
+from bert_attn_jax.report.viewer.page import FLOORS, pack, viewer_page
+from bert_attn_jax.report.viewer.shown import label, shown_map
 from tests.viewer.made_up import START, TREE, looped, made_up_maps
 
 

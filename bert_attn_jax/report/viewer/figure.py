@@ -16,9 +16,16 @@ from matplotlib.textpath import text_to_path
 
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.drawing import Canvas
-from bert_attn_jax.report.viewer import look
 from bert_attn_jax.report.viewer.maps import Display, SentenceMaps
-from bert_attn_jax.report.viewer.shown import Arc, Shown, shown_map
+from bert_attn_jax.report.viewer.shown import (
+    GOLD,
+    MOST_LINES,
+    RAMP,
+    Arc,
+    Shown,
+    label,
+    shown_map,
+)
 
 _LINE_LENGTH = 90
 _GAP = 22
@@ -26,7 +33,7 @@ _MARGIN = 8
 _SCALE_LENGTH = 130
 # Up to here, every token is labelled and every cell is a vector square.
 _MOST_LABELLED = 128
-_RAMP = LinearSegmentedColormap.from_list("weight", look.RAMP)
+_RAMP = LinearSegmentedColormap.from_list("weight", RAMP)
 # Only our own words are bold, and matplotlib complains of fallback fonts that have no bold.
 _BOLD: dict[str, Any] = {"weight": "bold", "family": ["DejaVu Sans", "sans-serif"]}
 _FOUND: dict[bool, dict[str, Any]] = {
@@ -57,7 +64,7 @@ def head_figure(maps: SentenceMaps, display: Display) -> Canvas:
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     bottom = rows.top + len(shown.labels) * rows.height
-    right, notes = _MARGIN - _GAP + 0.0, [f"{look.label(maps.model)}.", shown.description]
+    right, notes = _MARGIN - _GAP + 0.0, [f"{label(maps.model)}.", shown.description]
     if kind != "heat_map":
         right, note = _draw_lines(axes, shown, rows, right + _GAP)
         notes.append(note)
@@ -83,7 +90,7 @@ def _rows(shown: Shown, *, under_column_labels: bool) -> _Rows:
     step = math.ceil(1.2 * font_size / height)
     # The last token always has its label: it is a separator, and often the darkest column.
     labelled = [*range(0, count - step, step), count - 1]
-    labels = {row: look.label(shown.labels[row], 20) for row in labelled}
+    labels = {row: label(shown.labels[row], 20) for row in labelled}
     width = max(_width(text, font_size) for text in ["From", *labels.values()])
     return _Rows(38 + (width + 2 if under_column_labels else 0), height, font_size, labels, width)
 
@@ -95,12 +102,10 @@ def _draw_lines(axes: Axes, shown: Shown, rows: _Rows, x: float) -> tuple[float,
     left = x + rows.label_width + 6
     right = left + max(_LINE_LENGTH, len(shown.labels) * rows.height / 6)
     weights = shown.weights
-    weakest = max(np.sort(weights, axis=None)[::-1][: look.MOST_LINES][-1], shown.top / 500)
+    weakest = max(np.sort(weights, axis=None)[::-1][:MOST_LINES][-1], shown.top / 500)
     # Strictly above, where ties would bring back all the lines.
     is_drawn = (
-        weights >= weakest
-        if (weights >= weakest).sum() <= 2 * look.MOST_LINES
-        else weights > weakest
+        weights >= weakest if (weights >= weakest).sum() <= 2 * MOST_LINES else weights > weakest
     )
     sources, targets = np.nonzero(is_drawn)
     segments = [
@@ -123,7 +128,7 @@ def _draw_lines(axes: Axes, shown: Shown, rows: _Rows, x: float) -> tuple[float,
 
 
 def _draw_tree(axes: Axes, arcs: list[Arc], rows: _Rows, x: float) -> float:
-    _heading(axes, x, rows.top - 7, "Gold tree", color=look.GOLD)
+    _heading(axes, x, rows.top - 7, "Gold tree", color=GOLD)
     highest = max(arc.height for arc in arcs)
     step = min(8, 48 / highest)
     end = x + 0.75 * (8 + step * highest)
@@ -135,12 +140,12 @@ def _draw_tree(axes: Axes, arcs: list[Arc], rows: _Rows, x: float) -> float:
         bulge = end - 8 - step * arc.height
         points = [(end, tail), (bulge, tail), (bulge, tip), (end - 3, tip)]
         curve = Path(points, [Path.MOVETO, *[Path.CURVE4] * 3])
-        axes.add_artist(PathPatch(curve, fill=False, color=look.GOLD, **_FOUND[arc.found]))
+        axes.add_artist(PathPatch(curve, fill=False, color=GOLD, **_FOUND[arc.found]))
         arrow = [(end, tip), (end - 4, tip - 2), (end - 4, tip + 2)]
-        axes.add_artist(Polygon(arrow, color=look.GOLD, linewidth=0))
+        axes.add_artist(Polygon(arrow, color=GOLD, linewidth=0))
         if arc.dependent.start in rows.labels:
-            relation = look.label(arc.relation, 16)
-            _text(axes, end + 2, tip, relation, 7, color=look.GOLD)
+            relation = label(arc.relation, 16)
+            _text(axes, end + 2, tip, relation, 7, color=GOLD)
             widths.append(_width(relation, 7) + 4)
     return end + max(widths)
 
@@ -153,7 +158,7 @@ def _draw_heat_map(axes: Axes, shown: Shown, rows: _Rows, x: float) -> float:
     for arc in shown.arcs:
         corner = (left + arc.parent.start * cell, top + arc.dependent.start * cell)
         size = (len(arc.parent) * cell, len(arc.dependent) * cell)
-        axes.add_artist(Rectangle(corner, *size, fill=False, color=look.GOLD, **_FOUND[arc.found]))
+        axes.add_artist(Rectangle(corner, *size, fill=False, color=GOLD, **_FOUND[arc.found]))
     ticks = []
     for row, text in rows.labels.items():
         across, down, ink = left + (row + 0.5) * cell, rows.middle(row), _ink(shown, row)

@@ -113,9 +113,9 @@ def _from_model(settings: ViewSettings, sentence: Sentence) -> Viewed:
     model = load_model(settings.model)
     layers, heads = _chosen_heads(settings, model.config.layers, model.config.heads)
     item, norms = maps_and_norms(model, settings, sentence, layers, heads)
+    notes = _notes(item, model.tokenizer.pieces([model.tokenizer.unknown_id]))
     maps = _maps(item, "token", model.name, layers, heads, settings.pooling)
     made_with = _made_with(model.name, model.revision, settings.as_json())
-    notes = _notes(item, model.tokenizer.pieces([model.tokenizer.unknown_id]))
     maps = dataclasses.replace(maps, value_norms=norms, notes=_for_page(notes), made_with=made_with)
     return Viewed(maps, model.identity)
 
@@ -212,12 +212,12 @@ def _maps(
     heads: tuple[int, ...],
     pooling: str,
 ) -> SentenceMaps:
-    sentence, tokens, words, word_of = item.sentence, item.tokens, item.words, item.word_of_token
-    firsts = [i for i, word in enumerate(word_of) if word < 0 or word != word_of[i - 1]]
-    labels = tuple(tokens[i] if word_of[i] < 0 else words[word_of[i]] for i in firsts)
-    axes = {"word": Axis(labels, tuple(word_of[i] for i in firsts))}
+    sentence, words = item.sentence, item.words
+    word_of_row = np.full(len(item.row_sizes), -1)
+    word_of_row[item.word_rows] = range(len(words))
+    axes = {"word": Axis(tuple(item.row_labels), tuple(word_of_row.tolist()))}
     if level == "token":
-        axes["token"] = Axis(tuple(tokens), tuple(word_of))
+        axes["token"] = Axis(tuple(item.tokens), tuple(item.word_of_token))
     tree = None
     if sentence.heads is not None and len(sentence.heads) == len(words):
         parents = tuple(parent - 1 for parent in sentence.heads)

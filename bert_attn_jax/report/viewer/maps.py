@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.numbering import parse_head
+from bert_attn_jax.store.pooling import word_attention
 
 # Array indices into `SentenceMaps.attention`, which need not hold all of a model's heads.
 HeadIndex = tuple[int, int]
@@ -91,11 +92,10 @@ class SentenceMaps:
     def row_sizes(self) -> Int[np.ndarray, " row"]:
         return np.diff(self.row_starts, append=self.attention.shape[-1])
 
-    def weights(self, head: HeadIndex, weighting: str) -> dict[str, Float[np.ndarray, "n n"]]:
+    def weights(self, head: HeadIndex, weighting: str) -> dict[str, Float[np.ndarray, "_n _n"]]:
         """One head's map at each level, special tokens included; rows sum to 1.
 
-        Norm weighting is a[i,j]·‖W_O v_j‖, renormalised on pieces. A word is attended to by the
-        sum over its pieces, and attends by their mean or by its first piece.
+        Norm weighting is a[i,j]·‖W_O v_j‖, renormalised on pieces.
         """
         pieces = self.attention[head].astype(np.float64)
         if weighting == "norm" and self.value_norms is not None:
@@ -104,20 +104,7 @@ class SentenceMaps:
             pieces /= np.where(total > 0, total, 1)
         if "token" not in self.axes:
             return {"word": pieces}
-        if self.pooling == "mean":
-            rows = self._summed_by_word(pieces)
-            rows /= self.row_sizes[:, None]
-        else:
-            rows = pieces[self.row_starts]
-        return {"token": pieces, "word": self._summed_by_word(rows.T).T}
-
-    def _summed_by_word(self, rows: Float[np.ndarray, "piece n"]) -> Float[np.ndarray, "row n"]:
-        # Several times as fast as np.add.reduceat, since most words have one piece.
-        sums = rows[self.row_starts]
-        for offset in range(1, self.row_sizes.max()):
-            longer = np.flatnonzero(self.row_sizes > offset)
-            sums[longer] += rows[self.row_starts[longer] + offset]
-        return sums
+        return {"token": pieces, "word": word_attention(pieces, self.row_sizes, self.pooling)}
 
     def parents_found(self, by_word: Float[np.ndarray, "row row"]) -> Bool[np.ndarray, " word"]:
         """Whether a word's most-attended other word is its gold parent. Ties go left."""
