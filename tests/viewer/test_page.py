@@ -1,5 +1,6 @@
 """The viewer in a real browser. Expected numbers come from plain loops over the maps."""
 
+import copy
 import dataclasses
 import re
 import zlib
@@ -12,11 +13,12 @@ from PIL import Image
 from bert_attn_jax.report.viewer.corpus import Corpus
 from bert_attn_jax.report.viewer.view import AttentionView
 from tests.browser import AWKWARD_WORDS, LAPTOP, PHONE, overlapping, scrolls_sideways
-from tests.viewer.made_up import START, TREE, WORDS, corpus_results, looped, made_up_maps
+from tests.viewer.made_up import START, TREE, WORDS, looped, made_up_maps
 
 pytestmark = pytest.mark.browser
 
 WORD_START = START._replace(level="word")
+DIRECTIONS = {"dependent_to_head": "word → parent", "head_to_dependent": "parent → word"}
 
 
 @pytest.fixture
@@ -172,21 +174,41 @@ def test_png_and_pdf_are_saved(open_view):
     assert content.count(f"<{b'cupboard'.hex()}> Tj") == content.count(" Do") == 2
 
 
-def test_a_heads_profile_across_a_corpus(open_view):
-    page = open_view(made_up_maps(), corpus=Corpus("runs/ewt", corpus_results()))
-    page.click("[data-head='2-2']")
+def test_a_heads_profile_across_a_corpus(open_view, analysis):
+    results = copy.deepcopy(analysis()[1])
+    surface, syntax, coreference = (results[name] for name in ("surface", "syntax", "coreference"))
+    antecedents = coreference["table"]["earlier_words"]["all"]
+    # As for a corpus of one document.
+    antecedents["interval"] = coreference["table"]["earlier_mentions"]["all"] = None
+    page = open_view(made_up_maps(heads=2), corpus=Corpus("runs/ewt", results))
+    page.click("[data-head='2-1']")
     rows = [row.split("\t") for row in settled(page).locator("#profile tr").all_inner_texts()]
-    assert ["</s>", "0.404", "2 of 6"] in rows
-    assert rows[9:11] == [
-        ["obj, parent → word", "54.0%", "52.0–57.0", "20.0%"],
-        ["det, parent → word", "64.0%", "62.0–67.0", "55.0%"],
-    ]
-    assert rows[-1] == ["among earlier words", "74.0%", "–", "25.0%"]
-    assert "runs/ewt: 1,200 inputs" in page.inner_text("#corpus")
-    page.click(".nearest button:has-text('0.123')")
-    assert settled(page).inner_text("#head-name") == "1-3"
-    page.select_option("#best-head", label="coreference: 2-1")
-    assert settled(page).inner_text("#head-name") == "2-1"
+
+    sep = np.array(surface["sep"])
+    assert ["[SEP]", f"{sep[1, 0]:.3f}", f"{(sep >= sep[1, 0]).sum()} of 4"] in rows
+    gains = []
+    for relation in syntax["relations"].keys() - {"all"}:
+        baseline = syntax["relations"][relation]["baseline_accuracy"]
+        tables = [(syntax["table"][relation][key], text) for key, text in DIRECTIONS.items()]
+        table, direction = max(tables, key=lambda one: one[0]["accuracy"][1][0])
+        right = table["accuracy"][1][0]
+        ends = "–".join(f"{100 * table['interval'][end][1][0]:.1f}" for end in ("low", "high"))
+        row = [f"{relation}, {direction}", f"{right:.1%}", ends, f"{baseline:.1%}"]
+        gains.append((baseline - right, row))
+    assert rows[9:11] == [row for _, row in sorted(gains)[:2]]
+    right, baseline = antecedents["accuracy"][1][0], coreference["nearest"]["all"]
+    assert rows[-1] == ["among earlier words", f"{right:.1%}", "–", f"{baseline:.1%}"]
+    assert f"runs/ewt: {surface['inputs']:,} inputs" in page.inner_text("#corpus")
+
+    nearest = results["distances"]["nearest"]["2-1"][0]
+    page.click(f".nearest button:has-text('{nearest['divergence']:.3f}')")
+    assert settled(page).inner_text("#head-name") == nearest["head"]
+    for label, head in {
+        "coreference": coreference["earlier_words"]["head"],
+        "all relations": syntax["relations"]["all"]["head"],
+    }.items():
+        page.select_option("#best-head", label=f"{label}: {head}")
+        assert settled(page).inner_text("#head-name") == head
 
 
 def test_words_alone_turn_off_what_they_cannot_show(open_view):
@@ -208,10 +230,10 @@ def test_a_single_word(open_view):
 
 @pytest.mark.parametrize("size", [LAPTOP, PHONE])
 @pytest.mark.parametrize(("words", "layers", "heads"), [(8, 24, 16), (70, 2, 2)])
-def test_the_layout_fits(open_view, size, words, layers, heads):
+def test_the_layout_fits(open_view, analysis, size, words, layers, heads):
     tree = TREE if words == 8 else None
     maps = made_up_maps((*(WORDS * 9)[: words - 1], "x" * 60), layers, heads, tree=tree)
-    corpus = Corpus("a/" * 60, corpus_results(layers, heads))
+    corpus = Corpus("a/" * 60, analysis(layers, heads)[1])
     page = open_view(maps, WORD_START, size, corpus=corpus)
     page.press("#lines .frame", "ArrowDown")
     assert not scrolls_sideways(page)

@@ -10,7 +10,6 @@ import pytest
 import bert_attn_jax
 from bert_attn_jax import BertAttnError
 from tests.conftest import SMALL_MODEL
-from tests.viewer.made_up import corpus_results
 
 TEXT = "Cats purr contentedly ."
 TREEBANK = """\
@@ -110,19 +109,14 @@ def test_a_treebanks_item_and_a_stores_agree(view, treebank, store, choice):
         assert "float16" in stored.html
 
 
-def test_an_analysis_must_be_of_the_same_model(view, small_model, tmp_path):
-    record = {
-        "format_version": 1,
-        "status": "complete",
-        "model": small_model.provenance(),
-        "inputs": {"input": [{"path": "data/dev.conllu"}]},
-        "files": ["surface.json"],
-    }
-    (tmp_path / "surface.json").write_text(json.dumps(corpus_results(2, 2)["surface"]))
-    (tmp_path / "analyze.run.json").write_text(json.dumps(record))
-    profiles = page_data(view(TEXT, analysis=tmp_path))["profiles"]
-    assert ["next piece", "0.202", "2 of 4"] in profiles["2-1"]["tables"][0]
+def test_an_analysis_must_be_of_the_same_model(view, analysis, tmp_path):
+    folder, results = analysis()
+    grid = np.array(results["surface"]["next"])
+    rank = sorted(grid.flat, reverse=True).index(grid[1, 0]) + 1
+    profiles = page_data(view(TEXT, analysis=folder))["profiles"]
+    assert ["next piece", f"{grid[1, 0]:.3f}", f"{rank} of 4"] in profiles["2-1"]["tables"][0]
 
+    record = json.loads((folder / "analyze.run.json").read_text())
     record["model"] |= {"name": "tuned", "weights_sha256": "0"}
     (tmp_path / "analyze.run.json").write_text(json.dumps(record))
     with pytest.raises(BertAttnError, match="is of tuned, which differs in its weights"):

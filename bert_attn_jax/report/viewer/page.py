@@ -33,6 +33,13 @@ _ESCAPE = 255
 _SAMPLED_HEADS = 12
 
 
+class Packed(NamedTuple):
+    """`heads` is in layer order, and then by weighting."""
+
+    heads: list[dict[str, Any]]
+    floor: int
+
+
 class ViewerPage(NamedTuple):
     page: Page
     # Empty if the page has every weight.
@@ -138,13 +145,6 @@ def _facts(maps: SentenceMaps) -> list[str]:
     if maps.pooling == "first":
         facts.append("a word attends by its first piece")
     return [*facts, maps.source] if maps.source else facts
-
-
-class Packed(NamedTuple):
-    """`heads` is in layer order, and then by weighting."""
-
-    heads: list[dict[str, Any]]
-    floor: int
 
 
 def pack(maps: SentenceMaps, budget: float) -> Packed:
