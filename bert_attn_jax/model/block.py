@@ -6,15 +6,17 @@ no padding. Only the maps see which pieces belong together.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 Hidden = Float[Array, "piece dim"]
 ByHead = Float[Array, "piece head head_dim"]
 Found = TypeVar("Found")
+Factor = TypeVar("Factor", Array, np.ndarray)
 
 
 class Pairs(NamedTuple):
@@ -28,6 +30,7 @@ class Pairs(NamedTuple):
     heads: Int[Array, " head"]
 
 
+@runtime_checkable
 class Block(Protocol):
     """All that the engine knows of a block.
 
@@ -62,17 +65,18 @@ class Block(Protocol):
 
 def block_forward(
     block: Block,
-    x: Hidden,
-    positions: Int[Array, " piece"],
+    x: Float[Array, "*bin piece dim"],
+    positions: Int[Array, "*bin piece"],
     attend: Callable[[ByHead, ByHead, ByHead], tuple[ByHead, Found]],
     precision: str,
     *,
     edit: Callable[[ByHead], ByHead] = lambda context: context,
     whole: bool | Bool[Array, ""] = True,
-) -> tuple[Hidden, Found]:
+) -> tuple[Float[Array, "*bin piece dim"], Found]:
     """One layer: its output, and what `attend` found in its maps.
 
     Args:
+        x: it has an axis of bins only if the block is vmapped over one.
         attend: from queries, keys and values to each head's context. It lays the pieces out as it
             likes, and calls `block.maps` and `mix_values`.
         edit: changes each head's context, before the heads are joined.
@@ -94,7 +98,7 @@ def _either(choice: bool | Bool[Array, ""], compute: Callable[[], Array], other:
     return jax.lax.cond(choice, compute, lambda: other)
 
 
-def as_factor(x: Array, precision: str) -> Array:
+def as_factor(x: Factor, precision: str) -> Factor:
     """Rounded as `product` would round it. Doing so early halves what has to be moved."""
     return x.astype(jnp.bfloat16) if precision == "bfloat16" else x
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
@@ -137,9 +138,9 @@ class MaskedLMHead(nnx.Module):
         self.activation = activation or config.activation
 
     def __call__(
-        self, x: Float[Array, "piece dim"], precision: str = "float32"
+        self, x: Float[Array | np.ndarray, "piece dim"], precision: str = "float32"
     ) -> Float[Array, "piece vocabulary"]:
-        x = self.norm(_ACTIVATIONS[self.activation](self.transform(x, precision)))
+        x = self.norm(_ACTIVATIONS[self.activation](self.transform(jnp.asarray(x), precision)))
         return self.decoder(x, precision)
 
 
@@ -153,10 +154,10 @@ class Encoder(nnx.Module):
 
     def __call__(
         self,
-        ids: Int[Array, " piece"],
-        segments: Int[Array, " piece"],
-        mask: Bool[Array, " piece"],
-        attention_offsets: Float[Array, "layer head piece piece"] | None = None,
+        ids: Int[Array | np.ndarray, " piece"],
+        segments: Int[Array | np.ndarray, " piece"],
+        mask: Bool[Array | np.ndarray, " piece"],
+        attention_offsets: Float[Array | np.ndarray, "layer head piece piece"] | None = None,
         precision: str = "float32",
     ) -> tuple[Float[Array, "layer head piece piece"], Float[Array, "hidden_layer piece dim"]]:
         """Attention and hidden states of one padded sequence. Offsets add after the softmax."""
@@ -170,7 +171,7 @@ class Encoder(nnx.Module):
                 attention = attention + attention_offsets[index]
             return mix_values(attention, values, precision).swapaxes(0, 1), attention
 
-        hidden, maps = [self.embeddings(ids, positions, segments)], []
+        hidden, maps = [self.embeddings(jnp.asarray(ids), positions, jnp.asarray(segments))], []
         for index, block in enumerate(self.blocks):
             x, attention = block_forward(
                 block, hidden[-1], positions, functools.partial(attend, index), precision

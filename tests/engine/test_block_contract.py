@@ -38,11 +38,15 @@ class CausalBlock(nnx.Module):
     def maps(self, queries, keys, pairs, precision):
         back = pairs.positions[:, None] - pairs.positions[None, :]
         allowed = (pairs.inputs[:, None] == pairs.inputs[None, :]) & (back >= 0)
-        scores = queries @ keys.mT / 64 - pairs.heads[:, None, None] * back
-        return jax.nn.softmax(jnp.where(allowed, scores, -1e30)) * (pairs.inputs >= 0)[:, None]
+        scores = queries @ keys.mT / 64 - pairs.heads[:, None, None] * back[None]
+        maps = jax.nn.softmax(jnp.where(allowed[None], scores, -1e30))
+        return maps * (pairs.inputs >= 0)[None, :, None]
 
     def finish(self, x, context, precision):
         return x + context.reshape(x.shape)
+
+    def value_norms(self, x, precision):
+        return jnp.linalg.norm(self.values(x, precision), axis=-1)
 
 
 def by_hand(matrix, x):
@@ -80,7 +84,7 @@ def test_another_kind_of_block_runs_on_the_engine(small_model, layout, monkeypat
 
 
 def test_an_edit_changes_one_heads_context_before_the_heads_are_joined():
-    x = np.random.default_rng(0).normal(size=(3, DIM)).astype(np.float32)
+    x = jnp.asarray(np.random.default_rng(0).normal(size=(3, DIM)), jnp.float32)
     arguments = CausalBlock(0), x, jnp.arange(3), lambda q, k, values: (values, None), "float32"
     intact, _ = block_forward(*arguments)
     edited, _ = block_forward(*arguments, edit=lambda context: context.at[:, 1].set(0))

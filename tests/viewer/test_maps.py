@@ -59,7 +59,7 @@ def thousandths(text, count):
     return values
 
 
-@pytest.mark.parametrize("share", [1, 0.7, 0.3])
+@pytest.mark.parametrize("share", [1.0, 0.7, 0.3])
 def test_packing_keeps_to_its_budget_and_drops_only_what_is_under_the_floor(share):
     maps = made_up_maps(["word"] * 60, layers=6, heads=5)
     budget = share * len(json.dumps(pack(maps, np.inf).heads))
