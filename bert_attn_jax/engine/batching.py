@@ -115,12 +115,11 @@ def lay_out(
     owner = np.repeat(np.arange(len(sequences)), places.lengths)
     firsts = np.cumsum(places.lengths) - places.lengths
     positions = np.arange(len(owner)) - firsts[owner]
-    device = places.devices[owner]
-    in_bins = (device * shape.bins + places.bins[owner]) * shape.length
-    in_bins += places.starts[owner] + positions
-    in_buffer = in_bins
+    starts = (places.devices * shape.bins + places.bins) * shape.length + places.starts
+    in_bins = in_buffer = starts[owner] + positions
     if not shape.in_place:
-        in_buffer = device * shape.buffer + np.arange(len(owner)) - np.searchsorted(device, device)
+        before = firsts[np.searchsorted(places.devices, places.devices)]
+        in_buffer = (places.devices * shape.buffer + firsts - before)[owner] + positions
 
     def buffered(values: np.ndarray, dtype: type = np.int32) -> np.ndarray:
         array: np.ndarray = np.zeros(devices * shape.buffer, dtype)
@@ -140,10 +139,11 @@ def lay_out(
     rows = np.repeat(np.arange(len(row_sizes)), row_sizes)
     is_special = _is_special_row(sequences, places.rows)[rows]
     rows -= rows[firsts][owner]
-    targets = np.full(len(owner), -1)
+    targets = weights = np.zeros(1)
     if any(s.targets for s in sequences):
-        targets = joined(s.targets or [-1] * len(s.ids) for s in sequences)
-    target_counts = np.bincount(owner[targets >= 0], minlength=len(sequences))
+        given = joined(s.targets or [-1] * len(s.ids) for s in sequences)
+        counts = np.bincount(owner[given >= 0], minlength=len(sequences))
+        targets, weights = np.maximum(given, 0), (given >= 0) / np.maximum(counts, 1)[owner]
     lengths: Any = np.zeros((devices, shape.bins, shape.slots), np.int32)
     lengths[places.devices, places.bins, places.slots] = places.lengths
 
@@ -155,8 +155,8 @@ def lay_out(
         ids=buffered(ids),
         positions=buffered(positions),
         segments=buffered(positions >= np.array([s.ones_from for s in sequences])[owner]),
-        targets=buffered(np.maximum(targets, 0)),
-        target_weights=buffered((targets >= 0) / np.maximum(target_counts, 1)[owner], np.float32),
+        targets=buffered(targets),
+        target_weights=buffered(weights, np.float32),
     )
     bins = Bin(
         ids=binned(ids),
@@ -183,12 +183,18 @@ def _is_special_row(
     sequences: Sequence[Encoded], rows: Int[np.ndarray, " input"]
 ) -> Bool[np.ndarray, " row"]:
     """`Encoded.special_rows` for all inputs at once. Runs of special tokens and words alternate."""
-    counts = ((s.opening, s.first_segment_words, s.separators, len(s.words)) for s in sequences)
-    opening, first, separators, words = (
-        np.fromiter(chain.from_iterable(counts), int).reshape(-1, 4).T
+    opening, first, separators, words = np.array(
+        [
+            [s.opening for s in sequences],
+            [s.first_segment_words for s in sequences],
+            [s.separators for s in sequences],
+            [len(s.words) for s in sequences],
+        ]
     )
-    runs = [opening, first, separators, words - first, rows - opening - separators - words]
-    return np.repeat([True, False, True, False, True] * len(rows), np.transpose(runs).ravel())
+    runs = np.array(
+        [opening, first, separators, words - first, rows - opening - separators - words]
+    )
+    return np.tile([True, False, True, False, True], len(rows)).repeat(runs.T.ravel())
 
 
 def _numbers(mask: Bool[np.ndarray, "device *cell"], shape: Shape) -> Int[np.ndarray, "device n"]:

@@ -81,7 +81,7 @@ class Aligner:
             if done is None and isinstance(item, Sentence)
         ]
         segmented = self._segments(others)
-        frame = functools.partial(self._special.frame, segment_ids=self._segment_ids)
+        frame, kind = self._special.frame, self._segment_ids
         encoded: list[Encoded | Skipped] = []
         for index, item, done in zip(count(first_index), items, finished):
             if done is not None:
@@ -89,7 +89,7 @@ class Aligner:
                 continue
             segments = item if isinstance(item, Skipped) else next(segmented)
             for part in [segments] if isinstance(segments, Skipped) else self._fit(segments):
-                encoded.append(part if isinstance(part, Skipped) else frame(part, index))
+                encoded.append(part if isinstance(part, Skipped) else frame(part, index, kind))
         return encoded
 
     def special_count(self, pair: bool = False) -> int:
