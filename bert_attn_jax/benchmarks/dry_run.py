@@ -17,8 +17,8 @@ from bert_attn_jax.engine.engine import batch_budget
 from bert_attn_jax.engine.forward import Programs, forward
 from bert_attn_jax.engine.reducer import Reducer
 from bert_attn_jax.model.config import EncoderConfig
-from bert_attn_jax.model.encoder import Encoder
-from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.model.families import FAMILIES
+from bert_attn_jax.model.tokenization.encoded import Segments, SpecialTokens
 
 
 class Job(NamedTuple):
@@ -44,15 +44,17 @@ def cost_of(
     platform = platform or device.platform
     limits = {"devices": 1, "tokens": job.tokens, "memory_bytes": memory_bytes}
     planner = Planner(job.reducers, batch_budget(config, job.reducers, platform, **limits))
-    sentence, length, words = Sentence(fields={"mentions": ()}), job.length, job.length - 2
-    one = Encoded(sentence, [0] * length, [1] * length, ("",) * words, words, 0, length)
+    length, special = job.length, SpecialTokens(opening=(0,), closing=(0,))
+    words, sentence = length - sum(map(len, special)), Sentence(fields={"mentions": ()})
+    one = special.frame(Segments(sentence, ("",) * words, [(0,)] * words, words, ()))
     batch = next(planner.batches([one] * (job.tokens // length)))
 
     entries = len(batch.sequences) * length**2
     trips = math.ceil(entries / divergence.entries_at_once(config.layers * config.heads))
     programs = _Compiling(device, platform, job.precision, trips)
     zeros: Any = lambda _, shape: np.zeros(shape, np.float32)  # noqa: E731
-    forward(programs, Encoder(zeros, config, with_head=True), batch.arrays, job.reducers)
+    encoder = FAMILIES[config.family].build(zeros, config, with_head=True)
+    forward(programs, encoder, batch.arrays, job.reducers)
 
     calls, hidden = programs.calls.items(), 4 * batch.positions * config.dim
     results = sum(max(one.output_bytes - hidden, 0) * times for one, times in calls)

@@ -115,12 +115,11 @@ def lay_out(
     owner = np.repeat(np.arange(len(sequences)), places.lengths)
     firsts = np.cumsum(places.lengths) - places.lengths
     positions = np.arange(len(owner)) - firsts[owner]
-    device = places.devices[owner]
-    in_bins = (device * shape.bins + places.bins[owner]) * shape.length
-    in_bins += places.starts[owner] + positions
-    in_buffer = in_bins
+    starts = (places.devices * shape.bins + places.bins) * shape.length + places.starts
+    in_bins = in_buffer = starts[owner] + positions
     if not shape.in_place:
-        in_buffer = device * shape.buffer + np.arange(len(owner)) - np.searchsorted(device, device)
+        before = firsts[np.searchsorted(places.devices, places.devices)]
+        in_buffer = (places.devices * shape.buffer + firsts - before)[owner] + positions
 
     def buffered(values: np.ndarray, dtype: type = np.int32) -> np.ndarray:
         array: np.ndarray = np.zeros(devices * shape.buffer, dtype)
@@ -136,19 +135,15 @@ def lay_out(
     def joined(lists: Iterator[Sequence[int]]) -> np.ndarray:
         return np.fromiter(chain.from_iterable(lists), np.int32)
 
-    def by_piece(values: list[int]) -> np.ndarray:
-        return np.array(values, np.int32)[owner]
-
     ids, row_sizes = joined(s.ids for s in sequences), joined(s.row_sizes for s in sequences)
     rows = np.repeat(np.arange(len(row_sizes)), row_sizes)
-    rows -= rows[firsts[owner]]
-    past_first = rows - by_piece([s.first_segment_words for s in sequences])
-    is_separator = (past_first > 0) & (past_first <= by_piece([s.separators for s in sequences]))
-    is_special = is_separator | (positions == 0) | (positions == places.lengths[owner] - 1)
-    targets = np.full(len(owner), -1)
+    is_special = _is_special_row(sequences, places.rows)[rows]
+    rows -= rows[firsts][owner]
+    targets = weights = np.zeros(1)
     if any(s.targets for s in sequences):
-        targets = joined(s.targets or [-1] * len(s.ids) for s in sequences)
-    target_counts = np.bincount(owner[targets >= 0], minlength=len(sequences))
+        given = joined(s.targets or [-1] * len(s.ids) for s in sequences)
+        counts = np.bincount(owner[given >= 0], minlength=len(sequences))
+        targets, weights = np.maximum(given, 0), (given >= 0) / np.maximum(counts, 1)[owner]
     lengths: Any = np.zeros((devices, shape.bins, shape.slots), np.int32)
     lengths[places.devices, places.bins, places.slots] = places.lengths
 
@@ -159,9 +154,9 @@ def lay_out(
     buffer = Buffer(
         ids=buffered(ids),
         positions=buffered(positions),
-        segments=buffered(positions >= by_piece([s.ones_from for s in sequences])),
-        targets=buffered(np.maximum(targets, 0)),
-        target_weights=buffered((targets >= 0) / np.maximum(target_counts, 1)[owner], np.float32),
+        segments=buffered(positions >= np.array([s.ones_from for s in sequences])[owner]),
+        targets=buffered(targets),
+        target_weights=buffered(weights, np.float32),
     )
     bins = Bin(
         ids=binned(ids),
@@ -182,6 +177,24 @@ def lay_out(
     masks = (reducer.wanted(bins) for reducer in reducers)
     wanted = {at: _numbers(mask, shape) for at, mask in enumerate(masks) if mask is not None}
     return Batch(sequences, reducers, shape, places, BatchArrays(buffer, packing, wanted))
+
+
+def _is_special_row(
+    sequences: Sequence[Encoded], rows: Int[np.ndarray, " input"]
+) -> Bool[np.ndarray, " row"]:
+    """`Encoded.special_rows` for all inputs at once. Runs of special tokens and words alternate."""
+    opening, first, separators, words = np.array(
+        [
+            [s.opening for s in sequences],
+            [s.first_segment_words for s in sequences],
+            [s.separators for s in sequences],
+            [len(s.words) for s in sequences],
+        ]
+    )
+    runs = np.array(
+        [opening, first, separators, words - first, rows - opening - separators - words]
+    )
+    return np.tile([True, False, True, False, True], len(rows)).repeat(runs.T.ravel())
 
 
 def _numbers(mask: Bool[np.ndarray, "device *cell"], shape: Shape) -> Int[np.ndarray, "device n"]:

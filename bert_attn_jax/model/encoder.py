@@ -1,15 +1,17 @@
-"""The BERT-family encoder. `Encoder.__call__` runs it plainly, and engine/step.py fast."""
+"""The layers that the families share, and the encoder that holds a family's parts."""
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from bert_attn_jax.model.block import (
+    Block,
     ByHead,
     Hidden,
     Pairs,
@@ -94,8 +96,9 @@ class BertBlock(nnx.Module):
         self.value = Dense(source, f"{name}.value", dim, dim)
         self.output = Dense(source, f"{name}.output", dim, dim)
         self.attention_norm = LayerNorm(source, f"{name}.attention_norm", config)
-        self.expand = Dense(source, f"{name}.expand", dim, wide)
-        self.contract = Dense(source, f"{name}.contract", wide, dim)
+        # These two keep their names, which users address and which order the weights' hash.
+        self.expand = Dense(source, f"{name}.mlp_in", dim, wide)
+        self.contract = Dense(source, f"{name}.mlp_out", wide, dim)
         self.output_norm = LayerNorm(source, f"{name}.output_norm", config)
         self.heads = config.heads
         self.activation = config.activation
@@ -128,34 +131,33 @@ class BertBlock(nnx.Module):
 
 
 class MaskedLMHead(nnx.Module):
-    def __init__(self, source: Source, config: EncoderConfig) -> None:
+    def __init__(self, source: Source, config: EncoderConfig, activation: str = "") -> None:
         self.transform = Dense(source, "head.transform", config.dim, config.dim)
         self.norm = LayerNorm(source, "head.norm", config)
         self.decoder = Dense(source, "head.decoder", config.dim, config.vocabulary_size)
-        # RoBERTa's head has GELU whatever its blocks have.
-        self.activation = "gelu" if config.family == "roberta" else config.activation
+        self.activation = activation or config.activation
 
     def __call__(
-        self, x: Float[Array, "piece dim"], precision: str = "float32"
+        self, x: Float[Array | np.ndarray, "piece dim"], precision: str = "float32"
     ) -> Float[Array, "piece vocabulary"]:
-        x = self.norm(_ACTIVATIONS[self.activation](self.transform(x, precision)))
+        x = self.norm(_ACTIVATIONS[self.activation](self.transform(jnp.asarray(x), precision)))
         return self.decoder(x, precision)
 
 
 class Encoder(nnx.Module):
-    def __init__(self, source: Source, config: EncoderConfig, *, with_head: bool) -> None:
-        self.embeddings = Embeddings(source, config)
-        self.blocks = nnx.List(
-            BertBlock(source, f"block.{index}", config) for index in range(config.layers)
-        )
-        self.head = MaskedLMHead(source, config) if with_head else None
+    """Made by `Family.build`. Calling it runs it plainly, and engine/step.py runs it fast."""
+
+    def __init__(
+        self, embeddings: Embeddings, blocks: Sequence[Block], head: MaskedLMHead | None
+    ) -> None:
+        self.embeddings, self.blocks, self.head = embeddings, nnx.List(blocks), head
 
     def __call__(
         self,
-        ids: Int[Array, " piece"],
-        segments: Int[Array, " piece"],
-        mask: Bool[Array, " piece"],
-        attention_offsets: Float[Array, "layer head piece piece"] | None = None,
+        ids: Int[Array | np.ndarray, " piece"],
+        segments: Int[Array | np.ndarray, " piece"],
+        mask: Bool[Array | np.ndarray, " piece"],
+        attention_offsets: Float[Array | np.ndarray, "layer head piece piece"] | None = None,
         precision: str = "float32",
     ) -> tuple[Float[Array, "layer head piece piece"], Float[Array, "hidden_layer piece dim"]]:
         """Attention and hidden states of one padded sequence. Offsets add after the softmax."""
@@ -169,7 +171,7 @@ class Encoder(nnx.Module):
                 attention = attention + attention_offsets[index]
             return mix_values(attention, values, precision).swapaxes(0, 1), attention
 
-        hidden, maps = [self.embeddings(ids, positions, segments)], []
+        hidden, maps = [self.embeddings(jnp.asarray(ids), positions, jnp.asarray(segments))], []
         for index, block in enumerate(self.blocks):
             x, attention = block_forward(
                 block, hidden[-1], positions, functools.partial(attend, index), precision

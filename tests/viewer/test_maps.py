@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.report.viewer.look import label
 from bert_attn_jax.report.viewer.maps import Tree
-from bert_attn_jax.report.viewer.packing import FLOORS, pack
-from bert_attn_jax.report.viewer.page import viewer_page
-from bert_attn_jax.report.viewer.shown import shown_map
+from bert_attn_jax.report.viewer.page import FLOORS, pack, viewer_page
+from bert_attn_jax.report.viewer.shown import label, shown_map
 from tests.viewer.made_up import START, TREE, looped, made_up_maps
 
 
@@ -61,7 +59,7 @@ def thousandths(text, count):
     return values
 
 
-@pytest.mark.parametrize("share", [1, 0.7, 0.3])
+@pytest.mark.parametrize("share", [1.0, 0.7, 0.3])
 def test_packing_keeps_to_its_budget_and_drops_only_what_is_under_the_floor(share):
     maps = made_up_maps(["word"] * 60, layers=6, heads=5)
     budget = share * len(json.dumps(pack(maps, np.inf).heads))
