@@ -22,9 +22,9 @@ from .pipelines.report import make_report as make_report
 from .pipelines.senses import senses as senses
 from .pipelines.trees import trees as trees
 from .pipelines.view import view as view
-from .probes.loaded_probe import Probe as Probe
-from .probes.loaded_probe import load_probe as load_probe
 from .probes.parses import Parse as Parse
+from .probes.parses import Probe as Probe
+from .probes.parses import load_probe as load_probe
 from .store.item import Item as Item
 from .store.store import Store as Store
 from .store.store import open_store as open_store

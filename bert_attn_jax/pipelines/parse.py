@@ -6,8 +6,7 @@ from collections.abc import Callable
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.probes.loaded_probe import as_trained, load_probe, parse_corpus
-from bert_attn_jax.probes.parses import Parse
+from bert_attn_jax.probes.parses import Parse, as_trained, load_probe, parse_corpus
 from bert_attn_jax.runs.account import Account
 from bert_attn_jax.runs.claiming import Writes
 from bert_attn_jax.runs.run import start_run

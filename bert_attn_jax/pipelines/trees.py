@@ -11,8 +11,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.geometry import tree_fit
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose, listed
-from bert_attn_jax.probes.distance_probe import open_distance_probe, open_trees
-from bert_attn_jax.probes.saved import SavedProbe
+from bert_attn_jax.probes.saved import SavedProbe, open_distance_probe, open_trees
 from bert_attn_jax.probes.treebank import why_unusable
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.common import ends

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from bert_attn_jax.probes.devices import Example, Parameters
-from bert_attn_jax.probes.prediction import Forward
+from bert_attn_jax.probes.devices import Example, Forward, Parameters
 
 HIDDEN_UNITS = 256
 _OFFSETS = (-2, -1, 0, 1, 2)

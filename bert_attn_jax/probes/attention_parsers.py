@@ -17,8 +17,8 @@ from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.probes import attention
+from bert_attn_jax.probes.devices import Predictor, predictions
 from bert_attn_jax.probes.examples import Examples, Field
-from bert_attn_jax.probes.prediction import Predictor, predictions
 from bert_attn_jax.probes.probing import Probing, by_split
 from bert_attn_jax.probes.training import Trained, Trainee
 from bert_attn_jax.probes.treebank import Treebank

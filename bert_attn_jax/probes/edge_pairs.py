@@ -9,9 +9,8 @@ from jaxtyping import Float
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.probes import edges
-from bert_attn_jax.probes.devices import Parameters
+from bert_attn_jax.probes.devices import Parameters, Predictor, predictions
 from bert_attn_jax.probes.examples import Examples, Field
-from bert_attn_jax.probes.prediction import Predictor, predictions
 from bert_attn_jax.probes.probing import Probing
 from bert_attn_jax.probes.schedule import History
 from bert_attn_jax.probes.treebank import Treebank

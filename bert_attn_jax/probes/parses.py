@@ -1,24 +1,51 @@
-"""A probe's predictions for one sentence, as a tree."""
+"""A saved probe together with its model, and the trees that it makes of new sentences."""
 
+import dataclasses
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 from jaxtyping import Float
 
-from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.corpora.word_vectors import WordVectors, read_word_vectors
+from bert_attn_jax.engine.engine import Engine
+from bert_attn_jax.engine.extraction import Extraction, items_of
+from bert_attn_jax.engine.in_memory import as_sentence, encode_all
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.loading import Model, load_model
+from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.model.tokenization.text_notes import is_unspaced
+from bert_attn_jax.model.tokenization.tokenizer import USUAL_NAMES, Tokenizer
+from bert_attn_jax.model.tokenization.unknown import count_unknown
+from bert_attn_jax.probes.attention import scores_of
+from bert_attn_jax.probes.attention_parsers import embedding_vectors
+from bert_attn_jax.probes.devices import Predictor, predict_each
 from bert_attn_jax.probes.examples import Examples, Field
-from bert_attn_jax.probes.prediction import Predictor, predict_each
-from bert_attn_jax.probes.structural import Structural
-from bert_attn_jax.probes.treebank import word_states
+from bert_attn_jax.probes.saved import SavedProbe, read_probe
+from bert_attn_jax.probes.structural import TASKS, Structural
+from bert_attn_jax.probes.treebank import framed_maps, word_states
 from bert_attn_jax.probes.trees import (
+    best_tree,
     heads_from_edges,
     is_all_punctuation,
     punctuation,
     spanning_trees,
 )
+from bert_attn_jax.progress import Progress
+from bert_attn_jax.runs.account import Account
+from bert_attn_jax.runs.chunks import cut_chunks
+from bert_attn_jax.runs.provenance import fingerprint
+from bert_attn_jax.settings.attention import TextOrWords
+from bert_attn_jax.settings.base import PathLike
+from bert_attn_jax.settings.common import ModelSettings, ModelSource
+from bert_attn_jax.settings.probes import ParseSettings
 from bert_attn_jax.store.item import Item
+from bert_attn_jax.store.layout import Layout
 
 _CLITIC = re.compile(r"(.+?)(n['’]t|['’](?:s|m|d|re|ve|ll))", re.IGNORECASE)
 _INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}")
@@ -117,3 +144,197 @@ def treebank_words(text: str, whole: Collection[str] = ()) -> tuple[str, ...]:
         words += clitic.groups() if clitic else [chunk[start:end]] * (start < end)
         words += [run for run, _ in _RUN.findall(chunk[end:])]
     return tuple(words)
+
+
+PARSING_KINDS = (*TASKS, "attention", "attention_words", "distances_words")
+
+_UNSPACED = "words are cut at spaces and punctuation, so put spaces between the words of this text"
+# Characters. Small, so that the first parses come soon.
+_LARGEST_CHUNK = 50_000
+
+
+class Probe:
+    """A trained probe with its model, made by `load_probe`.
+
+    A distance probe parses by the minimum spanning tree of its distances (Hewitt and Manning 2019),
+    and a depth probe gives depths alone. The parsers of Clark et al. (2019) give the tree with one
+    root that has the highest total score.
+
+    Example:
+        probe.parse(["The", "chef", "ran"]).heads
+    """
+
+    def __init__(self, saved: SavedProbe, model: Model, vectors: WordVectors | None) -> None:
+        self._saved, self._vectors = saved, vectors
+        self.model = model
+
+    @property
+    def kind(self) -> str:
+        return self._saved.kind
+
+    @property
+    def layer(self) -> int | None:
+        """The hidden layer of a distance or depth probe."""
+        return self._saved.layer
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The trained parameters. A structural probe's `projection` is [dim, rank]."""
+        return dict(self._saved.arrays)
+
+    def parse(self, sentence: TextOrWords) -> Parse:
+        """Parses text, or a list of words as they are."""
+        return self.parse_all([sentence])[0]
+
+    def parse_all(self, sentences: Iterable[TextOrWords]) -> list[Parse]:
+        """Parses many sentences, in batches."""
+        if isinstance(sentences, str):
+            raise BertAttnError("parse_all takes a list of sentences; for one, use parse")
+        settings = ModelSettings(**self._saved.settings)
+        inputs = [_in_words(as_sentence(one), self.model.tokenizer) for one in sentences]
+        sequences = encode_all(self.model, settings, inputs)
+        return _parse_encoded(self, Engine(self.model, settings), sequences)
+
+    def __repr__(self) -> str:
+        return f"Probe(kind={self.kind!r}, layer={self.layer}, model={self.model.name!r})"
+
+
+def load_probe(
+    path: PathLike,
+    model: ModelSource | None = None,
+    *,
+    layer: int | None = None,
+    word_vectors: PathLike | None = None,
+) -> Probe:
+    """Loads a probe that `probe_structure` or `probe_attention` saved, with its model.
+
+    `model` and `word_vectors` say where those are, if not where they were in training. Other
+    weights, another tokenizer, other vectors or another `layer` are refused.
+
+    Example:
+        probe = load_probe("out/probes/distance-layer7-rank128-seed0.safetensors")
+        probe.arrays["projection"].shape  # (768, 128)
+    """
+    saved = read_probe(path)
+    saved.require(kinds=PARSING_KINDS, layer=layer)
+    try:
+        loaded = load_model(saved.model if model is None else model)
+    except BertAttnError as error:
+        if model is not None:
+            raise
+        raise BertAttnError(
+            f"{saved.path} needs the model {saved.model}; say where it is with --model.\n{error}"
+        ) from None
+    saved.require(model=loaded)
+    return Probe(saved, loaded, _file_vectors(saved, word_vectors))
+
+
+def _file_vectors(saved: SavedProbe, given: PathLike | None) -> WordVectors | None:
+    about = saved.details.get("word_vectors", {})
+    if about.get("source") != "file":
+        if given is not None:
+            raise BertAttnError(f"{saved.path} uses no file of word vectors: drop --word_vectors")
+        return None
+    path = given or about["path"]
+    try:
+        hashes = [file["sha256"] for file in fingerprint(path)]
+    except BertAttnError:
+        hashes = []
+    if hashes != [about["sha256"]]:
+        raise BertAttnError(
+            f"{saved.path} was trained with the word vectors in {about['path']}, but {path}"
+            f" {'has other content' if hashes else 'is missing'}. Name them with --word_vectors"
+        )
+    # A probe that does not say so was trained on lower-case entries alone.
+    return read_word_vectors(path, capitals=about.get("capitals", False))
+
+
+def as_trained(settings: ParseSettings, probe: Probe) -> ParseSettings:
+    """The settings, with those that shaped the probe's features."""
+    trained = dict(probe._saved.settings)
+    # A probe that never saw a mask may still be asked to parse one.
+    if trained.pop("keep_mask", False) and not settings.keep_mask:
+        raise BertAttnError(f"{settings.probe} was trained with --keep_mask. Pass --keep_mask")
+    for name, value in trained.items():
+        if (given := getattr(settings, name)) not in (None, value):
+            raise BertAttnError(
+                f"{settings.probe} was trained with --{name}={value}, not {given}. Drop --{name}"
+            )
+    return dataclasses.replace(settings, **trained)
+
+
+def parse_corpus(
+    probe: Probe, settings: ParseSettings, items: Iterable[Sentence | Skipped], account: Account
+) -> Iterator[Parse]:
+    """In input order, a chunk at a time. What can't be parsed is left to `account`."""
+    skipped: list[Skipped] = []
+    aligner, engine = Aligner(probe.model, settings), Engine(probe.model, settings)
+    count, tokenizer = 0, probe.model.tokenizer
+    with Progress("parse", None, unit="sentences", enabled=settings.progress, delay=5) as progress:
+        for chunk in cut_chunks(items, min(settings.chunk_size, _LARGEST_CHUNK)):
+            sentences = [
+                _in_words(one, tokenizer) if isinstance(one, Sentence) else one
+                for one in chunk.items
+            ]
+            sequences = []
+            for one in aligner.encode(sentences):
+                if isinstance(one, Encoded) and not one.separators:
+                    sequences.append(one)
+                else:
+                    skipped.append(
+                        one if isinstance(one, Skipped) else one.sentence.skipped("two segments")
+                    )
+            account.note("parse", Counter(note for one in sequences for note in one.sentence.notes))
+            account.count_pieces("parse", *count_unknown(sequences, tokenizer.unknown_id))
+            yield from _parse_encoded(probe, engine, sequences)
+            count += len(sequences)
+            progress.advance(len(sentences))
+    account.skip("parse", skipped)
+    if not count:
+        raise BertAttnError(
+            f"nothing could be parsed: {skipped[0].reason} {skipped[0].detail}".strip()
+        )
+
+
+def _in_words(sentence: Sentence, tokenizer: Tokenizer) -> Sentence:
+    if sentence.text is None or sentence.text_pair is not None:
+        return sentence
+    whole = tokenizer.reserved.union(tokenizer.markers, *USUAL_NAMES.values())
+    notes = sentence.notes + (_UNSPACED,) * is_unspaced(sentence.text)
+    return dataclasses.replace(
+        sentence, text=None, words=treebank_words(sentence.text, whole), notes=notes
+    )
+
+
+def _parse_encoded(probe: Probe, engine: Engine, sequences: Sequence[Encoded]) -> list[Parse]:
+    """In the order given. Features are rounded to float16, as they were for training."""
+    saved, config = probe._saved, probe.model.config
+    if saved.layer is None:
+        layers, heads = (tuple(range(1, n + 1)) for n in (config.layers, config.heads))
+        layout = Layout("word", layers, heads, (), config.dim)
+    else:
+        layout = Layout("word", (), (), (saved.layer,), config.dim)
+    parses = {}
+    for batch in engine.run(sequences, [Extraction.of(layout, saved.settings["pooling"])]):
+        items = items_of(batch, layout, probe.model.tokenizer)
+        if saved.layer is None:
+            found = _attention_parses(probe, items)
+        else:
+            found = structural_parses(saved.kind, saved.arrays, items)
+        for sequence, parse in zip(batch.sequences, found, strict=True):
+            parses[sequence.index, sequence.first_word] = parse
+    return [parses[sequence.index, sequence.first_word] for sequence in sequences]
+
+
+def _attention_parses(probe: Probe, items: list[Item]) -> list[Parse]:
+    saved, words = probe._saved, [item.words for item in items]
+    fields = {"attention": Field(lambda i: framed_maps(items[i], items[i].word_positions), (1, 2))}
+    if about := saved.details.get("word_vectors"):
+        vectors = probe._vectors or embedding_vectors(probe.model, chain(*words))
+        fields["vectors"] = Field(lambda index: vectors.lookup(words[index]) * about["scale"])
+    predictor = Predictor(scores_of(saved.kind), probe.arrays, {name: name for name in fields})
+    outputs = predict_each([predictor], Examples(np.array([len(one) for one in words]), fields))
+    return [
+        Parse(tuple(one), tuple(best_tree(scores).tolist()))
+        for one, (scores,) in zip(words, outputs, strict=True)
+    ]

@@ -15,9 +15,8 @@ from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, readable_size
 from bert_attn_jax.model.loading import Model
-from bert_attn_jax.probes import saved
 from bert_attn_jax.probes.examples import Examples
-from bert_attn_jax.probes.learned import caution_if_gaining, write_learned
+from bert_attn_jax.probes.saved import SUFFIX, caution_if_gaining, write_learned
 from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.training import Loop, Trained, Trainee, train
 from bert_attn_jax.probes.treebank import NO_TREE, Treebank, why_unusable
@@ -137,7 +136,7 @@ class Probing:
         layer: int | None = None,
     ) -> str:
         """Writes a probe, and returns its path within the output folder."""
-        file = f"probes/{name}{saved.SUFFIX}"
+        file = f"probes/{name}{SUFFIX}"
         write_learned(self.run, file, kind, arrays, layer, details)
         return file
 

@@ -5,17 +5,22 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
+from bert_attn_jax.corpora.corpus import Corpus, open_corpus
+from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
-
-if TYPE_CHECKING:
-    from bert_attn_jax.model.loading import Model
+from bert_attn_jax.model.loading import Model
+from bert_attn_jax.probes.training import Trained
+from bert_attn_jax.probes.treebank import why_unusable
+from bert_attn_jax.runs.run import Run
+from bert_attn_jax.settings.base import PathLike, Paths
+from bert_attn_jax.settings.common import ModelSettings, RunSettings
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +58,7 @@ class SavedProbe:
         self,
         *,
         kinds: tuple[str, ...] | None = None,
-        model: "Model | None" = None,
+        model: Model | None = None,
         layer: int | None = None,
     ) -> None:
         """Refuses a use that the probe was not made for."""
@@ -107,3 +112,58 @@ def read_probe(path: str | os.PathLike[str]) -> SavedProbe:
         raise BertAttnError(
             f"{path} is not a probe that bert-attn saved, or it is damaged"
         ) from None
+
+
+# New text must be read with the same values of these.
+_READING = ("segment_ids", "keep_mask", "pooling")
+
+
+def write_learned(
+    run: Run,
+    file: str,
+    kind: str,
+    arrays: Mapping[str, np.ndarray],
+    layer: int | None,
+    details: Mapping[str, Any],
+) -> None:
+    model = run.model
+    settings = {name: getattr(run.settings, name) for name in _READING}
+    probe = SavedProbe(kind, arrays, model.source, model.identity(), layer, settings, dict(details))
+    probe.write(run.folder, file)
+
+
+def require_same_reading(probe: SavedProbe, settings: ModelSettings) -> None:
+    # Pooling shapes attention alone.
+    for name in (one for one in _READING if one != "pooling" or probe.layer is None):
+        ours = getattr(settings, name)
+        if (theirs := probe.settings.get(name, ours)) != ours:
+            raise BertAttnError(
+                f"{probe.path} was trained with --{name}={theirs}, but this run has {ours}."
+                f" Pass --{name}={theirs}"
+            )
+
+
+def caution_if_gaining(run: Run, trained: Mapping[str, Trained], epochs: int, of: str = "") -> None:
+    if gaining := [name for name, one in trained.items() if one.history.best_epoch == epochs]:
+        run.account.caution(
+            f"{len(gaining)} of {len(trained)} probes{of}, such as {gaining[0]}, were still gaining"
+            f" after --epochs={epochs}, so their scores may be too low"
+        )
+
+
+def open_distance_probe(path: PathLike, settings: RunSettings, model: Model) -> SavedProbe:
+    probe = read_probe(path)
+    probe.require(kinds=("distance",), model=model)
+    require_same_reading(probe, settings)
+    return probe
+
+
+def open_trees(flag: str, paths: Paths, settings: RunSettings) -> Corpus:
+    corpus = open_corpus(paths, settings)
+    sentences = (item for item in corpus if isinstance(item, Sentence))
+    if all(why_unusable(sentence, one_root=True) for sentence in sentences):
+        raise BertAttnError(
+            f"--{flag}: {corpus.files[0]} has no trees with one root. Give a dependency treebank,"
+            " such as a CoNLL-U file"
+        )
+    return corpus

@@ -1,19 +1,22 @@
-"""Hewitt and Manning's distance and depth probes, for one padded sentence.
+"""Hewitt and Manning's distance and depth probes, for one padded sentence, and their metrics.
 
 `example["hidden"]` has a vector for each word, and `example["mask"]` is true on real words.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Real
+from scipy.stats import rankdata
 
-from bert_attn_jax.probes.devices import Example, Parameters
-from bert_attn_jax.probes.examples import Field
-from bert_attn_jax.probes.trees import Tree
+from bert_attn_jax.probes.devices import BATCH_SIZE, Example, Parameters, Predictor, predictions
+from bert_attn_jax.probes.examples import Examples, Field
+from bert_attn_jax.probes.trees import Tree, spanning_trees
+from bert_attn_jax.results.probes import Metric, TreeScores
 from bert_attn_jax.settings.probes import Task
 
 TASKS: tuple[Task, ...] = ("distance", "depth")
@@ -95,3 +98,114 @@ class StructuralLoss:
             mask, count = mask[:, None] & mask[None, :], count**2
         error = jnp.abs(self.probe(parameters, example) - example["gold"].astype(jnp.float32))
         return jnp.where(mask, error, 0).sum() / count
+
+
+# Spearman is averaged over these sentence lengths, punctuation included.
+SHORTEST, LONGEST = 5, 50
+
+MAIN_METRIC: dict[str, Metric] = {"distance": "uuas", "depth": "root_accuracy"}
+
+
+class Gold:
+    """A batch of gold trees, padded to the longest. What every probe needs is made once."""
+
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.lengths = np.array([len(tree.heads) for tree in trees])
+        self.width = width = int(self.lengths.max())
+        self.mask = np.arange(width)[None, :] < self.lengths[:, None]
+        self.roots = np.array([tree.heads.index(0) for tree in trees])
+        self.keep = np.zeros_like(self.mask)
+        self.keep[self.mask] = ~np.concatenate([tree.is_punctuation for tree in trees])
+        self.distances = np.zeros((len(trees), width, width), np.float32)
+        for padded, tree, length in zip(self.distances, trees, self.lengths, strict=True):
+            padded[:length, :length] = tree.distances
+
+    @functools.cached_property
+    def edges(self) -> Bool[np.ndarray, "sentence word word"]:
+        return spanning_trees(self.distances, self.keep)
+
+    @functools.cached_property
+    def distance_ranks(self) -> Float[np.ndarray, "sentence word word"]:
+        return unit_ranks(self.distances, self.mask[:, None, :])
+
+    @property
+    def depth_ranks(self) -> Float[np.ndarray, "sentence word"]:
+        return self.distance_ranks[np.arange(len(self.roots)), self.roots]
+
+
+def unit_ranks(values: Real[np.ndarray, "*row word"], mask: np.ndarray) -> np.ndarray:
+    """Each row's ranks, centred and of length 1, so that Spearman's ρ is a dot product.
+
+    Ties share their mean rank. Padding is zero, and so is a constant row, whose ρ is then 0.
+    """
+    ranks = rankdata(np.where(mask, values, np.inf), axis=-1).astype(np.float64)
+    centred = np.where(mask, ranks - (mask.sum(axis=-1, keepdims=True) + 1) / 2, 0)
+    norms = np.sqrt(np.square(centred).sum(axis=-1, keepdims=True))
+    return centred / np.where(norms > 0, norms, 1)
+
+
+class Tally:
+    """One probe's running totals: of distances, or of depths."""
+
+    def __init__(self) -> None:
+        self._accuracy = MAIN_METRIC["distance"]
+        self._hits = self._chances = 0
+        self._correlations = np.zeros(LONGEST + 1)
+        self._sentences = np.zeros(LONGEST + 1, int)
+
+    def add(self, gold: Gold, predicted: np.ndarray) -> None:
+        """`predicted` is [sentence, word, word] or [sentence, word], padded with anything."""
+        if predicted.ndim == 3:
+            predicted = predicted[:, : gold.width, : gold.width]
+            self._hits += int((spanning_trees(predicted, gold.keep) & gold.edges).sum())
+            self._chances += int(gold.edges.sum())
+            by_word = (unit_ranks(predicted, gold.mask[:, None, :]) * gold.distance_ranks).sum(-1)
+            correlations = np.where(gold.mask, by_word, 0).sum(axis=-1) / gold.lengths
+        else:
+            predicted = predicted[:, : gold.width]
+            self._accuracy = MAIN_METRIC["depth"]
+            has_word = gold.keep.any(axis=1)
+            shallowest = np.where(gold.keep, predicted, np.inf).argmin(axis=1)
+            self._hits += int((has_word & (shallowest == gold.roots)).sum())
+            self._chances += int(has_word.sum())
+            correlations = (unit_ranks(predicted, gold.mask) * gold.depth_ranks).sum(axis=-1)
+        counted = (gold.lengths >= SHORTEST) & (gold.lengths <= LONGEST)
+        np.add.at(self._correlations, gold.lengths[counted], correlations[counted])
+        np.add.at(self._sentences, gold.lengths[counted], 1)
+
+    def scores(self) -> TreeScores:
+        """None where there was nothing to score."""
+        seen = self._sentences > 0
+        by_length = self._correlations[seen] / self._sentences[seen]
+        return {
+            self._accuracy: self._hits / self._chances if self._chances else None,
+            "spearman": float(by_length.mean()) if seen.any() else None,
+        }
+
+
+def score_probes(
+    predictors: Sequence[Predictor],
+    examples: Examples,
+    trees: Sequence[Tree],
+    *,
+    progress: bool = False,
+) -> list[TreeScores]:
+    """UUAS and Spearman for each distance probe; root accuracy and Spearman for a depth probe."""
+    tallies = [Tally() for _ in predictors]
+    for indices, outputs in predictions(predictors, examples, progress=progress):
+        gold = Gold([trees[index] for index in indices])
+        for tally, predicted in zip(tallies, outputs, strict=True):
+            tally.add(gold, predicted)
+    return [tally.scores() for tally in tallies]
+
+
+def score_chain(task: str, trees: Sequence[Tree]) -> TreeScores:
+    """The baseline in which each word hangs from the one before it."""
+    tally = Tally()
+    ordered = sorted(trees, key=lambda tree: len(tree.heads))
+    for start in range(0, len(ordered), BATCH_SIZE):
+        gold = Gold(ordered[start : start + BATCH_SIZE])
+        position = np.arange(gold.width)
+        chain = position if task == "depth" else np.abs(position[:, None] - position[None, :])
+        tally.add(gold, np.broadcast_to(chain, (len(gold.lengths), *chain.shape)))
+    return tally.scores()

@@ -10,20 +10,21 @@ import numpy as np
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.numbering import choose, listed
-from bert_attn_jax.probes.devices import Parameters
+from bert_attn_jax.probes.devices import Parameters, Predictor
 from bert_attn_jax.probes.examples import Examples
 from bert_attn_jax.probes.parses import structural_parses
-from bert_attn_jax.probes.prediction import Predictor
 from bert_attn_jax.probes.probing import Probing, by_split
 from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.structural import (
+    MAIN_METRIC,
     TASKS,
     Structural,
     StructuralLoss,
     gold_fields,
     initial_parameters,
+    score_chain,
+    score_probes,
 )
-from bert_attn_jax.probes.structural_scores import MAIN_METRIC, score_chain, score_probes
 from bert_attn_jax.probes.training import Trained, Trainee
 from bert_attn_jax.probes.treebank import Treebank
 from bert_attn_jax.results.probes import Chain, DrawnTree, StructuralProbe, SweepPoint

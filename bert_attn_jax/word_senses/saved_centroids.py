@@ -14,8 +14,7 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.geometry.occurrences import Finder
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.model.tokenization.alignment import split_text
-from bert_attn_jax.probes.learned import write_learned
-from bert_attn_jax.probes.saved import SavedProbe, read_probe
+from bert_attn_jax.probes.saved import SavedProbe, read_probe, write_learned
 from bert_attn_jax.runs.run import Run
 from bert_attn_jax.settings.base import PathLike
 from bert_attn_jax.settings.common import ModelSettings, ModelSource

@@ -17,12 +17,10 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.geometry.projection import Projection, compare_subspaces, project
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.numbering import choose
-from bert_attn_jax.probes.distance_probe import open_distance_probe, open_trees
+from bert_attn_jax.probes.devices import Predictor
 from bert_attn_jax.probes.examples import Examples
-from bert_attn_jax.probes.prediction import Predictor
-from bert_attn_jax.probes.saved import SavedProbe
-from bert_attn_jax.probes.structural import Structural
-from bert_attn_jax.probes.structural_scores import score_probes
+from bert_attn_jax.probes.saved import SavedProbe, open_distance_probe, open_trees
+from bert_attn_jax.probes.structural import Structural, score_probes
 from bert_attn_jax.probes.treebank import Treebank
 from bert_attn_jax.results.senses import PartScores, ScoredProbe, SenseScores, Subspaces
 from bert_attn_jax.runs.features import features

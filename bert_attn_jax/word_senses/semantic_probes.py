@@ -12,8 +12,14 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.geometry.projection import project
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.numbering import choose, listed
-from bert_attn_jax.probes.learned import caution_if_gaining, require_same_reading, write_learned
-from bert_attn_jax.probes.saved import SUFFIX, SavedProbe, read_probe
+from bert_attn_jax.probes.saved import (
+    SUFFIX,
+    SavedProbe,
+    caution_if_gaining,
+    read_probe,
+    require_same_reading,
+    write_learned,
+)
 from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.training import Loop, Trained, Trainee, train
 from bert_attn_jax.results.senses import Clamp, TrainedProbe, Trial

@@ -5,18 +5,21 @@ from scipy.sparse.csgraph import shortest_path
 from scipy.stats import spearmanr
 
 from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.probes.devices import Predictor
 from bert_attn_jax.probes.examples import Examples, Field
-from bert_attn_jax.probes.prediction import Predictor
 from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.structural import (
     TASKS,
+    Gold,
     Structural,
     StructuralLoss,
+    Tally,
     gold_fields,
     initial_parameters,
+    score_chain,
+    score_probes,
     squared_distances,
 )
-from bert_attn_jax.probes.structural_scores import Gold, Tally, score_chain, score_probes
 from bert_attn_jax.probes.training import Loop, Trainee, train
 from bert_attn_jax.probes.trees import Tree, punctuation
 
