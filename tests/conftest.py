@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import jax
+import jaxtyping
 import pytest
 import typeguard
 
@@ -15,12 +16,34 @@ BLANK_SVG = b'<svg xmlns="http://www.w3.org/2000/svg" width="504pt" height="200p
 # Every test runs sharded, so that nothing comes to depend on there being one device.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
 os.environ.setdefault("BERT_ATTN_CACHE", str(ROOT / ".test_cache"))
+
+# The modules of array code, whose annotations and shapes are checked at every call.
+ARRAY_CODE = {
+    "analyses": "activations choices clustering distances divergence importance reach resampling targets",
+    "compat": "hewitt pickles",
+    "engine": "batching extraction reducer step",
+    "geometry": "context_maps means projection tree_embeddings tree_fit",
+    "model": "block encoder",
+    "probes": "attention attention_parsers devices edge_pairs edges examples structural trees",
+    "report.viewer": "maps page",
+    "store": "item",
+    "word_senses": "centroids concatenation semantic",
+}
+jaxtyping.install_import_hook(
+    [
+        f"bert_attn_jax.{part}.{name}"
+        for part, names in ARRAY_CODE.items()
+        for name in names.split()
+    ],
+    "beartype.beartype",
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
-    from bert_attn_jax.engine.compilation_cache import use_compilation_cache
+    from bert_attn_jax.engine.devices import use_compilation_cache
 
     use_compilation_cache()
 
@@ -95,5 +118,5 @@ def drawn(monkeypatch):
         calls.append(draw)
         return {"png": b"", "svg": BLANK_SVG, "pdf": b""}
 
-    monkeypatch.setattr("bert_attn_jax.report.figure_files.render", render)
+    monkeypatch.setattr("bert_attn_jax.report.drawing.render", render)
     return calls

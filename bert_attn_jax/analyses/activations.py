@@ -1,15 +1,36 @@
-"""What a user's own analysis is given: one padded input, with all its layers.
+"""A user's function: the padded input that it is given, and the reducer that runs it.
 
-A run that is resumed knows a user's function by a hash of its program, which includes these
-methods. A change to their arithmetic makes such runs start anew.
+A run that is resumed knows the function by a hash of its program, which includes the methods of
+`Activations`. A change to their arithmetic makes such runs start anew.
 """
 
 import dataclasses
-from dataclasses import dataclass
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+
+from bert_attn_jax.engine.places import Places
+from bert_attn_jax.engine.planning import bin_lengths
+from bert_attn_jax.engine.reducer import (
+    AllLayersReducer,
+    Arrays,
+    Bin,
+    Maps,
+    Needs,
+    Outputs,
+    for_each_bin,
+)
+from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.config import EncoderConfig
 
 
 @jax.tree_util.register_dataclass
@@ -71,3 +92,134 @@ class Activations:
 def _row_means(member: Bool[Array, "row piece"]) -> Float[Array, "row piece"]:
     weights = member.astype(jnp.float32)
     return weights / jnp.maximum(weights.sum(axis=1, keepdims=True), 1)
+
+
+# Gives one array, or arrays by name.
+OwnFunction = Callable[[Activations], Any]
+_CALLBACK = re.compile(r"\b(pure|io)_callback\b")
+
+
+@dataclass(frozen=True)
+class CustomReducer(AllLayersReducer):
+    function: OwnFunction
+    # Of what the function computes at every length, with the constants that it closes over.
+    digest: str = ""
+    # The model's hidden layers and their width, which a function may ask for without their values.
+    hidden_shape: tuple[int, int] = (0, 0)
+    # Through a callback, whose code is in no digest.
+    calls_python: bool = False
+
+    alone: ClassVar[bool] = True
+
+    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array) -> Arrays:
+        def of_bin(bin_: Bin, maps: Maps, states: Array) -> Arrays:
+            if not self.needs.hidden_layers:
+                states = jnp.zeros((self.hidden_shape[0], len(bin_.ids), self.hidden_shape[1]))
+            return self.of_input(
+                Activations(
+                    ids=bin_.ids,
+                    length=bin_.lengths[0],
+                    row_of_piece=bin_.row_of_piece,
+                    is_special=bin_.is_special,
+                    attention=maps.attention,
+                    hidden=states,
+                    value_norms=maps.value_norms,
+                )
+            )
+
+        return for_each_bin(of_bin, bins, layers, hidden)
+
+    def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
+        return {name: values[places.devices, places.bins] for name, (values,) in found.items()}
+
+    def of_input(self, activations: Activations) -> Arrays:
+        values = self.function(
+            activations.norm_weighted() if self.needs.value_norms else activations
+        )
+        named = values if isinstance(values, Mapping) else {"value": values}
+        return {str(key): jnp.asarray(value, jnp.float32) for key, value in named.items()}
+
+
+def checked_reducer(
+    needs: Needs, config: EncoderConfig, longest: int, function: OwnFunction, name: str
+) -> CustomReducer:
+    """A reducer for inputs of up to `longest` pieces, with hidden states if they are used."""
+    reducer = CustomReducer(needs, function, hidden_shape=(config.layers + 1, config.dim))
+    _require_no_trace_of_padding(reducer, name)
+    digest, reads_hidden, calls_python = hashlib.sha256(), False, False
+    # A slice such as [:20] leaves no trace in the program for a shorter input.
+    for size in bin_lengths(longest):
+        shapes = jax.eval_shape(functools.partial(_made_up, reducer, size))
+        try:
+            # A new function each time, since JAX would remember the trace of an earlier one.
+            traced = jax.jit(lambda activations: reducer.of_input(activations)).trace(shapes)
+            program = traced.lower().as_text()
+        except Exception as error:
+            # The corpus may have no input of this length.
+            digest.update(type(error).__name__.encode())
+            continue
+        reads_hidden |= _reads_hidden(traced.jaxpr.jaxpr, shapes)
+        calls_python |= bool(_CALLBACK.search(str(traced.jaxpr)))
+        digest.update(program.encode())
+    if reads_hidden:
+        needs = replace(needs, hidden_layers=tuple(range(config.layers + 1)))
+    return replace(reducer, needs=needs, digest=digest.hexdigest(), calls_python=calls_python)
+
+
+def _reads_hidden(jaxpr: Any, shapes: Activations) -> bool:
+    hidden = jax.tree.unflatten(jax.tree.structure(shapes), jaxpr.invars).hidden
+    read = chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns))
+    return any(variable is hidden for variable in read)
+
+
+def _made_up(reducer: CustomReducer, size: int) -> Activations:
+    """Always the same input of six pieces, padded to `size`."""
+    needs, (layers, dim), random = reducer.needs, reducer.hidden_shape, np.random.default_rng(0)
+    length, grid = 6, (len(needs.layers), len(needs.heads))
+
+    def padded(values: Any, *axes: int, filler: int = 0) -> Array:
+        values = np.asarray(values)
+        widths = [(0, (size - length) * (axis in axes)) for axis in range(values.ndim)]
+        return jnp.pad(values, widths, constant_values=filler)
+
+    return Activations(
+        ids=padded(np.arange(1, length + 1), 0),
+        length=jnp.asarray(length, jnp.int32),
+        row_of_piece=padded([0, 1, 2, 2, 3, 4], 0, filler=-1),
+        is_special=padded([True, False, False, False, False, True], 0),
+        attention=padded(random.dirichlet(np.ones(length), (*grid, length)), 2, 3),
+        hidden=padded(random.uniform(-1, 2, (layers, length, dim)), 1),
+        value_norms=padded(random.uniform(0.5, 2, (*grid, length)), 2)
+        if needs.value_norms
+        else None,
+    )
+
+
+def _require_no_trace_of_padding(reducer: CustomReducer, name: str) -> None:
+    """Tries the function on one made-up input, padded in two ways, before any real work.
+
+    A result that changes with the padding would change with the batching, and still look right.
+    """
+
+    def on(size: int) -> Mapping[str, Array]:
+        return jax.jit(lambda activations: reducer.of_input(activations))(_made_up(reducer, size))
+
+    try:
+        tight, loose = on(8), on(16)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
+        raise BertAttnError(
+            f"the analysis {name} failed on a made-up input with {cause}\n"
+            "It must be written in jax.numpy, and return an array or a dict of arrays"
+        ) from error
+    if not tight:
+        raise BertAttnError(f"the analysis {name} returned nothing: expected at least one array")
+    for key, values in tight.items():
+        if values.shape != loose[key].shape or not np.allclose(
+            values, loose[key], rtol=1e-4, atol=1e-6, equal_nan=True
+        ):
+            raise BertAttnError(
+                f"the analysis {name} gives another {key!r} when the input has more padding."
+                " Sum over the pieces, leave out those where its argument's .mask is false, and"
+                " divide by its .length"
+            )

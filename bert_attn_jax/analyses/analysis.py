@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from bert_attn_jax.analyses.examples import Attend, Sample
+from bert_attn_jax.analyses.examples import Examples
 from bert_attn_jax.analyses.inputs import Inputs, Setup
 from bert_attn_jax.engine.reducer import Outputs, Reducer
 from bert_attn_jax.model.loading import Model
@@ -16,8 +16,8 @@ from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult
 from bert_attn_jax.results.common import Format
 from bert_attn_jax.results.statistics import Row, Statistic, each_head
+from bert_attn_jax.runs.ledger import Increments, Totals
 from bert_attn_jax.runs.scan import Summary
-from bert_attn_jax.runs.totals import Increments, Totals
 from bert_attn_jax.settings.attention import AnalysisName
 
 NAMES: tuple[str, ...] = typing.get_args(AnalysisName)
@@ -73,8 +73,8 @@ class Analysis(abc.ABC, Generic[Content]):
     digest: str = ""
     can_resume: bool = True
 
-    examples_format: ClassVar[Format[Any] | None] = None
-    # The positions in the corpus of the inputs that `sample` drew.
+    # Real inputs for the report to show, and the positions in the corpus of those that were drawn.
+    examples: ClassVar[Examples | None] = None
     sampled: frozenset[int] = frozenset()
 
     @abc.abstractmethod
@@ -99,16 +99,6 @@ class Analysis(abc.ABC, Generic[Content]):
     def notes(self, totals: Totals) -> Mapping[str, int]:
         """Counts of what it left out, for the run's account."""
         return {}
-
-    def sample(self, setup: Setup) -> Sample:
-        """Draws the inputs that a report shows, before the pass."""
-        return {}
-
-    def examples(
-        self, result: Content, totals: Totals, sample: Sample, header: HeadResult, attend: Attend
-    ) -> Any:
-        """What `examples_format` holds, if there is one."""
-        return None
 
     @classmethod
     @abc.abstractmethod

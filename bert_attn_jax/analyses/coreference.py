@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from bert_attn_jax.analyses import examples, resampling
+from bert_attn_jax.analyses import resampling
 from bert_attn_jax.analyses.analysis import Analysis, Labels, Printed
 from bert_attn_jax.analyses.choices import ChoiceReducer
-from bert_attn_jax.analyses.examples import EXAMPLE, Attend, Sample
+from bert_attn_jax.analyses.examples import EXAMPLE, OF_COREFERENCE
 from bert_attn_jax.analyses.inputs import Inputs, Setup, mentions_in, opens_document
 from bert_attn_jax.analyses.mentions import (
     GUESSED_HEADS,
@@ -31,12 +31,13 @@ from bert_attn_jax.results.attention import (
     BASELINES,
     CANDIDATES,
     COREFERENCE,
-    COREFERENCE_EXAMPLES,
     MENTION_TYPES,
     Accuracies,
-    CoreferenceExamples,
+    Baseline,
     CoreferenceResult,
     HeadResult,
+    HeldOutResolver,
+    MentionScores,
     MentionType,
     Resolver,
 )
@@ -51,7 +52,7 @@ from bert_attn_jax.results.statistics import (
     interval_columns,
 )
 from bert_attn_jax.results.wording import counted, number
-from bert_attn_jax.runs.totals import Increments, Totals
+from bert_attn_jax.runs.ledger import Increments, Totals
 
 _HEURISTICS = (GUESSED_HEADS, GUESSED_TYPES)
 
@@ -85,7 +86,7 @@ class Coreference(Analysis[CoreferenceResult]):
     """Accuracy pooled over anaphors. Documents are resampled, or windows if those are too few."""
 
     title = "Coreference"
-    format, examples_format = COREFERENCE, COREFERENCE_EXAMPLES
+    format, examples = COREFERENCE, OF_COREFERENCE
     is_default = True
     labels = Labels(
         lambda found: found.with_mentions,
@@ -144,7 +145,7 @@ class Coreference(Analysis[CoreferenceResult]):
         shape = (header["layers"], header["heads"])
         heads = shape[0] * shape[1]
 
-        def scores(hits_of: Callable[[np.ndarray], np.ndarray]) -> Resolver:
+        def scores(hits_of: Callable[[np.ndarray], np.ndarray]) -> MentionScores:
             """`hits_of` picks one system's hits by group from all the systems'."""
             hits = {kind: hits_of(values) for kind, values in sums.items()}
             overall, pronoun, proper, nominal = (
@@ -155,7 +156,7 @@ class Coreference(Analysis[CoreferenceResult]):
             intervals = {
                 str(k): as_interval(bootstrap(hits[k], counts[k], self._seed)) for k in sums
             }
-            return Resolver(
+            return MentionScores(
                 all=overall, pronoun=pronoun, proper=proper, nominal=nominal, intervals=intervals
             )
 
@@ -163,11 +164,13 @@ class Coreference(Analysis[CoreferenceResult]):
             hits = sums["all"][:, first : first + heads]
             best, held_out = int(hits.sum(axis=0).argmax()), None
             if (chosen := resampling.choose_held_out(hits, counts["all"])) is not None:
-                held_out = scores(lambda its: resampling.held_out_hits(its[:, first:], chosen))
-                held_out["heads"] = [
-                    {"head": head_name(*divmod(flat, shape[1])), "folds": folds}
-                    for flat, folds in resampling.times_chosen(chosen)
-                ]
+                held_out = HeldOutResolver(
+                    **scores(lambda its: resampling.held_out_hits(its[:, first:], chosen)),
+                    heads=[
+                        {"head": head_name(*divmod(flat, shape[1])), "folds": folds}
+                        for flat, folds in resampling.times_chosen(chosen)
+                    ],
+                )
             name = head_name(*divmod(best, shape[1]))
             return {"head": name, **scores(lambda its: its[:, first + best]), "held_out": held_out}
 
@@ -180,7 +183,9 @@ class Coreference(Analysis[CoreferenceResult]):
                 "interval": as_band(bootstrap(grids, counts[kind], self._seed)),
             }
 
-        first_rule = len(CANDIDATES) * heads
+        def baseline(name: Baseline) -> Resolver:
+            return {**scores(lambda its: its[:, len(CANDIDATES) * heads + BASELINES.index(name)])}
+
         return {
             **header,
             "documents": int(totals["documents"]),
@@ -188,9 +193,9 @@ class Coreference(Analysis[CoreferenceResult]):
             "resampled": unit,
             "count": {kind: int(count.sum()) for kind, count in counts.items()},
             "heuristics": [_HEURISTICS[place] for place in np.flatnonzero(totals["guesses"])],
-            "nearest": scores(lambda its: its[:, first_rule]),
-            "head_match": scores(lambda its: its[:, first_rule + 1]),
-            "sieves": scores(lambda its: its[:, first_rule + 2]),
+            "nearest": baseline("nearest"),
+            "head_match": baseline("head_match"),
+            "sieves": baseline("sieves"),
             "earlier_words": best_head(0),
             "earlier_mentions": best_head(heads),
             "table": {
@@ -198,19 +203,6 @@ class Coreference(Analysis[CoreferenceResult]):
                 for place, name in enumerate(CANDIDATES)
             },
         }
-
-    def sample(self, setup: Setup) -> Sample:
-        return examples.sample_windows(setup)
-
-    def examples(
-        self,
-        result: CoreferenceResult,
-        totals: Totals,
-        sample: Sample,
-        header: HeadResult,
-        attend: Attend,
-    ) -> CoreferenceExamples:
-        return examples.coreference_examples(result, totals, sample, header, attend)
 
     @classmethod
     def statistics(cls, result: CoreferenceResult) -> Iterator[Statistic]:
@@ -233,7 +225,7 @@ class Coreference(Analysis[CoreferenceResult]):
 
     @classmethod
     def tables(cls, name: str, result: CoreferenceResult) -> dict[str, list[Row]]:
-        systems: dict[str, Resolver | None] = {one: result[one] for one in BASELINES + CANDIDATES}
+        systems: dict[str, Any] = {one: result[one] for one in BASELINES + CANDIDATES}
         systems |= {f"{one}_held_out": result[one]["held_out"] for one in CANDIDATES}
         winners = [
             {"system": system, **head_columns(scores.get("head")), "type": kind, "count": count}

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bert_attn_jax.analyses.activations import Activations
+from bert_attn_jax.analyses.activations import Activations, OwnFunction, checked_reducer
 from bert_attn_jax.analyses.analysis import Printed
 from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.means import MeanOverInputs
-from bert_attn_jax.analyses.own_functions import OwnFunction, checked_reducer
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, MeansResult, means_format

@@ -22,7 +22,7 @@ from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import DISTANCES, DistancesResult, HeadResult
 from bert_attn_jax.results.common import entry, rounded
 from bert_attn_jax.results.statistics import Row, Statistic, grid, head_columns
-from bert_attn_jax.runs.totals import Increments, Totals
+from bert_attn_jax.runs.ledger import Increments, Totals
 
 
 @dataclass(frozen=True)

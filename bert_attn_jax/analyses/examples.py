@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,28 +19,11 @@ from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
 from bert_attn_jax.numbering import parse_head
-from bert_attn_jax.results.attention import (
-    BASELINES,
-    CANDIDATES,
-    DIRECTIONS,
-    Behaviour,
-    CoreferenceExamples,
-    CoreferenceResult,
-    HeadResult,
-    Located,
-    ParsedSentence,
-    RelationPanel,
-    ShortInput,
-    ShownMap,
-    SurfaceExamples,
-    SurfaceResult,
-    SurfaceStatistic,
-    SyntaxExamples,
-    SyntaxResult,
-    Window,
-)
+from bert_attn_jax.results import attention
+from bert_attn_jax.results.attention import BASELINES, CANDIDATES, DIRECTIONS, HeadResult
+from bert_attn_jax.results.common import Format
 from bert_attn_jax.results.statistics import highest_of
-from bert_attn_jax.runs.totals import Totals
+from bert_attn_jax.runs.ledger import Totals
 
 # Examples come from this many inputs at the start, so that no host reads a huge corpus for them.
 HORIZON = 50_000
@@ -124,7 +107,7 @@ def _keep(kept: list[Drawn], drawn: Drawn, size: int) -> None:
 
 
 # Each panel of figure 1 shows the head that is highest in a statistic.
-_SURFACE_PANELS: dict[str, SurfaceStatistic] = {
+_SURFACE_PANELS: dict[str, attention.SurfaceStatistic] = {
     "broad": "entropy",
     "next": "next",
     "sep": "sep",
@@ -158,9 +141,7 @@ def attend_to_examples(engine: Engine, setup: Setup, wanted: Wanted) -> list[Exa
     for batch in engine.run(sequences, reducers):
         by_level = (outputs["attention"] for outputs in batch.outputs)
         for sequence, pieces, words in zip(batch.sequences, *by_level, strict=True):
-            maps = ExampleMaps(
-                setup.model.tokenizer.pieces(sequence.ids), sequence.word_rows[0], {}, {}
-            )
+            maps = ExampleMaps(setup.model.tokenizer.pieces(sequence.ids), sequence.opening, {}, {})
             for name in wanted[sequence.index][1]:
                 layer, head = parse_head(name)
                 maps.by_piece[name] = _short(pieces[layer][head])
@@ -170,14 +151,18 @@ def attend_to_examples(engine: Engine, setup: Setup, wanted: Wanted) -> list[Exa
 
 
 def surface_examples(
-    result: SurfaceResult, sample: Sample, header: HeadResult, attend: Attend
-) -> SurfaceExamples:
-    panels: list[Behaviour] = []
+    result: attention.SurfaceResult,
+    totals: Totals,
+    sample: Sample,
+    header: HeadResult,
+    attend: Attend,
+) -> attention.SurfaceExamples:
+    panels: list[attention.Behaviour] = []
     for behaviour, statistic in _SURFACE_PANELS.items():
         head, score = highest_of(result[statistic])
         panels.append({"head": head, "behaviour": behaviour, "score": score})
     found = attend([(drawn.sentence, [panel["head"] for panel in panels]) for drawn in sample[""]])
-    examples: list[ShortInput] = [
+    examples: list[attention.ShortInput] = [
         {**_place(drawn.sentence), "tokens": maps.tokens, "attention": maps.by_piece}
         for drawn, maps in zip(sample[""], found, strict=True)
         if maps is not None
@@ -186,8 +171,12 @@ def surface_examples(
 
 
 def syntax_examples(
-    result: SyntaxResult, totals: Totals, sample: Sample, header: HeadResult, attend: Attend
-) -> SyntaxExamples:
+    result: attention.SyntaxResult,
+    totals: Totals,
+    sample: Sample,
+    header: HeadResult,
+    attend: Attend,
+) -> attention.SyntaxExamples:
     def scored(relation: str) -> list[Drawn]:
         return [one for one in sample.get(relation, ()) if f"{EXAMPLE}{one.position}" in totals]
 
@@ -205,7 +194,7 @@ def syntax_examples(
     maps = {position: its for position, its in zip(wanted, found, strict=True) if its}
     numbers = {position: number for number, position in enumerate(kept)}
 
-    def described(position: int, sentence: Sentence) -> ParsedSentence:
+    def described(position: int, sentence: Sentence) -> attention.ParsedSentence:
         parents = np.maximum(totals[f"{EXAMPLE}{position}"].T - 1, -1)
         halves = np.split(parents, len(DIRECTIONS))
         return {
@@ -216,7 +205,7 @@ def syntax_examples(
             "predictions": {d: half.tolist() for d, half in zip(DIRECTIONS, halves, strict=True)},
         }
 
-    def shown(position: int, head: str) -> ShownMap:
+    def shown(position: int, head: str) -> attention.ShownMap:
         its = maps[position]
         return {
             "sentence": numbers[position],
@@ -241,11 +230,15 @@ def syntax_examples(
 
 
 def coreference_examples(
-    result: CoreferenceResult, totals: Totals, sample: Sample, header: HeadResult, attend: Attend
-) -> CoreferenceExamples:
+    result: attention.CoreferenceResult,
+    totals: Totals,
+    sample: Sample,
+    header: HeadResult,
+    attend: Attend,
+) -> attention.CoreferenceExamples:
     head = result["earlier_words"]["head"]
     found = attend([(drawn.sentence, [head]) for drawn in sample[""][:IN_A_PANEL]])
-    panel: RelationPanel = {
+    panel: attention.RelationPanel = {
         "relation": "coreference",
         "head": head,
         "accuracy": result["earlier_words"]["all"],
@@ -259,7 +252,22 @@ def coreference_examples(
     return {**header, "windows": windows, "panels": [panel]}
 
 
-def _window(window: Sentence, predictions: np.ndarray) -> Window:
+class Examples(NamedTuple):
+    """How an analysis comes by NAME_examples.json."""
+
+    format: Format[Any]
+    # Before the pass.
+    draw: Callable[[Setup], Sample]
+    # From the result, the totals, the sample, the header, and a way to run the model.
+    make: Callable[[Any, Totals, Sample, HeadResult, Attend], Any]
+
+
+OF_SURFACE = Examples(attention.SURFACE_EXAMPLES, sample_short, surface_examples)
+OF_SYNTAX = Examples(attention.SYNTAX_EXAMPLES, sample_trees, syntax_examples)
+OF_COREFERENCE = Examples(attention.COREFERENCE_EXAMPLES, sample_windows, coreference_examples)
+
+
+def _window(window: Sentence, predictions: np.ndarray) -> attention.Window:
     mentions = window.fields["mentions"]
     entities = list(dict.fromkeys(mention.entity for mention in mentions))
     by_head = np.split(predictions.T[: -len(BASELINES)], len(CANDIDATES))
@@ -289,7 +297,7 @@ def _window(window: Sentence, predictions: np.ndarray) -> Window:
     }
 
 
-def _place(sentence: Sentence) -> Located:
+def _place(sentence: Sentence) -> attention.Located:
     return {"source": sentence.source, "line": sentence.line}
 
 

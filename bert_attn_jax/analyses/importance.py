@@ -27,7 +27,7 @@ from bert_attn_jax.results.statistics import (
     grid,
     interval_columns,
 )
-from bert_attn_jax.runs.totals import Increments, Totals
+from bert_attn_jax.runs.ledger import Increments, Totals
 
 CLASSES = ("sep", "punctuation", "cls", "other")
 MASKED_SHARE = 0.15

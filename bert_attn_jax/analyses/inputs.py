@@ -46,8 +46,7 @@ class Setup:
         self.sentences_or_packs = self.packs if settings.pack else self.sentences
 
     def _room(self, length: int, *, pair: bool = False) -> int:
-        specials = 2 + len(self.model.tokenizer.separator_ids) * pair
-        return min(length, self.aligner.max_length) - specials
+        return min(length, self.aligner.max_length) - self.aligner.special_count(pair)
 
     def _packs(self) -> Iterable[Item]:
         room, count = self._room(self.settings.pack_length, pair=True), self.aligner.count_pieces

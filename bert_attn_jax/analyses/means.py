@@ -14,7 +14,7 @@ from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult, MeansResult
 from bert_attn_jax.results.common import as_band, rounded
 from bert_attn_jax.results.statistics import Statistic, bounds_of, fitting_format, grid
-from bert_attn_jax.runs.totals import Increments, Totals
+from bert_attn_jax.runs.ledger import Increments, Totals
 
 
 class Described(NamedTuple):

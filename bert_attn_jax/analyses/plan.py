@@ -14,9 +14,8 @@ from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.runs.chunks import Spool
 from bert_attn_jax.runs.feeding import Pass
-from bert_attn_jax.runs.ledger import Ledger
+from bert_attn_jax.runs.ledger import Ledger, Totals, add_to, totals_sink
 from bert_attn_jax.runs.scan import Summary
-from bert_attn_jax.runs.totals import Totals, add_to, totals_sink
 from bert_attn_jax.settings.attention import AnalyzeSettings
 
 Analyses = Mapping[str, Analysis[Any]]

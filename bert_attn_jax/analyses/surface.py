@@ -5,31 +5,18 @@ from typing import Any, cast
 
 import numpy as np
 
-from bert_attn_jax.analyses import examples
 from bert_attn_jax.analyses.analysis import Analysis, Printed
-from bert_attn_jax.analyses.examples import Attend, Sample
+from bert_attn_jax.analyses.examples import OF_SURFACE
 from bert_attn_jax.analyses.inputs import Setup
-from bert_attn_jax.analyses.resampling import (
-    GROUPS,
-    bootstrap,
-    groups_of,
-    sum_by,
-)
-from bert_attn_jax.analyses.targets import (
-    MEASURES,
-    OFFSETS,
-    SurfaceReducer,
-    punctuation_ids,
-)
+from bert_attn_jax.analyses.resampling import GROUPS, bootstrap, groups_of, sum_by
+from bert_attn_jax.analyses.targets import MEASURES, OFFSETS, SurfaceReducer, punctuation_ids
 from bert_attn_jax.engine.reducer import Outputs
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import (
     SURFACE,
-    SURFACE_EXAMPLES,
     SURFACE_STATISTICS,
     HeadResult,
-    SurfaceExamples,
     SurfaceGrids,
     SurfaceResult,
 )
@@ -44,7 +31,7 @@ from bert_attn_jax.results.statistics import (
     interval_columns,
 )
 from bert_attn_jax.results.wording import number
-from bert_attn_jax.runs.totals import Increments, SomeRows, Totals
+from bert_attn_jax.runs.ledger import Increments, SomeRows, Totals
 
 _NAMED_OFFSETS = {"previous": "-1", "self": "0", "next": "1"}
 
@@ -53,7 +40,7 @@ class Surface(Analysis[SurfaceResult]):
     """Means over inputs, which weigh equally."""
 
     title = "Positions and special tokens"
-    format, examples_format = SURFACE, SURFACE_EXAMPLES
+    format, examples = SURFACE, OF_SURFACE
     is_default = True
 
     def __init__(self, setup: Setup) -> None:
@@ -95,19 +82,6 @@ class Surface(Analysis[SurfaceResult]):
                 for name, values in sums.items()
             },
         }
-
-    def sample(self, setup: Setup) -> Sample:
-        return examples.sample_short(setup)
-
-    def examples(
-        self,
-        result: SurfaceResult,
-        totals: Totals,
-        sample: Sample,
-        header: HeadResult,
-        attend: Attend,
-    ) -> SurfaceExamples:
-        return examples.surface_examples(result, sample, header, attend)
 
     @classmethod
     def statistics(cls, result: SurfaceResult) -> Iterator[Statistic]:

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from bert_attn_jax.analyses import examples, resampling
+from bert_attn_jax.analyses import resampling
 from bert_attn_jax.analyses.analysis import Analysis, Labels, Printed
 from bert_attn_jax.analyses.choices import ChoiceReducer
-from bert_attn_jax.analyses.examples import EXAMPLE, Attend, Sample
+from bert_attn_jax.analyses.examples import EXAMPLE, OF_SYNTAX
 from bert_attn_jax.analyses.inputs import Inputs, Setup
 from bert_attn_jax.analyses.resampling import GROUPS, bootstrap
 from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
@@ -21,14 +21,12 @@ from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import (
     DIRECTIONS,
     SYNTAX,
-    SYNTAX_EXAMPLES,
     Accuracies,
     HeadResult,
     HeldOutParser,
     Parser,
     Relation,
     RelationTable,
-    SyntaxExamples,
     SyntaxResult,
 )
 from bert_attn_jax.results.common import as_band, as_interval, rounded
@@ -42,7 +40,7 @@ from bert_attn_jax.results.statistics import (
     interval_columns,
 )
 from bert_attn_jax.results.wording import counted, number
-from bert_attn_jax.runs.totals import Increments, SomeRows, Totals
+from bert_attn_jax.runs.ledger import Increments, SomeRows, Totals
 
 OFFSETS = (-3, -2, -1, 1, 2, 3)
 
@@ -74,7 +72,7 @@ class Syntax(Analysis[SyntaxResult]):
     """Accuracy pooled over words. A *system* is a head in one direction, or a fixed offset."""
 
     title = "Syntax"
-    format, examples_format = SYNTAX, SYNTAX_EXAMPLES
+    format, examples = SYNTAX, OF_SYNTAX
     is_default = True
     labels = Labels(
         lambda found: found.with_trees,
@@ -232,19 +230,6 @@ class Syntax(Analysis[SyntaxResult]):
             "head_to_dependent": backward,
             "offsets": offsets,
         }
-
-    def sample(self, setup: Setup) -> Sample:
-        return examples.sample_trees(setup)
-
-    def examples(
-        self,
-        result: SyntaxResult,
-        totals: Totals,
-        sample: Sample,
-        header: HeadResult,
-        attend: Attend,
-    ) -> SyntaxExamples:
-        return examples.syntax_examples(result, totals, sample, header, attend)
 
     @classmethod
     def statistics(cls, result: SyntaxResult) -> Iterator[Statistic]:

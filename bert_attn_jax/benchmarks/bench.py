@@ -17,8 +17,7 @@ from bert_attn_jax.benchmarks.workload import Workload
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.progress import Progress
-from bert_attn_jax.runs.ownership import OutputFolder
-from bert_attn_jax.runs.records import our_json
+from bert_attn_jax.runs.ownership import OutputFolder, our_json
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.bench import BenchSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
@@ -115,7 +114,7 @@ def _absent_peers(settings: BenchSettings, work: Workload) -> Iterator[tuple[str
 def _reaches_devices(peer: str, work: Workload) -> bool:
     with Worker({}) as worker, contextlib.suppress(BertAttnError):
         worker.make(
-            peer, "peers.gpus:GpuCheck", {"onnx": peer == "onnxruntime", "devices": work.devices}
+            peer, "peers.lanes:GpuCheck", {"onnx": peer == "onnxruntime", "devices": work.devices}
         )
         return work.platform == "gpu"
     return False

@@ -22,9 +22,8 @@ from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.runs.feeding import Feeder
-from bert_attn_jax.runs.ledger import Ledger
+from bert_attn_jax.runs.ledger import Ledger, merge_totals
 from bert_attn_jax.runs.scan import scan_corpus
-from bert_attn_jax.runs.totals import merge_totals
 from bert_attn_jax.runs.workers import Workers
 from bert_attn_jax.settings.attention import AnalyzeSettings
 

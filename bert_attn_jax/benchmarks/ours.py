@@ -14,8 +14,13 @@ import numpy as np
 from bert_attn_jax.analyses.divergence import packed_divergences, summed_divergences, unfold
 from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.plan import Tallies, make_analyses
-from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS, random_maps, stored_answer
-from bert_attn_jax.benchmarks.contender import Answer, Contender
+from bert_attn_jax.benchmarks.contender import (
+    SURFACE_STATISTICS,
+    Answer,
+    Contender,
+    random_maps,
+    stored_answer,
+)
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
@@ -26,7 +31,7 @@ from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.pipelines.extract import extract
 from bert_attn_jax.results.attention import DIRECTIONS
-from bert_attn_jax.runs.totals import Totals
+from bert_attn_jax.runs.ledger import Totals
 from bert_attn_jax.settings.attention import AnalyzeSettings
 from bert_attn_jax.store.store import open_store
 

@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bert_attn_jax.benchmarks.answers import random_projection
-from bert_attn_jax.benchmarks.contender import Answer
+from bert_attn_jax.benchmarks.contender import Answer, random_projection
 from bert_attn_jax.benchmarks.ours import JaxContender
 from bert_attn_jax.benchmarks.workload import checked_positions
 from bert_attn_jax.pipelines.extract import extract

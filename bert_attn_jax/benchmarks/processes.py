@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bert_attn_jax.benchmarks.answers import peer_answer, stored_answer
-from bert_attn_jax.benchmarks.contender import Answer, Contender
+from bert_attn_jax.benchmarks.contender import Answer, Contender, peer_answer, stored_answer
 from bert_attn_jax.benchmarks.worker import peak_bytes
 from bert_attn_jax.errors import BertAttnError
 

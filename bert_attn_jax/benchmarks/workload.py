@@ -82,7 +82,7 @@ def even_part(records: Sequence[Record], tokens: int) -> list[Record]:
 
 
 def segments_of(
-    words: Iterable[tuple[str, int]], length: int, tokens: int, special_count: int = 2
+    words: Iterable[tuple[str, int]], length: int, tokens: int, special_count: int
 ) -> list[Record]:
     """Running text in inputs of exactly `length` pieces, from words and their numbers of pieces.
 

@@ -23,7 +23,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
-from bert_attn_jax.model.tokenization.unknown import count_unknown, unknown_caution
+from bert_attn_jax.model.tokenization.notes import count_unknown, unknown_caution
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.runs.chunks import in_runs
 from bert_attn_jax.settings.common import ReadSettings

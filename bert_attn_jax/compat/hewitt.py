@@ -14,8 +14,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.model.tokenization.encoded import TRUNCATED
 from bert_attn_jax.settings.compat import ExportSettings
-from bert_attn_jax.store.item import Item
-from bert_attn_jax.store.pooling import mean_by_row
+from bert_attn_jax.store.item import Item, mean_by_row
 from bert_attn_jax.store.store import Store
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from jaxtyping import Float64
 from bert_attn_jax.analyses.divergence import summed_divergences, unfold
 from bert_attn_jax.compat.output import exported
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.engine.compilation_cache import use_compilation_cache
+from bert_attn_jax.engine.devices import use_compilation_cache
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.results.attention import DISTANCES

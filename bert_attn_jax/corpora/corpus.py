@@ -8,11 +8,10 @@ from typing import Any
 
 from bert_attn_jax.corpora.conll2012 import read_conll2012
 from bert_attn_jax.corpora.conllu import read_conllu
-from bert_attn_jax.corpora.detection import detect_format
+from bert_attn_jax.corpora.detection import NotACorpus, detect_format
 from bert_attn_jax.corpora.fillers import RESTORE, WITHHELD, is_withheld, unescaped
 from bert_attn_jax.corpora.finding import find, kind_by_name
 from bert_attn_jax.corpora.json_files import read_json, read_json_lines
-from bert_attn_jax.corpora.other_kinds import NotACorpus
 from bert_attn_jax.corpora.sense_files import read_semcor, read_sense_xml
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.corpora.source import InputWatch, Source

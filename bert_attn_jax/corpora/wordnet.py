@@ -1,13 +1,17 @@
-"""WordNet's sense keys, and its index.sense."""
+"""WordNet's sense keys: in its index.sense, and in the gold key files of sense-tagged corpora."""
 
+import dataclasses
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from bert_attn_jax.corpora.decoding import lines
-from bert_attn_jax.corpora.finding import one_file
-from bert_attn_jax.corpora.stream import shown
+from bert_attn_jax.corpora.finding import one_file, resource_files
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.corpora.source import Source
+from bert_attn_jax.corpora.stream import Stream, shown
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.settings.base import Paths
 
 # lemma%type:file:id:head word:head id
 SENSE_KEY = re.compile(r"[^\s%]+%[1-5]:\d\d:\d\d:\S*")
@@ -72,3 +76,49 @@ def read_sense_index(path: str | os.PathLike[str], encoding: str | None = None) 
     if not numbers:
         raise BertAttnError(f"{source.name} is empty. Give WordNet's index.sense")
     return SenseIndex(numbers)
+
+
+GoldKeys = Mapping[str, tuple[str, ...]]
+
+
+def read_gold_keys(paths: Paths, encoding: str | None = None) -> dict[str, tuple[str, ...]]:
+    """Maps each instance to its keys. In a folder, the files with "key" in their names are read."""
+    gold: dict[str, tuple[str, ...]] = {}
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        sources = resource_files(path, "(?i)key")
+        if not sum(_read_file(source, encoding, gold) for source in sources):
+            raise BertAttnError(f"expected gold sense keys, but {path} has none")
+    return gold
+
+
+def _read_file(source: Source, encoding: str | None, gold: dict[str, tuple[str, ...]]) -> int:
+    count = 0
+    for number, line in enumerate(lines(source, encoding), 1):
+        # Senseval's files may end a line with a comment.
+        if not (cells := line.partition("!!")[0].split()):
+            continue
+        # They also name the document before the instance.
+        if len(cells) > 2 and cells[1].startswith(f"{cells[0]}.") and "%" not in cells[1]:
+            del cells[0]
+        name, keys = cells[0], tuple(map(plain_key, cells[1:]))
+        if not keys or not all(map(SENSE_KEY.fullmatch, keys)):
+            raise BertAttnError(
+                f"{source.name}:{number}: expected an instance and its WordNet sense keys, as in"
+                f" 'd000.s000.t000 art%1:09:00::', but found {shown(line)}"
+            )
+        if set(gold.setdefault(name, keys)) != set(keys):
+            raise BertAttnError(
+                f"{source.name}:{number}: the instance {shown(name)} already has other keys."
+                " Data sets reuse names, so score one at a time, or use the joined set ALL"
+            )
+        count += 1
+    return count
+
+
+def with_gold_keys(stream: Iterable[Sentence | Skipped], gold: GoldKeys) -> Stream:
+    """Fills in each tag's keys. A tag that `gold` does not name stays as it is."""
+    for item in stream:
+        if isinstance(item, Sentence) and item.senses:
+            tags = (tag._replace(keys=gold.get(tag.instance, tag.keys)) for tag in item.senses)
+            item = dataclasses.replace(item, senses=tuple(tags))
+        yield item

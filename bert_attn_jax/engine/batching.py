@@ -166,6 +166,7 @@ def lay_out(
         is_special=binned(is_special),
         is_word=binned(~is_special, at=in_bins - positions + rows),
         lengths=lengths,
+        opening=sequences[0].opening,
         platform=platform,
     )
     packing = Packing(

@@ -14,12 +14,12 @@ from typing import TypeVar
 import jax
 
 from bert_attn_jax.engine.batching import BatchArrays, BatchResult, DeviceResults, Planner
-from bert_attn_jax.engine.compilation_cache import use_compilation_cache
 from bert_attn_jax.engine.devices import (
     Device,
     default_batch_tokens,
     default_memory_bytes,
     is_out_of_memory,
+    use_compilation_cache,
     warn_of_slow_precision,
     warn_of_unused_gpu,
 )

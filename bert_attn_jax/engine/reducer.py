@@ -88,12 +88,10 @@ class Bin:
     is_word: Bool[Array, " piece"]
     # Of the input in each slot; 0 for an empty one.
     lengths: Int[Array, " slot"]
+    # How many special tokens open each input.
+    opening: int = dataclasses.field(metadata={"static": True})
     # "cpu", "gpu" or "tpu": whose forms of the arithmetic to use. A CPU can run any of them.
     platform: str = dataclasses.field(metadata={"static": True})
-
-    @property
-    def opening(self) -> int:
-        return 1
 
     @property
     def mask(self) -> Bool[Array, " piece"]:

@@ -145,10 +145,12 @@ def layer_backward(
     _, back, maps = jax.vjp(forward, x, offsets, has_aux=True)
     gradient, at_maps = back(output_gradient)
     real = (slots[:, :, None] == slots[:, None, :]) & packing.bins.mask[:, :, None]
-    seen = Maps(maps, _value_norms(block, packing, x, work), jnp.where(real[:, None], at_maps, 0))
+    reduced = Maps(
+        maps, _value_norms(block, packing, x, work), jnp.where(real[:, None], at_maps, 0)
+    )
     return (
         gradient,
-        _chosen_heads(_heads_first(_reduce(packing, seen, work)), work),
+        _chosen_heads(_heads_first(_reduce(packing, reduced, work)), work),
         _is_finite(gradient),
     )
 
@@ -183,10 +185,14 @@ def _forward(
     return output.reshape(x.shape), found
 
 
-class _ByBin(NamedTuple):
+@dataclass(frozen=True)
+class _ByBin:
     """A block vmapped over the bins. From a flat buffer, a TPU would copy every projection."""
 
     block: Block
+
+    maps = property(lambda self: self.block.maps)
+    value_norms = property(lambda self: self.block.value_norms)
 
     def queries_and_keys(self, x: Array, positions: Array, precision: str) -> tuple[Array, Array]:
         return jax.vmap(lambda x, at: self.block.queries_and_keys(x, at, precision))(x, positions)

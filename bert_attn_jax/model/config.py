@@ -1,7 +1,7 @@
 """config.json → the encoder's shape. What the encoder can't compute exactly is refused here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bert_attn_jax.errors import BertAttnError
@@ -68,32 +68,3 @@ class ConfigFile(NamedTuple):
                 f" not one of {', '.join(ACTIVATIONS)}"
             )
         return ACTIVATIONS[name]
-
-
-def parse_config(raw: Mapping[str, Any], model: str) -> EncoderConfig:
-    # The families import this module.
-    from bert_attn_jax.model.families import FAMILIES
-
-    model_type = raw.get("model_type")
-    if not model_type:
-        raise BertAttnError(
-            f"{model} names no model_type in its config.json, as early checkpoints don't."
-            ' If it is a BERT, add "model_type": "bert" there'
-        )
-    if not isinstance(model_type, str) or model_type not in FAMILIES:
-        raise BertAttnError(
-            f"{model} has model_type {model_type!r} in its config.json; the supported ones are"
-            f" {', '.join(FAMILIES)}"
-        )
-    for key, problem in _UNSUPPORTED.items():
-        if raw.get(key):
-            raise BertAttnError(f"{model} is not supported: it {problem} ({key} in config.json)")
-    if (positions := raw.get("position_embedding_type") or "absolute") != "absolute":
-        raise BertAttnError(
-            f"{model} is not supported: its position_embedding_type is {positions!r},"
-            " and only absolute positions are computed"
-        )
-    config = FAMILIES[model_type].read_config(ConfigFile(raw, model))
-    if config.dim % config.heads:
-        raise BertAttnError(f"{model}: {config.heads} heads don't divide {config.dim} dimensions")
-    return replace(config, tied_output=bool(raw.get("tie_word_embeddings", True)))

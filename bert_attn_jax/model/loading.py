@@ -20,8 +20,9 @@ from bert_attn_jax.model.checkpoint import (
     read_checkpoint,
     with_pytorch_names,
 )
-from bert_attn_jax.model.config import EncoderConfig, parse_config
+from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoder import Encoder
+from bert_attn_jax.model.families import parse_config
 from bert_attn_jax.model.repository import Repository, with_revision
 from bert_attn_jax.model.tokenization.loading import load_tokenizer
 from bert_attn_jax.model.tokenization.tokenizer import Tokenizer

@@ -17,11 +17,10 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.attention import HeadResult
-from bert_attn_jax.runs.claiming import Writes
-from bert_attn_jax.runs.ledger import Ledger
+from bert_attn_jax.runs.ledger import Ledger, Totals, merge_totals
+from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.runs.scan import scan_corpus, scan_items
-from bert_attn_jax.runs.totals import Totals, merge_totals
 from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
 from bert_attn_jax.settings.attention import AnalyzeSettings
 from bert_attn_jax.settings.base import takes_role
@@ -57,8 +56,11 @@ def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
 
     writes = Writes(shown, report=settings.report)
     with start_run("analyze", settings, model, {"input": corpus}, writes, role) as run:
+        drawn = {
+            name: its for name in shown if settings.examples and (its := analyses[name].examples)
+        }
         samples = run.output.parcels.from_first(
-            lambda: {name: analyses[name].sample(setup) for name in shown if settings.examples}
+            lambda: {n: its.draw(setup) for n, its in drawn.items()}
         )
         for name, sample in samples.items():
             analyses[name].sampled = frozenset(
@@ -94,9 +96,9 @@ def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
             for stem, rows in analysis.tables(name, result).items():
                 if rows:
                     run.folder.write_csv(f"{stem}.csv", list(rows[0]), map(dict.values, rows))
-            if analysis.examples_format and name in samples:
-                examples = analysis.examples(result, totals, samples[name], header, attend)
-                analysis.examples_format.write(run.folder, examples, indent=None)
+            if examples := drawn.get(name):
+                made = examples.make(result, totals, samples[name], header, attend)
+                examples.format.write(run.folder, made, indent=None)
     draw_report(run)
     return {name: result for name, result in results.items() if name in shown}
 
@@ -118,14 +120,13 @@ def _has_data(
 
 def _header(setup: Setup, analysis: Analysis[Any], files: Collection[str]) -> HeadResult:
     model = setup.model
-    cls, sep = model.tokenizer.pieces([model.tokenizer.cls_id, model.tokenizer.sep_id])
     header: HeadResult = {
         "model": model.name,
         "layers": model.config.layers,
         "heads": model.config.heads,
         "weighting": "norm" if analysis.reducer.needs.value_norms else "attention",
         "packed": analysis.inputs(setup).items == setup.packs.items,
-        "special_tokens": {"cls": cls, "sep": sep},
+        "special_tokens": model.tokenizer.special_names(),
     }
     if any(Path(file).absolute() == SAMPLE_PATH.absolute() for file in files):
         header["notice"] = SAMPLE_NOTICE

@@ -11,7 +11,7 @@ from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.geometry import ATLAS, Atlas, MappedWord, Method
-from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.provenance import library_versions
 from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.settings.base import takes

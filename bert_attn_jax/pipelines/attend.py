@@ -1,7 +1,6 @@
 """A few sentences → their arrays, in memory and in float32."""
 
-from bert_attn_jax.engine.extraction import chosen_layout
-from bert_attn_jax.engine.in_memory import as_sentence, items_in_memory
+from bert_attn_jax.engine.extraction import as_sentence, chosen_layout, items_in_memory
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.settings.attention import AttendSettings

@@ -7,10 +7,10 @@ from bert_attn_jax.numbering import choose
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.geometry import as_table
 from bert_attn_jax.results.senses import CONCATENATION, Concatenation
-from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import start_run
 from bert_attn_jax.settings.base import takes
-from bert_attn_jax.settings.senses import ConcatenationSettings
+from bert_attn_jax.settings.geometry import ConcatenationSettings
 from bert_attn_jax.word_senses import semantic_probes
 from bert_attn_jax.word_senses.joining import encode_pairs, join_pairs
 from bert_attn_jax.word_senses.tagged_corpus import TrainingTags, open_training

@@ -4,10 +4,10 @@ from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.distributed.shares import WHOLE_RUN, Role
 from bert_attn_jax.engine.extraction import chosen_layout
 from bert_attn_jax.model.loading import load_model
-from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.features import NewStore
+from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import start_run
 from bert_attn_jax.runs.scan import scan_corpus
-from bert_attn_jax.runs.stores import NewStore
 from bert_attn_jax.settings.attention import ExtractSettings
 from bert_attn_jax.settings.base import takes_role
 from bert_attn_jax.store.layout import MANIFEST, SHARDS

@@ -7,8 +7,8 @@ from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.probes.parses import Parse, as_trained, load_probe, parse_corpus
-from bert_attn_jax.runs.account import Account
-from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.output import Writes
+from bert_attn_jax.runs.provenance import Account
 from bert_attn_jax.runs.run import start_run
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.probes import ParseSettings

@@ -8,10 +8,10 @@ from bert_attn_jax.numbering import choose
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.geometry import as_table
 from bert_attn_jax.results.senses import SEMANTIC_PROBE, ScoredProbe, SemanticProbes, Subspaces
-from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.settings.base import takes
-from bert_attn_jax.settings.senses import ProbeSensesSettings
+from bert_attn_jax.settings.geometry import ProbeSensesSettings
 from bert_attn_jax.word_senses.scoring import (
     RANDOM_DRAWS,
     ProjectionScorer,

@@ -11,15 +11,17 @@ from bert_attn_jax.report.comparison.maps import CHANGE_COLUMNS, head_changes
 from bert_attn_jax.report.document import Report
 from bert_attn_jax.report.provenance import base_name
 from bert_attn_jax.report.results import reading, result_names
+from bert_attn_jax.results.geometry import ATLAS
 from bert_attn_jax.results.record import RECORD_SUFFIX
 from bert_attn_jax.runs.locks import Lock
-from bert_attn_jax.runs.ownership import OutputFolder, require_no_strangers
-from bert_attn_jax.runs.records import (
+from bert_attn_jax.runs.ownership import (
     REPORT_FILE,
     REPORT_RECORD,
+    OutputFolder,
     is_our_page,
     read_records,
     report_folder,
+    require_no_strangers,
 )
 from bert_attn_jax.settings.base import PathLike, takes
 from bert_attn_jax.settings.pages import ReportSettings
@@ -83,7 +85,7 @@ def _redraw_atlas(folder: Folder, output: OutputFolder) -> None:
     """The report links to the atlas's own page."""
     if "atlas" in result_names(folder):
         with reading(folder.path_of("atlas.json")):
-            output.write_text(PAGE_FILE, atlas_page(folder.read_json("atlas.json")))
+            output.write_text(PAGE_FILE, atlas_page(ATLAS.read(folder)))
 
 
 def _resolved(folder: Folder) -> str:

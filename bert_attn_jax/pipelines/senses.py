@@ -10,10 +10,10 @@ from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.common import ends
 from bert_attn_jax.results.senses import SENSES, Senses, SenseScores
-from bert_attn_jax.runs.claiming import Writes
+from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import start_run
 from bert_attn_jax.settings.base import takes_role
-from bert_attn_jax.settings.senses import SensesSettings
+from bert_attn_jax.settings.geometry import SensesSettings
 from bert_attn_jax.word_senses.saved_centroids import learn_centroids, save_centroids
 from bert_attn_jax.word_senses.scoring import SenseScorer, SenseTest, main_layer
 from bert_attn_jax.word_senses.tagged_corpus import fill_tagged, open_test, open_training

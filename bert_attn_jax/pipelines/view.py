@@ -10,7 +10,7 @@ from bert_attn_jax.report.viewer.inputs import Viewed, viewed_input
 from bert_attn_jax.report.viewer.maps import Display, SentenceMaps
 from bert_attn_jax.report.viewer.view import AttentionView, format_of
 from bert_attn_jax.results.record import RECORD_SUFFIX
-from bert_attn_jax.runs.records import is_our_page, read_record
+from bert_attn_jax.runs.ownership import is_our_page, read_record
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.pages import ViewSettings
 

@@ -13,15 +13,13 @@ from jaxtyping import Float
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.corpora.word_vectors import WordVectors, read_word_vectors
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.extraction import Extraction, items_of
-from bert_attn_jax.engine.in_memory import as_sentence, encode_all
+from bert_attn_jax.engine.extraction import Extraction, as_sentence, encode_all, items_of
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import Model, load_model
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
-from bert_attn_jax.model.tokenization.text_notes import is_unspaced
+from bert_attn_jax.model.tokenization.notes import count_unknown, is_unspaced
 from bert_attn_jax.model.tokenization.tokenizer import USUAL_NAMES, Tokenizer
-from bert_attn_jax.model.tokenization.unknown import count_unknown
 from bert_attn_jax.probes.attention import scores_of
 from bert_attn_jax.probes.attention_parsers import embedding_vectors
 from bert_attn_jax.probes.devices import Predictor, predict_each
@@ -37,9 +35,8 @@ from bert_attn_jax.probes.trees import (
     spanning_trees,
 )
 from bert_attn_jax.progress import Progress
-from bert_attn_jax.runs.account import Account
 from bert_attn_jax.runs.chunks import cut_chunks
-from bert_attn_jax.runs.provenance import fingerprint
+from bert_attn_jax.runs.provenance import Account, fingerprint
 from bert_attn_jax.settings.attention import TextOrWords
 from bert_attn_jax.settings.base import PathLike
 from bert_attn_jax.settings.common import ModelSettings, ModelSource
@@ -278,7 +275,7 @@ def parse_corpus(
             ]
             sequences = []
             for one in aligner.encode(sentences):
-                if isinstance(one, Encoded) and not one.separators:
+                if isinstance(one, Encoded) and len(one.words) == one.first_segment_words:
                     sequences.append(one)
                 else:
                     skipped.append(

@@ -22,8 +22,8 @@ from bert_attn_jax.probes.training import Loop, Trained, Trainee, train
 from bert_attn_jax.probes.treebank import NO_TREE, Treebank, why_unusable
 from bert_attn_jax.results.common import Format
 from bert_attn_jax.results.probes import ProbeResult, Split
-from bert_attn_jax.runs.claiming import Writes
 from bert_attn_jax.runs.features import features
+from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.settings.probes import ProbeSettings
 from bert_attn_jax.store.layout import MANIFEST, SHARDS

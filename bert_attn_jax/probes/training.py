@@ -22,18 +22,11 @@ import numpy as np
 from jaxtyping import Array
 
 from bert_attn_jax.distributed import hosts, stopping
-from bert_attn_jax.engine.compilation_cache import without_compilation_cache
+from bert_attn_jax.engine.devices import without_compilation_cache
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.probes import checkpoints
-from bert_attn_jax.probes.devices import (
-    Devices,
-    Loss,
-    Parameters,
-    State,
-    initial_state,
-    view,
-)
+from bert_attn_jax.probes.devices import Devices, Loss, Parameters, State, initial_state, view
 from bert_attn_jax.probes.examples import Examples
 from bert_attn_jax.probes.schedule import History, Schedule
 from bert_attn_jax.progress import Progress

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from bert_attn_jax.files import Folder, MirrorFolder
 from bert_attn_jax.runs.locks import Lock
-from bert_attn_jax.runs.records import report_folder
+from bert_attn_jax.runs.ownership import report_folder
 
 if TYPE_CHECKING:
     from bert_attn_jax.runs.run import Run

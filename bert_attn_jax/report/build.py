@@ -9,8 +9,7 @@ from bert_attn_jax.report import provenance
 from bert_attn_jax.report.document import Part, Report, write_document
 from bert_attn_jax.report.head_map.section import head_map_section
 from bert_attn_jax.report.results import Results, read_results, reading, section_module
-from bert_attn_jax.runs.ownership import OutputFolder
-from bert_attn_jax.runs.records import REPORT_FILE, read_records, report_folder
+from bert_attn_jax.runs.ownership import REPORT_FILE, OutputFolder, read_records, report_folder
 
 __all__ = ["REPORT_FILE", "write_report"]
 

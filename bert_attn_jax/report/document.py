@@ -1,6 +1,8 @@
 """Sections → one page, with their figures saved beside it."""
 
 import base64
+import math
+import numbers
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,8 +13,13 @@ from markupsafe import Markup
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.report.blocks import (
     Block,
+    Cell,
+    Change,
+    Column,
     Details,
+    Estimate,
     Figure,
+    Head,
     Heading,
     Link,
     Note,
@@ -20,13 +27,11 @@ from bert_attn_jax.report.blocks import (
     Table,
     Widget,
 )
-from bert_attn_jax.report.drawing import FORMATS
-from bert_attn_jax.report.figure_files import FigureFiles, file_names
+from bert_attn_jax.report.drawing import FORMATS, FigureFiles, file_names
 from bert_attn_jax.report.page import Page, build_page, render_template
 from bert_attn_jax.report.results import reading
-from bert_attn_jax.report.tables import table_html
-from bert_attn_jax.runs.ownership import OutputFolder
-from bert_attn_jax.runs.records import REPORT_FILE
+from bert_attn_jax.results.wording import MISSING, change, number
+from bert_attn_jax.runs.ownership import REPORT_FILE, OutputFolder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,3 +144,46 @@ def _figure_html(figure: Figure, svg: bytes) -> Markup:
         height=round(float(size[2])),
         svg=base64.b64encode(svg).decode(),
     )
+
+
+@dataclass(frozen=True)
+class _Shown:
+    text: str
+    # Empty where the cell sorts by its text.
+    sort: str = ""
+    interval: str = ""
+    is_head: bool = False
+
+
+def table_html(table: Table) -> Markup:
+    columns = [Column(c) if isinstance(c, str) else c for c in table.columns]
+    rows = [
+        [(column, _shown(cell, column)) for column, cell in zip(columns, row, strict=True)]
+        for row in table.rows
+    ]
+    return render_template(
+        "assets/table.html",
+        caption=table.caption,
+        columns=columns,
+        rows=rows,
+        with_intervals={i for row in rows for i, (_, cell) in enumerate(row) if cell.interval},
+    )
+
+
+def _shown(cell: Cell, column: Column) -> _Shown:
+    if isinstance(cell, Head):
+        return _Shown(cell.name, is_head=True)
+    if isinstance(cell, str):
+        return _Shown(cell)
+    if isinstance(cell, Change):
+        text = change(cell.value, cell.format)
+        return _Shown(text, "" if text == MISSING else repr(float(cell.value or 0)))
+    estimate = cell if isinstance(cell, Estimate) else Estimate(cell)
+    if estimate.value is None or not math.isfinite(estimate.value):
+        return _Shown(MISSING)
+    plain = "d" if isinstance(estimate.value, numbers.Integral) else ".4g"
+    format_ = estimate.format or column.format or plain
+    bounds = [] if estimate.interval is None else list(estimate.interval)
+    ends = [number(bound, format_).removesuffix("%") for bound in bounds]
+    interval = "" if MISSING in ends else (" to " if "−" in "".join(ends) else "–").join(ends)
+    return _Shown(number(estimate.value, format_), repr(float(estimate.value)), interval)

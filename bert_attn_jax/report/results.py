@@ -19,9 +19,8 @@ from bert_attn_jax.results import geometry, probes, senses
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult, means_format
 from bert_attn_jax.results.common import Format
 from bert_attn_jax.results.statistics import Statistic
-from bert_attn_jax.runs.records import our_json, read_records
+from bert_attn_jax.runs.ownership import our_json, read_records
 
-Result = dict[str, Any]
 Content = TypeVar("Content")
 
 # The results that are no analysis's, in the order of the report, each with its section's module.
@@ -118,6 +117,6 @@ def read_results(folder: Folder) -> Results:
             results.by_name[name] = read(_OTHER_FORMATS.get(name) or means_format(name))
             continue
         results.by_name[name] = read(analysis_named(name).format)
-        if (examples := analysis_named(name).examples_format) and folder.exists(examples.file):
-            results.examples[examples.name] = read(examples)
+        if (examples := analysis_named(name).examples) and folder.exists(examples.format.file):
+            results.examples[examples.format.name] = read(examples.format)
     return results

@@ -152,7 +152,7 @@ class SyntaxResult(HeadResult):
     table: dict[str, RelationTable]
 
 
-class Resolver(TypedDict):
+class MentionScores(TypedDict):
     """A system's accuracy by type of mention, or None where there is no such mention."""
 
     all: float
@@ -160,11 +160,16 @@ class Resolver(TypedDict):
     proper: float | None
     nominal: float | None
     intervals: dict[str, Interval]
-    # Of the best head.
+
+
+class HeldOutResolver(MentionScores):
+    heads: list[ChosenHead]
+
+
+class Resolver(MentionScores):
+    # A baseline has neither.
     head: NotRequired[str]
-    held_out: NotRequired["Resolver | None"]
-    # Of the held-out choice.
-    heads: NotRequired[list[ChosenHead]]
+    held_out: NotRequired[HeldOutResolver | None]
 
 
 class CoreferenceResult(HeadResult):

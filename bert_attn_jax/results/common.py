@@ -29,14 +29,18 @@ class Band(TypedDict):
     high: Nested
 
 
-class Result(TypedDict):
-    model: str
-    # `Run.write_result` adds the rest.
+class Accounted(TypedDict):
+    """What `Run.write_result` adds."""
+
     format_version: NotRequired[int]
     unknown_share: NotRequired[float | None]
     # By step, and then by reason.
     skipped_inputs: NotRequired[dict[str, dict[str, int]]]
     cautions: NotRequired[list[str]]
+
+
+class Result(Accounted):
+    model: str
 
 
 @dataclass(frozen=True)

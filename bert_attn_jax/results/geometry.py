@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
-from bert_attn_jax.results.common import Format, Interval, Result, ends
+from bert_attn_jax.results.common import Accounted, Format, Interval, Result, ends
 
 # [point][axis]
 Coordinates = list[list[float]]
@@ -79,14 +79,9 @@ class Picture(TypedDict):
     panels: list[Panel]
 
 
-class Trees(TypedDict):
-    """As a `Result`, but a run without a probe has no model."""
-
+class Trees(Accounted):
+    # A run without a probe has none.
     model: str | None
-    format_version: NotRequired[int]
-    unknown_share: NotRequired[float | None]
-    skipped_inputs: NotRequired[dict[str, dict[str, int]]]
-    cautions: NotRequired[list[str]]
     layer: int | None
     dimensions: int
     sentences: int

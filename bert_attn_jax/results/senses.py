@@ -4,6 +4,7 @@ from typing import Literal, TypedDict
 
 from bert_attn_jax.results.common import Format, Interval, Result
 from bert_attn_jax.results.geometry import Mean, NoMean
+from bert_attn_jax.results.probes import LearningCurve
 
 Clamp = Literal["two_sided", "one_sided"]
 Condition = Literal["alone", "joined", "control"]
@@ -34,13 +35,9 @@ class Senses(Result, SenseScores):
     training: dict[str, int]
 
 
-class Trial(TypedDict):
+class Trial(LearningCurve):
     clamp: Clamp
     held_out_accuracy: float | None
-    best_epoch: int
-    train_loss: list[float]
-    dev_loss: list[float]
-    learning_rate: list[float]
 
 
 class TrainedProbe(TypedDict):

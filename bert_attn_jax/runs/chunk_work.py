@@ -14,7 +14,7 @@ from bert_attn_jax.engine.batching import Batch, BatchResult, DeviceResults
 from bert_attn_jax.files import Folder
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
-from bert_attn_jax.model.tokenization.unknown import count_unknown
+from bert_attn_jax.model.tokenization.notes import count_unknown
 from bert_attn_jax.runs.chunks import unpack
 from bert_attn_jax.runs.ledger import Ledger
 

@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
-import queue
-import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -122,38 +122,15 @@ def prefetched(items: Iterable[Item], ahead: int) -> Iterator[Iterator[Item]]:
 
     The thread's error is raised where its item would have come. Leaving stops the thread.
     """
-    ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
-    permits = threading.Semaphore(ahead)
-    stopping = threading.Event()
+    source, thread = iter(items), ThreadPoolExecutor(1, "prefetch")
 
-    def produce() -> None:
-        error = None
-        try:
-            source = iter(items)
-            while permits.acquire() and not stopping.is_set():
-                item = next(source, _END)
-                if item is _END:
-                    break
-                ready.put((item, None))
-        except BaseException as raised:
-            error = raised
-        ready.put((_END, error))
-
-    def consume() -> Iterator[Item]:
-        while True:
-            item, error = ready.get()
-            if error is not None:
-                raise error
-            if item is _END:
-                return
-            permits.release()
+    def consume() -> Iterator[Any]:
+        queued = deque(thread.submit(next, source, _END) for _ in range(ahead))
+        while (item := queued.popleft().result()) is not _END:
+            queued.append(thread.submit(next, source, _END))
             yield item
 
-    thread = threading.Thread(target=produce, name="prefetch", daemon=True)
-    thread.start()
     try:
         yield consume()
     finally:
-        stopping.set()
-        permits.release()
-        thread.join()
+        thread.shutdown(cancel_futures=True)

@@ -15,15 +15,15 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import DamagedFile, Folder
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
-from bert_attn_jax.model.tokenization.unknown import count_unknown
+from bert_attn_jax.model.tokenization.notes import count_unknown
 from bert_attn_jax.progress import Progress
-from bert_attn_jax.runs.account import Account
 from bert_attn_jax.runs.chunk_work import ChunkWork
 from bert_attn_jax.runs.chunks import Spool, unpack
 from bert_attn_jax.runs.feeding import Feeder, Pass
 from bert_attn_jax.runs.ledger import Ledger, damaged_chunks
 from bert_attn_jax.runs.locks import Lock
 from bert_attn_jax.runs.output import Output
+from bert_attn_jax.runs.provenance import Account
 from bert_attn_jax.runs.workers import Workers, default_workers
 from bert_attn_jax.settings.common import RunSettings
 from bert_attn_jax.store.store import Place

@@ -19,12 +19,10 @@ from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.results.common import Format
-from bert_attn_jax.runs.account import Account
-from bert_attn_jax.runs.claiming import Writes
-from bert_attn_jax.runs.output import Output
+from bert_attn_jax.runs.output import Output, Writes
 from bert_attn_jax.runs.passes import Passes
 from bert_attn_jax.runs.profiling import traced
-from bert_attn_jax.runs.provenance import agreed_fingerprints, identity_of, provenance_of
+from bert_attn_jax.runs.provenance import Account, agreed_fingerprints, identity_of, provenance_of
 from bert_attn_jax.settings.common import RunSettings
 
 Content = TypeVar("Content")

@@ -1,4 +1,4 @@
-"""One input's tokens, words and arrays."""
+"""One input's tokens, words and arrays, and the pooling of its pieces into rows."""
 
 import json
 from collections.abc import Mapping
@@ -146,3 +146,32 @@ def _pick(
     if stored[start : start + len(wanted)] == wanted:
         return array[(slice(None),) * axis + (slice(start, start + len(wanted)),)]
     return array.take([stored.index(number) for number in wanted], axis=axis)
+
+
+Sizes = Int[np.ndarray, " row"]
+
+
+def mean_by_row(
+    values: Float[np.ndarray, "*batch piece n"], sizes: Sizes
+) -> Float[np.ndarray, "*batch row n"]:
+    return _sum_by_row(values, sizes) / sizes[:, None].astype(values.dtype)
+
+
+def word_attention(
+    attention: Float[np.ndarray, "piece piece"], sizes: Sizes, pooling: str
+) -> Float[np.ndarray, "row row"]:
+    """Sums over the attended word's pieces; the attending word is their mean or the first."""
+    rows = mean_by_row(attention, sizes) if pooling == "mean" else attention[sizes.cumsum() - sizes]
+    return _sum_by_row(rows.T, sizes).T
+
+
+def _sum_by_row(
+    values: Float[np.ndarray, "*batch piece n"], sizes: Sizes
+) -> Float[np.ndarray, "*batch row n"]:
+    # Several times as fast as np.add.reduceat, since most words have one piece.
+    starts = sizes.cumsum() - sizes
+    sums = values[..., starts, :]
+    for offset in range(1, sizes.max()):
+        longer = np.flatnonzero(sizes > offset)
+        sums[..., longer, :] += values[..., starts[longer] + offset, :]
+    return sums

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.results.senses import JoinedExample
 from bert_attn_jax.runs.features import features
 from bert_attn_jax.runs.run import Run
-from bert_attn_jax.settings.senses import ConcatenationSettings
+from bert_attn_jax.settings.geometry import ConcatenationSettings
 from bert_attn_jax.word_senses.concatenation import LayerVectors, SensePair, draw_pairs, join
 from bert_attn_jax.word_senses.semantic import TagMask
 from bert_attn_jax.word_senses.tagged_corpus import TrainingTags, vector_blocks
@@ -77,9 +77,7 @@ def _joined(first: Sentence, second: Sentence, link: str) -> Sentence:
 
 
 def _fits(aligner: Aligner, sentence: Sentence) -> bool:
-    part = aligner.encode([sentence])[0]
-    kept = 0 if isinstance(part, Skipped) else sum(part.row_sizes[row] for row in part.word_rows)
-    return kept == aligner.count_pieces(sentence)
+    return aligner.count_pieces(sentence) + aligner.special_count() <= aligner.max_length
 
 
 def encode_pairs(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.wordnet import SenseIndex, part_of_speech
-from bert_attn_jax.engine.in_memory import as_sentence, items_in_memory
+from bert_attn_jax.engine.extraction import as_sentence, items_in_memory
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.geometry.occurrences import Finder

@@ -25,7 +25,7 @@ from bert_attn_jax.probes.treebank import Treebank
 from bert_attn_jax.results.senses import PartScores, ScoredProbe, SenseScores, Subspaces
 from bert_attn_jax.runs.features import features
 from bert_attn_jax.runs.run import Run
-from bert_attn_jax.settings.senses import ProbeSensesSettings, SensesSettings
+from bert_attn_jax.settings.geometry import ProbeSensesSettings, SensesSettings
 from bert_attn_jax.word_senses.centroids import Centroids, Marks
 from bert_attn_jax.word_senses.semantic import Vectors, random_projection
 from bert_attn_jax.word_senses.semantic_probes import SemanticProbe

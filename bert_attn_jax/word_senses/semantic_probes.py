@@ -24,7 +24,7 @@ from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.training import Loop, Trained, Trainee, train
 from bert_attn_jax.results.senses import Clamp, TrainedProbe, Trial
 from bert_attn_jax.runs.run import Run
-from bert_attn_jax.settings.senses import (
+from bert_attn_jax.settings.geometry import (
     ConcatenationSettings,
     ProbeSensesSettings,
     SemanticTrainingSettings,
@@ -143,10 +143,7 @@ class SemanticTrainer:
                 Trial(
                     clamp=clamp,
                     held_out_accuracy=self._accuracy(centroids, vectors, one),
-                    best_epoch=one.history.best_epoch,
-                    train_loss=one.history.train_loss,
-                    dev_loss=one.history.dev_loss,
-                    learning_rate=one.history.learning_rate,
+                    **one.history.as_json(),
                 )
                 for clamp, one in zip(clamps, own, strict=True)
             ]

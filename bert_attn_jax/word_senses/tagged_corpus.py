@@ -10,9 +10,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from bert_attn_jax.corpora.corpus import Corpus, open_corpus
-from bert_attn_jax.corpora.sense_keys import read_gold_keys, with_gold_keys
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
-from bert_attn_jax.corpora.wordnet import SenseIndex
+from bert_attn_jax.corpora.wordnet import SenseIndex, read_gold_keys, with_gold_keys
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.runs.chunks import in_runs
@@ -20,7 +19,7 @@ from bert_attn_jax.runs.features import fill_features
 from bert_attn_jax.runs.run import Run
 from bert_attn_jax.settings.base import Paths
 from bert_attn_jax.settings.common import ReadSettings
-from bert_attn_jax.settings.senses import SensesSettings, TaggedSettings
+from bert_attn_jax.settings.geometry import SensesSettings, TaggedSettings
 from bert_attn_jax.store.store import Store
 from bert_attn_jax.word_senses.centroids import Centroids, CentroidSums, Sense, Word, sense_of
 from bert_attn_jax.word_senses.semantic import TagMask

@@ -59,7 +59,7 @@ def by_word(maps, sequence, pooling="mean"):
 
 def classes(sequence, tokenizer):
     def of(place, piece):
-        if piece == tokenizer.sep_id:
+        if piece in tokenizer.special_tokens.closing:
             return "sep"
         if tokenizer.vocabulary[piece].lstrip("Ġ▁") in (".", ","):
             return "punctuation"

@@ -1,4 +1,4 @@
-from bert_attn_jax.benchmarks.estimates import estimated_cycles
+from bert_attn_jax.benchmarks.dry_run import estimated_cycles
 
 
 def costing(cycles):

@@ -69,7 +69,7 @@ def test_parity(found, agrees):
 
 def test_a_worker_is_held_to_its_time():
     with Worker({}, seconds=0) as worker, pytest.raises(BertAttnError, match="ran out of time"):
-        worker.run("gpu_check.measurements:device")
+        worker.run("gpu_check.jobs:device")
 
 
 def test_what_a_worker_started_ends_with_it(tmp_path, monkeypatch):

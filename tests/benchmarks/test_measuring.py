@@ -62,7 +62,7 @@ def test_contenders_that_disagree_are_not_timed(theirs):
 
 def test_segments_have_exactly_their_length():
     sizes = {"a": 1, "long": 3, "enormous": 40}
-    segments = segments_of(sizes.items(), 16, 64)
+    segments = segments_of(sizes.items(), 16, 64, 2)
     assert [sum(sizes.get(word, 1) for word in one["words"]) for one in segments] == [14] * 4
 
 

@@ -6,8 +6,7 @@ import pytest
 
 from bert_attn_jax import BertAttnError
 from bert_attn_jax.benchmarks.peers import tuning
-from bert_attn_jax.benchmarks.peers.batching import cut_batches
-from bert_attn_jax.benchmarks.peers.tuning import Tuning
+from bert_attn_jax.benchmarks.peers.tuning import Tuning, cut_batches
 from tests.conftest import SMALL_MODEL
 
 RECORDS = [{"words": text.split()} for text in ("An unflappable cat sat .", "It left .")]
@@ -116,7 +115,7 @@ def test_onnx_runtime_writes_into_pytorchs_memory(tmp_path):
 def test_a_fallback_to_the_cpu_is_refused():
     import onnxruntime
 
-    from bert_attn_jax.benchmarks.peers.gpus import GpuCheck
+    from bert_attn_jax.benchmarks.peers.lanes import GpuCheck
 
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         pytest.skip("needs a build that falls back")

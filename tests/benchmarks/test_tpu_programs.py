@@ -4,12 +4,12 @@ import jax
 import pytest
 
 from bert_attn_jax.benchmarks import dry_run
-from bert_attn_jax.benchmarks.tpu import encoder, probes
+from bert_attn_jax.benchmarks.tpu import programs
 
 pytestmark = pytest.mark.slow
 
-CONFIG = encoder.bert(2, 2, 1024)
-JOBS = encoder.jobs(CONFIG, 512)
+CONFIG = programs.bert(2, 2, 1024)
+JOBS = programs.jobs(CONFIG, 512)
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -23,12 +23,12 @@ def test_each_program_of_the_engine_lowers_for_a_tpu(name, monkeypatch):
         return programs.put(traced.out_info)
 
     monkeypatch.setattr(dry_run._Compiling, "_run", lower)
-    cost = dry_run.cost_of(JOBS[name], CONFIG, jax.devices()[0], encoder.MEMORY_BYTES, "tpu")
+    cost = dry_run.cost_of(JOBS[name], CONFIG, jax.devices()[0], programs.MEMORY_BYTES, "tpu")
     assert cost.pieces == 512
     assert len(lowered) > CONFIG.layers and not any("callback" in text for text in lowered)
 
 
-@pytest.mark.parametrize("name", probes.probes())
+@pytest.mark.parametrize("name", programs.probes())
 def test_each_probes_steps_compile_for_four_devices(name):
-    step, dev = probes.estimates(probes.probes()[name], jax.devices())
+    step, dev = programs.estimates(programs.probes()[name], jax.devices())
     assert step.output_bytes > dev.output_bytes > 0

@@ -17,11 +17,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from bert_attn_jax.corpora.sense_keys import read_gold_keys
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.corpora.stream import Malformed, checked_heads
 from bert_attn_jax.corpora.word_vectors import read_word_vectors
-from bert_attn_jax.corpora.wordnet import read_sense_index
+from bert_attn_jax.corpora.wordnet import read_gold_keys, read_sense_index
 from bert_attn_jax.errors import BertAttnError
 from tests.corpora.samples import CLEAN
 

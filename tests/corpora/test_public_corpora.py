@@ -6,9 +6,8 @@ import re
 import pytest
 
 from bert_attn_jax.corpora.corpus import open_corpus
-from bert_attn_jax.corpora.sense_keys import read_gold_keys, with_gold_keys
 from bert_attn_jax.corpora.word_vectors import read_word_vectors
-from bert_attn_jax.corpora.wordnet import read_sense_index
+from bert_attn_jax.corpora.wordnet import read_gold_keys, read_sense_index, with_gold_keys
 
 pytestmark = pytest.mark.slow
 

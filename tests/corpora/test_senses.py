@@ -6,8 +6,7 @@ import re
 import pytest
 
 from bert_attn_jax.corpora import sense_markup
-from bert_attn_jax.corpora.sense_keys import read_gold_keys, with_gold_keys
-from bert_attn_jax.corpora.wordnet import read_sense_index
+from bert_attn_jax.corpora.wordnet import read_gold_keys, read_sense_index, with_gold_keys
 from bert_attn_jax.errors import BertAttnError
 from tests.corpora.samples import RAGANATO, SEMCOR, UFSAC, content
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-from bert_attn_jax.engine.compilation_cache import use_compilation_cache
+from bert_attn_jax.engine.devices import use_compilation_cache
 
 
 @pytest.fixture

@@ -88,7 +88,7 @@ def test_the_mask_passes_on_request_and_nothing_else_does(model):
     mask = model.tokenizer.mask_token
     (encoded,) = encode(model, Sentence(text=f"a {mask} [SEP] </s>"), keep_mask=True)
     assert word_pieces(encoded)[1] == [model.tokenizer.mask_id]
-    assert model.tokenizer.sep_id not in encoded.ids[:-1]
+    assert model.tokenizer.special_tokens.closing[0] not in encoded.ids[:-1]
 
 
 def test_tokens_are_taken_as_they_are(model):

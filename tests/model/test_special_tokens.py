@@ -12,8 +12,8 @@ from bert_attn_jax import BertAttnError
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.model.tokenization.notes import count_unknown
 from bert_attn_jax.model.tokenization.tokenizer import Tokenizer
-from bert_attn_jax.model.tokenization.unknown import count_unknown
 from bert_attn_jax.settings.common import ModelSettings
 from tests.model.tiny import word_piece, write_model
 

@@ -2,7 +2,7 @@ import pytest
 
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.model.tokenization.alignment import Aligner
-from bert_attn_jax.model.tokenization.unknown import count_unknown, unknown_caution
+from bert_attn_jax.model.tokenization.notes import count_unknown, unknown_caution
 from bert_attn_jax.settings.attention import AttendSettings
 
 

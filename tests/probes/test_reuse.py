@@ -64,7 +64,7 @@ def test_a_probe_trained_with_the_mask_is_not_used_without(train, common, splits
 
 def test_the_report_says_that_probes_were_still_gaining(train, tmp_path, monkeypatch):
     svg = dict.fromkeys(("png", "svg", "pdf"), b'<svg width="1pt" height="1pt"/>')
-    monkeypatch.setattr("bert_attn_jax.report.figure_files.render", lambda _: svg)
+    monkeypatch.setattr("bert_attn_jax.report.drawing.render", lambda _: svg)
     (caution,) = (one for one in train("out")["cautions"] if "gaining" in one)
     text = text_of(make_report(tmp_path / "out").html)
     assert "still gaining after --epochs=1" in caution and caution in text

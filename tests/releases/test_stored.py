@@ -250,7 +250,7 @@ def test_a_finished_runs_flagfile_gives_its_results_again(stored, cli, name):
 
 def test_every_stored_result_has_its_type(stored):
     analyses = [analysis_named(name) for name in NAMES]
-    formats = {one.file: one for a in analyses for one in (a.format, a.examples_format) if one}
+    formats = {one.format.file: one.format for a in analyses for one in (a, a.examples) if one}
     for module in (geometry, probes, senses):
         formats |= {one.file: one for one in vars(module).values() if isinstance(one, Format)}
     checked = set()

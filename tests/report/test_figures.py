@@ -12,7 +12,7 @@ from bert_attn_jax import make_report
 from bert_attn_jax.report import drawing, palette
 from bert_attn_jax.report.attention.lines import MOST_ROWS, shown_rows
 from bert_attn_jax.report.attention.relation_figures import figure_five
-from bert_attn_jax.report.attention.surface_figures import draw_targets
+from bert_attn_jax.report.attention.surface import draw_targets
 from bert_attn_jax.report.drawing import fitted, new_figure, printable, render, text_width
 from bert_attn_jax.report.labels import label_points
 from tests.browser import AWKWARD_WORDS

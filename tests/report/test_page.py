@@ -6,8 +6,8 @@ import pytest
 from markupsafe import Markup
 
 from bert_attn_jax.report.blocks import Change, Column, Estimate, Head, Table
+from bert_attn_jax.report.document import table_html
 from bert_attn_jax.report.page import build_page
-from bert_attn_jax.report.tables import table_html
 from bert_attn_jax.results.wording import change, number
 from tests.browser import AWKWARD_WORDS
 from tests.report.pages import data_of, text_of

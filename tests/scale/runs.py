@@ -6,8 +6,7 @@ import numpy as np
 
 from bert_attn_jax import open_store
 from bert_attn_jax.files import Folder
-from bert_attn_jax.runs.ledger import Ledger
-from bert_attn_jax.runs.totals import merge_totals
+from bert_attn_jax.runs.ledger import Ledger, merge_totals
 from tests.conftest import SMALL_MODEL
 
 FLAGS = {

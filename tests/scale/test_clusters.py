@@ -46,8 +46,8 @@ def joining(monkeypatch):
 def four_cards(tmp_path, monkeypatch):
     for name in ("nvidia0", "nvidia1", "nvidia2", "nvidia3", "nvidiactl", "nvidia-uvm"):
         (tmp_path / name).touch()
-    monkeypatch.setattr("bert_attn_jax.distributed.launchers._DEVICE_FILES", tmp_path)
-    monkeypatch.setattr("bert_attn_jax.distributed.launchers._jax_can_use_gpus", lambda: True)
+    monkeypatch.setattr("bert_attn_jax.distributed.cluster._DEVICE_FILES", tmp_path)
+    monkeypatch.setattr("bert_attn_jax.distributed.cluster._jax_can_use_gpus", lambda: True)
 
 
 def as_jax_completes(arguments):

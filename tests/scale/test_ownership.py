@@ -24,7 +24,7 @@ def _files(tmp_path, monkeypatch):
     Path("out").mkdir()
     # Drawing takes seconds, and any bytes will do for a file that is only moved about.
     files = dict.fromkeys(("png", "svg", "pdf"), b'<svg width="1pt" height="1pt"/>')
-    monkeypatch.setattr("bert_attn_jax.report.figure_files.render", lambda _: files)
+    monkeypatch.setattr("bert_attn_jax.report.drawing.render", lambda _: files)
 
 
 @pytest.fixture

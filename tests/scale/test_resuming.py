@@ -13,9 +13,8 @@ from bert_attn_jax import BertAttnError, attend, open_store
 from bert_attn_jax.distributed import stopping
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.files import Folder
-from bert_attn_jax.runs import claiming
-from bert_attn_jax.runs.ledger import Ledger
-from bert_attn_jax.runs.totals import add_to, merge_totals, totals_sink
+from bert_attn_jax.runs import output
+from bert_attn_jax.runs.ledger import Ledger, add_to, merge_totals, totals_sink
 from tests.scale.runs import arguments, assert_same, committed, hidden_files
 
 
@@ -136,7 +135,7 @@ def test_a_kill_while_overwriting_leaves_nothing_that_counts(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        before_call(patch, claiming, "remove_work", 0, remove_some)
+        before_call(patch, output, "remove_work", 0, remove_some)
         assert cli(*arguments("extract", corpus, folder, "--overwrite", "--seed=1"))[0] == 130
     assert cli(*arguments("extract", corpus, folder))[0] == 0
     assert_same("extract", folder, uninterrupted("extract"))

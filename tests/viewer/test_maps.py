@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.report.viewer.maps import Tree
+from bert_attn_jax.report.viewer.maps import Tree, label, shown_map
 from bert_attn_jax.report.viewer.page import FLOORS, pack, viewer_page
-from bert_attn_jax.report.viewer.shown import label, shown_map
 from tests.viewer.made_up import START, TREE, looped, made_up_maps
 
 

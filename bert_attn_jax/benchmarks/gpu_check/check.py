@@ -103,7 +103,7 @@ class _Check:
 
     def _find_device(self) -> None:
         with self._worker() as worker:
-            device = self._result["device"] = worker.run("gpu_check.measurements:device")
+            device = self._result["device"] = worker.run("gpu_check.jobs:device")
         self._where = f"{device['count']} × {device['kind']}"
         if device["platform"] != "gpu":
             self._where = f"the {device['platform'].upper()}, NOT A GPU"
@@ -121,12 +121,12 @@ class _Check:
             self._worker({"JAX_PLATFORMS": "cpu"}) as on_cpu,
             self._worker() as on_device,
         ):
-            self._require_same(on_device.run("gpu_check.measurements:device"))
+            self._require_same(on_device.run("gpu_check.jobs:device"))
             for name in PARITY_CHECKS:
                 jobs = [
                     pool.submit(
                         worker.run,
-                        f"gpu_check.answers:{name}",
+                        f"gpu_check.jobs:{name}",
                         materials=self._materials,
                         output=self._scratch / f"{name}-{side}",
                     )
@@ -169,7 +169,7 @@ class _Check:
     def _measured(self, function: str, folder: str, **settings: Any) -> dict[str, Any]:
         output = self._options.output_dir / folder
         with self._worker() as worker:
-            name = f"gpu_check.measurements:{function}"
+            name = f"gpu_check.jobs:{function}"
             found = worker.run(name, materials=self._materials, output=output, **settings)
         self._require_same(found["device"])
         return found

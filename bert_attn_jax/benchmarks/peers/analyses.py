@@ -8,8 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from bert_attn_jax.benchmarks.answers import SURFACE_STATISTICS, random_maps
-from bert_attn_jax.benchmarks.contender import Answer, Contender
+from bert_attn_jax.benchmarks.contender import SURFACE_STATISTICS, Answer, Contender, random_maps
 from bert_attn_jax.benchmarks.peers.encoders import Batch, PyTorchEncoder, Tokenized
 from bert_attn_jax.benchmarks.workload import read_records
 

@@ -15,9 +15,8 @@ from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
 from bert_attn_jax.benchmarks.peers import tuning
-from bert_attn_jax.benchmarks.peers.batching import Positions, cut_batches, real_share
 from bert_attn_jax.benchmarks.peers.lanes import Lanes, Result, torch_devices
-from bert_attn_jax.benchmarks.peers.tuning import Tuning
+from bert_attn_jax.benchmarks.peers.tuning import Positions, Tuning, cut_batches, real_share
 from bert_attn_jax.benchmarks.workload import Record
 from bert_attn_jax.processor import usable_cores
 

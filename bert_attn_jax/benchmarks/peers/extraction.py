@@ -12,8 +12,13 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from bert_attn_jax.benchmarks.answers import PEER_INDEX, PEER_VALUES, peer_answer
-from bert_attn_jax.benchmarks.contender import Answer, Contender
+from bert_attn_jax.benchmarks.contender import (
+    PEER_INDEX,
+    PEER_VALUES,
+    Answer,
+    Contender,
+    peer_answer,
+)
 from bert_attn_jax.benchmarks.peers.encoders import Batch, PyTorchEncoder, Tokenized
 from bert_attn_jax.benchmarks.workload import checked_positions, read_records
 

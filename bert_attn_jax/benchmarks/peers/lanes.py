@@ -1,4 +1,4 @@
-"""Threads that each keep one batch in flight, on every device."""
+"""Threads that each keep one batch in flight, on every device that a peer can use."""
 
 import itertools
 import threading
@@ -44,3 +44,23 @@ class Lanes:
         device = self._own.device = next(self._devices)
         if device.type == "cuda":
             torch.cuda.set_stream(torch.cuda.Stream(device))
+
+
+class GpuCheck:
+    """Can be made only where it can."""
+
+    def __init__(self, onnx: bool, devices: int) -> None:
+        for device in torch_devices("gpu", devices):
+            torch.zeros(1, device=device)
+            if onnx:
+                from bert_attn_jax.benchmarks.peers.onnx_runtime import open_session
+
+                # A build may list CUDA, and still fail to load it.
+                open_session(_smallest_model(), device)
+
+
+def _smallest_model() -> bytes:
+    from onnx import parser
+
+    text = '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
+    return parser.parse_model(text).SerializeToString()

@@ -8,8 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from bert_attn_jax.benchmarks.answers import random_projection
-from bert_attn_jax.benchmarks.contender import Answer, Contender
+from bert_attn_jax.benchmarks.contender import Answer, Contender, random_projection
 from bert_attn_jax.benchmarks.workload import checked_positions
 from bert_attn_jax.store.store import open_store
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from jax.experimental import topologies
 
 from bert_attn_jax.benchmarks.dry_run import cost_of
-from bert_attn_jax.benchmarks.tpu import encoder, probes
+from bert_attn_jax.benchmarks.tpu import programs
 from bert_attn_jax.files import readable_size
 from bert_attn_jax.processor import usable_cores
 
@@ -18,25 +18,25 @@ def _print(name: str, *cells: str) -> None:
 
 def main(*, tiny: bool) -> None:
     """A tiny model has the same programs, and compiles in a fraction of the time."""
-    config = encoder.bert(2, 2, 1024) if tiny else encoder.bert(12, 12, 30522)
+    config = programs.bert(2, 2, 1024) if tiny else programs.bert(12, 12, 30522)
     chips = topologies.get_topology_desc("v5e:2x2", "tpu").devices
     name = "a tiny BERT" if tiny else "BERT-base"
     _print(f"The TPU v5e compiler's estimates for {name}. Nothing is run.\n")
     with ThreadPoolExecutor(usable_cores()) as pool:
-        jobs, trained = encoder.jobs(config, 512 if tiny else 4096), probes.probes()
+        jobs, trained = programs.jobs(config, 512 if tiny else 4096), programs.probes()
         costs = pool.map(
-            lambda job: cost_of(job, config, chips[0], encoder.MEMORY_BYTES), jobs.values()
+            lambda job: cost_of(job, config, chips[0], programs.MEMORY_BYTES), jobs.values()
         )
-        steps = pool.map(lambda probe: probes.estimates(probe, chips), trained.values())
+        steps = pool.map(lambda probe: programs.estimates(probe, chips), trained.values())
 
         _print("one batch", "precision", "pieces", "M cycles", "products", "ratio", "memory")
         for (name, job), cost in zip(jobs.items(), costs, strict=True):
-            dense = encoder.dense_cycles(job, config, chips[0], cost.pieces)
+            dense = programs.dense_cycles(job, config, chips[0], cost.pieces)
             figures = (f"{x:.2f}" for x in (cost.cycles / 1e6, dense / 1e6, cost.cycles / dense))
             _print(
                 name, job.precision, f"{cost.pieces:,}", *figures, readable_size(cost.peak_bytes)
             )
-            if cost.peak_bytes > encoder.MEMORY_BYTES:
+            if cost.peak_bytes > programs.MEMORY_BYTES:
                 sys.exit(f"{name} takes more memory than the engine allows a batch")
 
         _print(f"\n{f'a probe on {len(chips)} chips':<34}", "step cycles", "dev cycles", "memory")

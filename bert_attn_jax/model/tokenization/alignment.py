@@ -17,7 +17,7 @@ from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded, Pieces, Segments, split, truncate
-from bert_attn_jax.model.tokenization.text_notes import UNSPACED, SpelledTokens, is_unspaced
+from bert_attn_jax.model.tokenization.notes import UNSPACED, SpelledTokens, is_unspaced
 from bert_attn_jax.model.tokenization.word_pieces import MOST_CHARACTERS, SPACES, WordPieces
 from bert_attn_jax.settings.common import TokenSettings
 

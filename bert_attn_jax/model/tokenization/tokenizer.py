@@ -123,10 +123,6 @@ class Tokenizer:
         ids = {"cls": self.special_tokens.opening[:1], "sep": self.special_tokens.closing[-1:]}
         return {role: self.pieces([*one])[0] for role, one in ids.items() if one}
 
-    cls_id = property(lambda self: self.special_tokens.opening[0])
-    sep_id = property(lambda self: self.special_tokens.closing[-1])
-    separator_ids = property(lambda self: self.special_tokens.separating)
-
     def starts_word(self, piece: str) -> bool:
         return piece.startswith(self.space_mark) if self.space_mark else not piece.startswith("##")
 

@@ -3,16 +3,7 @@
 from collections.abc import Iterator
 
 from bert_attn_jax.report.attention.relation_figures import figure_five
-from bert_attn_jax.report.blocks import (
-    Block,
-    Column,
-    Estimate,
-    Head,
-    Note,
-    Score,
-    Section,
-    Table,
-)
+from bert_attn_jax.report.blocks import Block, Column, Estimate, Head, Note, Score, Section, Table
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import (
@@ -20,7 +11,7 @@ from bert_attn_jax.results.attention import (
     SYNTAX,
     Baseline,
     CoreferenceResult,
-    Resolver,
+    MentionScores,
 )
 from bert_attn_jax.results.wording import counted, number
 
@@ -54,10 +45,10 @@ def section(result: CoreferenceResult, results: Results) -> Section:
             [
                 [
                     label,
-                    Head(system["head"]) if "head" in system else None,
+                    Head(head) if head else None,
                     *(Estimate(system[kind], system["intervals"].get(kind)) for kind in kinds),
                 ]
-                for label, system in _systems(result)
+                for label, system, head in _systems(result)
             ],
             "The best head is chosen on the mentions that it is scored on. Held out, it is chosen"
             f" on some {result['resampled']} and scored on the others. {wording.INTERVALS}",
@@ -74,15 +65,15 @@ def section(result: CoreferenceResult, results: Results) -> Section:
 
 def scores(result: CoreferenceResult) -> list[Score]:
     return [
-        Score(label, system["all"], ".1%", system["intervals"].get("all"), system.get("head", ""))
-        for label, system in _systems(result)
+        Score(label, system["all"], ".1%", system["intervals"].get("all"), head)
+        for label, system, head in _systems(result)
     ]
 
 
-def _systems(result: CoreferenceResult) -> Iterator[tuple[str, Resolver]]:
+def _systems(result: CoreferenceResult) -> Iterator[tuple[str, MentionScores, str]]:
     for key, among in wording.CANDIDATES.items():
-        yield f"Best head {among}", result[key]
+        yield f"Best head {among}", result[key], result[key]["head"]
         if held_out := result[key]["held_out"]:
-            yield f"Best head {among}, held out", held_out
+            yield f"Best head {among}, held out", held_out, ""
     for rule, label in _BASELINES.items():
-        yield label, result[rule]
+        yield label, result[rule], ""

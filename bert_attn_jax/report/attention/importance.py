@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bert_attn_jax.report.attention.surface_figures import LOOKS
+from bert_attn_jax.report.attention.surface import LOOKS
 from bert_attn_jax.report.blocks import (
     Cell,
     Column,

@@ -12,8 +12,7 @@ from bert_attn_jax.report.comparison.maps import maps_section
 from bert_attn_jax.report.comparison.sections import compared_section, difference, paired_scores
 from bert_attn_jax.report.document import Part, Report, write_document
 from bert_attn_jax.report.results import Results, read_results, reading, section_module
-from bert_attn_jax.runs.ownership import OutputFolder
-from bert_attn_jax.runs.records import read_records
+from bert_attn_jax.runs.ownership import OutputFolder, read_records
 
 # These decide what a run holds, but not the value of any score.
 _SCORES_IGNORE = ("analyses", "custom", "examples", "min_count", "chunk_size")

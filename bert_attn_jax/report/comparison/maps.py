@@ -9,8 +9,13 @@ import numpy as np
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.report.attention.default import estimate_at
 from bert_attn_jax.report.blocks import Block, Change, Column, Note, Section, Table, Widget
-from bert_attn_jax.report.head_map.encoding import as_shown, colour_scales, described, encoded
-from bert_attn_jax.report.head_map.section import GRID_SCRIPTS
+from bert_attn_jax.report.head_map.section import (
+    GRID_SCRIPTS,
+    as_shown,
+    colour_scales,
+    described,
+    encoded,
+)
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results import wording
 from bert_attn_jax.results.statistics import Statistic

@@ -20,8 +20,8 @@ from bert_attn_jax.report.blocks import (
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
 from bert_attn_jax.report.geometry import cell
 from bert_attn_jax.report.results import Results
-from bert_attn_jax.report.tables import number
 from bert_attn_jax.results.senses import Concatenation, ConditionScores
+from bert_attn_jax.results.wording import number
 
 _CONDITIONS = {
     "alone": "Alone",

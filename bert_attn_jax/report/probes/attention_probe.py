@@ -18,13 +18,13 @@ from bert_attn_jax.report.blocks import (
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis
 from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
-from bert_attn_jax.report.tables import number
 from bert_attn_jax.results.probes import (
     AttentionProbe,
     AttentionProbes,
     attachment_columns,
     scored_splits,
 )
+from bert_attn_jax.results.wording import number
 
 # Each probe's title, and its UAS in Clark et al.'s Table 3.
 _ROWS = {

@@ -7,8 +7,8 @@ from matplotlib.ticker import MaxNLocator
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import Block, Figure, Note
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure
-from bert_attn_jax.report.tables import counted
 from bert_attn_jax.results.probes import LearningCurve, ProbeResult, scored_splits
+from bert_attn_jax.results.wording import counted
 
 
 def about_data(result: ProbeResult) -> list[Block]:

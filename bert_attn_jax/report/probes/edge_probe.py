@@ -7,8 +7,8 @@ from bert_attn_jax.report.blocks import Block, Column, Details, Figure, Score, S
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis, printable
 from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
-from bert_attn_jax.report.tables import number
 from bert_attn_jax.results.probes import ClassScores, EdgeProbes, accuracies, scored_splits
+from bert_attn_jax.results.wording import number
 
 _TITLES = {"binary": "Edge or not", "multiclass": "Which relation"}
 _PUBLISHED = {"binary": 0.858, "multiclass": 0.719}

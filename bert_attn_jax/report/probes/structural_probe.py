@@ -32,7 +32,6 @@ from bert_attn_jax.report.drawing import (
 )
 from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
-from bert_attn_jax.report.tables import number
 from bert_attn_jax.results.probes import (
     DrawnTree,
     Metric,
@@ -43,6 +42,7 @@ from bert_attn_jax.results.probes import (
     scored_splits,
     spread,
 )
+from bert_attn_jax.results.wording import number
 from bert_attn_jax.settings.probes import Task
 
 

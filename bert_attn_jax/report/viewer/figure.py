@@ -16,12 +16,13 @@ from matplotlib.textpath import text_to_path
 
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.drawing import Canvas
-from bert_attn_jax.report.viewer.maps import Display, SentenceMaps
-from bert_attn_jax.report.viewer.shown import (
+from bert_attn_jax.report.viewer.maps import (
     GOLD,
     MOST_LINES,
     RAMP,
     Arc,
+    Display,
+    SentenceMaps,
     Shown,
     label,
     shown_map,

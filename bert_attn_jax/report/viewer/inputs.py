@@ -16,7 +16,7 @@ from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.model.repository import with_revision
-from bert_attn_jax.model.tokenization.unknown import unknown_caution
+from bert_attn_jax.model.tokenization.notes import unknown_caution
 from bert_attn_jax.numbering import choose_heads
 from bert_attn_jax.report.viewer.maps import Axis, SentenceMaps, Tree
 from bert_attn_jax.settings.base import declared
@@ -75,7 +75,7 @@ def viewed_input(settings: ViewSettings) -> Viewed:
 
 
 def _typed_sentence(settings: ViewSettings) -> Sentence:
-    from bert_attn_jax.engine.in_memory import as_sentence
+    from bert_attn_jax.engine.extraction import as_sentence
 
     if not isinstance(settings.text, str | tuple):
         raise BertAttnError(
@@ -107,7 +107,7 @@ def _chosen(settings: ViewSettings, entries: Iterable[Entry]) -> Entry:
 
 
 def _from_model(settings: ViewSettings, sentence: Sentence) -> Viewed:
-    from bert_attn_jax.engine.in_memory import maps_and_norms
+    from bert_attn_jax.engine.extraction import maps_and_norms
     from bert_attn_jax.model.loading import load_model
 
     model = load_model(settings.model)

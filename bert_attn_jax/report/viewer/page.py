@@ -17,10 +17,16 @@ from jaxtyping import Float
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import readable_size
 from bert_attn_jax.report.page import Page, build_page, render_template
-from bert_attn_jax.report.tables import counted
 from bert_attn_jax.report.viewer.corpus import Corpus
-from bert_attn_jax.report.viewer.maps import Display, HeadIndex, SentenceMaps
-from bert_attn_jax.report.viewer.shown import COLOURS, MOST_LINES, label
+from bert_attn_jax.report.viewer.maps import (
+    COLOURS,
+    MOST_LINES,
+    Display,
+    HeadIndex,
+    SentenceMaps,
+    label,
+)
+from bert_attn_jax.results.wording import counted
 
 _SCRIPTS = ("maps", "shapes", "lines", "heat", "panel", "grid", "corpus", "pdf", "save", "main")
 _SHORT_INPUT = 128
