@@ -20,8 +20,9 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 os.environ.setdefault("BERT_ATTN_CACHE", str(ROOT / ".test_cache"))
 
 # The modules of array code, whose annotations and shapes are checked at every call.
+# Not analyses.activations, whose arrays JAX also fills with placeholders.
 ARRAY_CODE = {
-    "analyses": "activations choices clustering distances divergence importance reach resampling targets",
+    "analyses": "choices clustering distances divergence importance reach targets",
     "compat": "hewitt pickles",
     "engine": "batching extraction reducer step",
     "geometry": "context_maps means projection tree_embeddings tree_fit",

@@ -75,26 +75,27 @@ class Bin:
 
     At word level an input has one *row* for each word and one for each special token. Its rows are
     numbered from the place of its first piece, so they too stay within its own part of the bin.
+    A whole batch's arrays have further axes in front, and on the host they are NumPy's.
     """
 
-    ids: Int[Array, " piece"]
+    ids: Int[Any, "*bin piece"]
     # Counted from the start of the piece's own input.
-    positions: Int[Array, " piece"]
+    positions: Int[Any, "*bin piece"]
     # Both are -1 for padding.
-    slot_of_piece: Int[Array, " piece"]
-    row_of_piece: Int[Array, " piece"]
-    is_special: Bool[Array, " piece"]
+    slot_of_piece: Int[Any, "*bin piece"]
+    row_of_piece: Int[Any, "*bin piece"]
+    is_special: Bool[Any, "*bin piece"]
     # By row. False for special tokens, and for rows that stand for nothing.
-    is_word: Bool[Array, " piece"]
+    is_word: Bool[Any, "*bin piece"]
     # Of the input in each slot; 0 for an empty one.
-    lengths: Int[Array, " slot"]
+    lengths: Int[Any, "*bin slot"]
     # How many special tokens open each input.
     opening: int = dataclasses.field(metadata={"static": True})
     # "cpu", "gpu" or "tpu": whose forms of the arithmetic to use. A CPU can run any of them.
     platform: str = dataclasses.field(metadata={"static": True})
 
     @property
-    def mask(self) -> Bool[Array, " piece"]:
+    def mask(self) -> Bool[Any, "*bin piece"]:
         """True for real pieces, special ones included."""
         return self.slot_of_piece >= 0
 

@@ -280,5 +280,5 @@ def _take(arrays: Any, heads: Sequence[int]) -> Any:
     return jax.tree.map(take, arrays)
 
 
-def _is_finite(x: Hidden) -> Bool[Array, ""]:
+def _is_finite(x: Float[Array, "..."]) -> Bool[Array, ""]:
     return jnp.isfinite(x.sum())

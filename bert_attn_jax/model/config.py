@@ -16,14 +16,6 @@ ACTIVATIONS = {
     "swish": "silu",
 }
 
-_UNSUPPORTED = {
-    "is_decoder": "is a decoder",
-    "add_cross_attention": "has cross-attention",
-    "pruned_heads": "has pruned heads",
-    "quantization_config": "is quantized",
-    "auto_map": "is defined by its repository's own code, which is never run",
-}
-
 
 @dataclass(frozen=True)
 class EncoderConfig:

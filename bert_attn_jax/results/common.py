@@ -8,9 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NotRequired, TypedDict, TypeVar, cast
 
-import numpy as np
-from jaxtyping import Float
-
 from bert_attn_jax.files import Folder, require_version
 
 Content = TypeVar("Content", covariant=True)
@@ -73,16 +70,15 @@ class Format(Generic[Content]):
 
 def rounded(values: Any) -> Any:
     """Plain numbers of six significant digits, which is about what float32 attention has."""
-    array = np.asarray(values, np.float64)
-    short = [float(f"{value:.6g}") for value in array.ravel().tolist()]
-    return np.reshape(short, array.shape).tolist()
+    plain = values.tolist() if hasattr(values, "tolist") else values
+    return list(map(rounded, plain)) if isinstance(plain, list) else float(f"{plain:.6g}")
 
 
-def as_interval(bounds: Float[np.ndarray, " 2"] | None) -> Interval:
+def as_interval(bounds: Nested) -> Interval:
     return None if bounds is None else rounded(bounds)
 
 
-def as_band(bounds: Float[np.ndarray, "2 *shape"] | None) -> Band | None:
+def as_band(bounds: Nested) -> Band | None:
     return None if bounds is None else {"low": rounded(bounds[0]), "high": rounded(bounds[1])}
 
 

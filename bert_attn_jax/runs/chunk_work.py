@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.engine.batching import Batch, BatchResult, DeviceResults
@@ -16,15 +16,11 @@ from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.model.tokenization.notes import count_unknown
 from bert_attn_jax.runs.chunks import unpack
-from bert_attn_jax.runs.ledger import Ledger
+from bert_attn_jax.runs.ledger import ChunkRecord, Ledger, Sink
 
 # One on the devices and one waiting there, while the host works on a third.
 BATCHES_AHEAD = 2
 
-Record = dict[str, Any]
-# Takes all of a chunk's batches, writes them under the given stem, and returns what the chunk's
-# record should say of that.
-Sink = Callable[[Folder, str, Iterator[BatchResult]], Record]
 # May change a sequence or leave it out, judging by that sequence alone.
 Prepare = Callable[[Encoded], Encoded | Skipped]
 
@@ -83,7 +79,7 @@ class ChunkWork:
         chunk: Tokenized,
         computed: Iterable[tuple[Batch, DeviceResults]],
         supervisor: Supervisor,
-    ) -> Record:
+    ) -> ChunkRecord:
         """Writes the chunk's file from each batch and its raw outputs. Returns its record."""
         pieces, positions = _count_pieces(chunk.sequences), 0
 

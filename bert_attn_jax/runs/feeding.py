@@ -18,14 +18,12 @@ from bert_attn_jax.runs.chunk_work import (
     BATCHES_AHEAD,
     ChunkWork,
     Prepare,
-    Record,
-    Sink,
     Tokenized,
     fewer_collections,
     return_free_memory,
 )
 from bert_attn_jax.runs.chunks import Spool
-from bert_attn_jax.runs.ledger import Ledger
+from bert_attn_jax.runs.ledger import ChunkRecord, Ledger, Sink
 from bert_attn_jax.runs.workers import Submit, Workers
 
 
@@ -101,7 +99,7 @@ class Feeder:
                 computed = ((batch, raw.result()) for batch, raw in iter(stream.__next__, None))
                 self._commit(chunk.number, work.write(chunk, computed, self))
 
-    def _commit(self, number: int, record: Record) -> None:
+    def _commit(self, number: int, record: ChunkRecord) -> None:
         chunks, device = self.work.chunks, self.engine.devices[0].device_kind
         self.work.ledger.commit(
             number, {"extent": chunks.extents[number], "device": device, **record}

@@ -22,11 +22,14 @@ from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import DamagedFile, Folder, StorageError, checksum, require_version
 from bert_attn_jax.progress import Progress
-from bert_attn_jax.runs.chunk_work import Record, Sink
 
 LEDGER_VERSION = 1
 _READS_AT_ONCE = 16
 Read = TypeVar("Read")
+ChunkRecord = dict[str, Any]
+# Takes all of a chunk's batches, writes them under the given stem, and returns what the chunk's
+# record should say of that.
+Sink = Callable[[Folder, str, Iterator[BatchResult]], ChunkRecord]
 
 
 class Ledger:
@@ -43,11 +46,11 @@ class Ledger:
         names = self.folder.names()
         return {int(name[:-5]) for name in names if re.fullmatch(r"[0-9]+\.json", name)}
 
-    def commit(self, number: int, record: dict[str, Any]) -> None:
+    def commit(self, number: int, record: ChunkRecord) -> None:
         record = {"format_version": LEDGER_VERSION, **record}
         self.folder.write_json(f"{self.stem(number)}.json", record)
 
-    def record(self, number: int) -> dict[str, Any]:
+    def record(self, number: int) -> ChunkRecord:
         name = f"{self.stem(number)}.json"
         record = self.folder.read_json(name)
         require_version(record, LEDGER_VERSION, self.folder.path_of(name))
@@ -70,7 +73,7 @@ class Ledger:
     def discard(self, number: int) -> None:
         self.folder.remove(f"{self.stem(number)}.json")
 
-    def records(self, numbers: Sequence[int]) -> Iterator[dict[str, Any]]:
+    def records(self, numbers: Sequence[int]) -> Iterator[ChunkRecord]:
         return self.read_each(self.record, numbers)
 
     def read_each(self, read: Callable[[int], Read], numbers: Sequence[int]) -> Iterator[Read]:
@@ -153,7 +156,7 @@ def totals_sink(collect: Collect) -> Sink:
 
 def _write_totals(
     collect: Collect, folder: Folder, stem: str, batches: Iterator[BatchResult]
-) -> Record:
+) -> ChunkRecord:
     totals: Totals = {}
     for batch in batches:
         collect(totals, batch)

@@ -21,7 +21,8 @@ from typing import IO, Any, Self
 from bert_attn_jax.distributed import hosts
 from bert_attn_jax.engine.batching import BatchArrays, DeviceResults, Planner
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.runs.chunk_work import BATCHES_AHEAD, ChunkWork, Record, Supervisor
+from bert_attn_jax.runs.chunk_work import BATCHES_AHEAD, ChunkWork, Supervisor
+from bert_attn_jax.runs.ledger import ChunkRecord
 
 # A worker's first line. What comes before it was printed by a library as Python started.
 GREETING = b"bert-attn worker\n"
@@ -118,7 +119,7 @@ class Workers:
         chunks: Iterator[bytes],
         submit: Submit,
         supervisor: Supervisor,
-        commit: Callable[[int, Record], None],
+        commit: Callable[[int, ChunkRecord], None],
     ) -> None:
         """Gives each packed chunk to whichever worker is free, and commits them as they end."""
         setup, busy = pickle.dumps((work, planner)), 0

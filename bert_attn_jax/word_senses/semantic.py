@@ -142,7 +142,7 @@ class Packs:
             "senses": Field(lambda pack: self.senses[self.tags(pack)]),
             **{name: _constant(value) for name, value in constants.items()},
         }
-        return Examples(np.array([len(self.tags(pack)) for pack in range(len(self))]), fields)
+        return Examples(np.array([len(self.tags(pack)) for pack in range(len(self))], int), fields)
 
     def _kinds(self, pack: int) -> Bool[np.ndarray, "kind occurrence occurrence"]:
         tags = self.tags(pack)

@@ -1,11 +1,11 @@
 """The kinds of model that load. A new one is a `Family`, and a line here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.config import _UNSUPPORTED, ConfigFile, EncoderConfig
+from bert_attn_jax.model.config import ConfigFile, EncoderConfig
 from bert_attn_jax.model.families.bert import BERT, DISTILBERT, ROBERTA, XLM_ROBERTA
 
 # By the model_type in config.json.
@@ -15,6 +15,13 @@ FAMILIES = {
     "xlm-roberta": XLM_ROBERTA,
     "camembert": XLM_ROBERTA,
     "distilbert": DISTILBERT,
+}
+_UNSUPPORTED = {
+    "is_decoder": "is a decoder",
+    "add_cross_attention": "has cross-attention",
+    "pruned_heads": "has pruned heads",
+    "quantization_config": "is quantized",
+    "auto_map": "is defined by its repository's own code, which is never run",
 }
 
 
