@@ -15,7 +15,8 @@ from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult
 from bert_attn_jax.results.common import Format
-from bert_attn_jax.results.statistics import Row, Statistic, each_head
+from bert_attn_jax.results.rows import Row, each_head, interval_columns
+from bert_attn_jax.results.statistics import Statistic
 from bert_attn_jax.runs.ledger import Increments, Totals
 from bert_attn_jax.runs.scan import Summary
 from bert_attn_jax.settings.attention import AnalysisName
@@ -111,12 +112,8 @@ class Analysis(abc.ABC, Generic[Content]):
         rows, statistics = [], list(cls.statistics(result))
         for place, row in each_head(result):
             for one in statistics:
-                low, high = one.interval_at(*place) or (None, None)
-                row |= {
-                    one.name: one.values[place],
-                    f"{one.name}_low": low,
-                    f"{one.name}_high": high,
-                }
+                row[one.name] = one.values[place]
+                row |= interval_columns(one.interval_at(*place), prefix=f"{one.name}_")
             rows.append(row)
         return {name: rows}
 

@@ -42,15 +42,8 @@ from bert_attn_jax.results.attention import (
     Resolver,
 )
 from bert_attn_jax.results.common import as_band, as_interval, rounded
-from bert_attn_jax.results.statistics import (
-    Row,
-    Statistic,
-    accuracy_rows,
-    bounds_of,
-    grid,
-    head_columns,
-    interval_columns,
-)
+from bert_attn_jax.results.rows import Row, accuracy_rows, head_columns, interval_columns
+from bert_attn_jax.results.statistics import Statistic, bounds_of, grid
 from bert_attn_jax.results.wording import counted, number
 from bert_attn_jax.runs.ledger import Increments, Totals
 

@@ -17,7 +17,8 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, MeansResult, means_format
 from bert_attn_jax.results.common import entry
-from bert_attn_jax.results.statistics import Row, head_columns, highest_of, interval_columns
+from bert_attn_jax.results.rows import Row, head_columns, interval_columns
+from bert_attn_jax.results.statistics import highest_of
 from bert_attn_jax.settings.attention import OwnAnalysis
 
 

@@ -21,7 +21,8 @@ from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, Ou
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import DISTANCES, DistancesResult, HeadResult
 from bert_attn_jax.results.common import entry, rounded
-from bert_attn_jax.results.statistics import Row, Statistic, grid, head_columns
+from bert_attn_jax.results.rows import Row, head_columns
+from bert_attn_jax.results.statistics import Statistic, grid
 from bert_attn_jax.runs.ledger import Increments, Totals
 
 

@@ -206,12 +206,8 @@ def syntax_examples(
         }
 
     def shown(position: int, head: str) -> attention.ShownMap:
-        its = maps[position]
-        return {
-            "sentence": numbers[position],
-            "attention": its.by_word[head],
-            "opening": its.opening,
-        }
+        its, number = maps[position], numbers[position]
+        return {"sentence": number, "attention": its.by_word[head], "opening": its.opening}
 
     return {
         **header,

@@ -19,14 +19,8 @@ from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import IMPORTANCE, HeadResult, ImportanceResult
 from bert_attn_jax.results.common import as_band, entry, rounded
-from bert_attn_jax.results.statistics import (
-    Row,
-    Statistic,
-    each_head,
-    fitting_format,
-    grid,
-    interval_columns,
-)
+from bert_attn_jax.results.rows import Row, each_head, interval_columns
+from bert_attn_jax.results.statistics import Statistic, fitting_format, grid
 from bert_attn_jax.runs.ledger import Increments, Totals
 
 CLASSES = ("sep", "punctuation", "cls", "other")

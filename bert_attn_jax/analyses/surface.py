@@ -21,15 +21,8 @@ from bert_attn_jax.results.attention import (
     SurfaceResult,
 )
 from bert_attn_jax.results.common import as_band, entry, rounded
-from bert_attn_jax.results.statistics import (
-    Row,
-    Statistic,
-    bounds_of,
-    each_head,
-    grid,
-    highest_of,
-    interval_columns,
-)
+from bert_attn_jax.results.rows import Row, each_head, interval_columns
+from bert_attn_jax.results.statistics import Statistic, bounds_of, grid, highest_of
 from bert_attn_jax.results.wording import number
 from bert_attn_jax.runs.ledger import Increments, SomeRows, Totals
 

@@ -30,15 +30,8 @@ from bert_attn_jax.results.attention import (
     SyntaxResult,
 )
 from bert_attn_jax.results.common import as_band, as_interval, rounded
-from bert_attn_jax.results.statistics import (
-    Row,
-    Statistic,
-    accuracy_rows,
-    bounds_of,
-    grid,
-    head_columns,
-    interval_columns,
-)
+from bert_attn_jax.results.rows import Row, accuracy_rows, head_columns, interval_columns
+from bert_attn_jax.results.statistics import Statistic, bounds_of, grid
 from bert_attn_jax.results.wording import counted, number
 from bert_attn_jax.runs.ledger import Increments, SomeRows, Totals
 
@@ -82,12 +75,8 @@ class Syntax(Analysis[SyntaxResult]):
 
     def __init__(self, setup: Setup) -> None:
         settings = setup.settings
-        self.reducer = SyntaxReducer(setup.needs, settings.pooling)
-        self._seed, self._min_count, self._clitics = (
-            settings.seed,
-            settings.min_count,
-            settings.clitics,
-        )
+        self.reducer, self._seed = SyntaxReducer(setup.needs, settings.pooling), settings.seed
+        self._min_count, self._clitics = settings.min_count, settings.clitics
 
     def inputs(self, setup: Setup) -> Inputs:
         return setup.sentences

@@ -5,7 +5,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose
 from bert_attn_jax.report import draw_report
-from bert_attn_jax.results.geometry import as_table
+from bert_attn_jax.results.rows import as_table
 from bert_attn_jax.results.senses import CONCATENATION, Concatenation
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import start_run

@@ -6,7 +6,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
 from bert_attn_jax.report.atlas_page.page import PAGE_FILE, atlas_page
 from bert_attn_jax.report.build import write_report
-from bert_attn_jax.report.comparison.build import compared_scores, read_sides, write_comparison
+from bert_attn_jax.report.comparison import build as comparison
 from bert_attn_jax.report.comparison.maps import CHANGE_COLUMNS, head_changes
 from bert_attn_jax.report.document import Report
 from bert_attn_jax.report.provenance import base_name
@@ -27,17 +27,6 @@ from bert_attn_jax.settings.base import PathLike, takes
 from bert_attn_jax.settings.pages import ReportSettings
 
 RECORD_VERSION = 1
-_SCORE_COLUMNS = (
-    "result",
-    "score",
-    "a",
-    "b",
-    "change",
-    "a_at",
-    "b_at",
-    "a_direction",
-    "b_direction",
-)
 
 
 @takes(ReportSettings)
@@ -61,15 +50,14 @@ def make_report(settings: ReportSettings) -> Report:
         output.write_json(REPORT_RECORD, record, indent=1)
         _redraw_atlas(first, output)
         return write_report(first, output, reuse_figures=False, progress=settings.progress)
-    a, b = read_sides(*folders)
+    a, b = comparison.read_sides(*folders)
     with reading(f"A result in {a.folder} or {b.folder}"):
-        scores = compared_scores(a, b)
+        scores = comparison.compared_scores(a, b)
     output.write_json(REPORT_RECORD, {**record, "scores": scores}, indent=1)
-    rows = ([score[column] for column in _SCORE_COLUMNS] for score in scores)
-    output.write_csv("comparison.csv", _SCORE_COLUMNS, rows)
+    output.write_csv("comparison.csv", comparison.SCORE_COLUMNS, map(dict.values, scores))
     if changes := list(head_changes(a.results, b.results)):
         output.write_csv("comparison_heads.csv", CHANGE_COLUMNS, changes)
-    return write_comparison(a, b, output, progress=settings.progress)
+    return comparison.write_comparison(a, b, output, progress=settings.progress)
 
 
 def _redraw_in_place(folder: Folder, *, progress: bool) -> Report:

@@ -15,7 +15,8 @@ from bert_attn_jax.probes.saved import SavedProbe, open_distance_probe, open_tre
 from bert_attn_jax.probes.treebank import why_unusable
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.common import ends
-from bert_attn_jax.results.geometry import TREE_EMBEDDINGS, TREES, TreeEmbeddings, Trees, as_table
+from bert_attn_jax.results.geometry import TREE_EMBEDDINGS, TREES, TreeEmbeddings, Trees
+from bert_attn_jax.results.rows import as_table
 from bert_attn_jax.runs.features import features
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import Run, start_run

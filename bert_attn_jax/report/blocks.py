@@ -4,7 +4,7 @@ Every `str` is shown as text, whatever it holds. For emphasis or code, pass
 `markupsafe.Markup("<b>{}</b>").format(text)`, which escapes its arguments.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -63,17 +63,23 @@ Cell = str | int | float | Estimate | Change | Head | None
 @dataclass(frozen=True)
 class Column:
     title: str
+    cells: Sequence[Cell]
     # A format specification such as ".1%", ".3f" or ","; a column of words has none.
     format: str | None = None
 
 
 @dataclass(frozen=True)
 class Table:
-    """Sorts by any column. The first cell names its row; None shows as a dash."""
+    """Sorts by any column. The first column names the rows; None shows as a dash."""
 
-    columns: Sequence[Column | str]
-    rows: Sequence[Sequence[Cell]]
+    columns: Sequence[Column]
     caption: str = ""
+
+    @classmethod
+    def of_text(
+        cls, titles: Sequence[str], rows: Collection[Sequence[str | None]], caption: str = ""
+    ) -> "Table":
+        return cls([Column(t, [row[i] for row in rows]) for i, t in enumerate(titles)], caption)
 
 
 @dataclass(frozen=True)

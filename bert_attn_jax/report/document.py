@@ -156,15 +156,12 @@ class _Shown:
 
 
 def table_html(table: Table) -> Markup:
-    columns = [Column(c) if isinstance(c, str) else c for c in table.columns]
-    rows = [
-        [(column, _shown(cell, column)) for column, cell in zip(columns, row, strict=True)]
-        for row in table.rows
-    ]
+    shown = ([(column, _shown(cell, column)) for cell in column.cells] for column in table.columns)
+    rows = list(zip(*shown, strict=True))
     return render_template(
         "assets/table.html",
         caption=table.caption,
-        columns=columns,
+        columns=table.columns,
         rows=rows,
         with_intervals={i for row in rows for i, (_, cell) in enumerate(row) if cell.interval},
     )

@@ -20,3 +20,5 @@ MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 ORDERED = "viridis"
 AMOUNT = "Blues"
 DIVERGING = "RdBu_r"
+# The colours and markers of two things that are compared.
+PAIR = ((BLUE, "o"), (VERMILION, "s"))

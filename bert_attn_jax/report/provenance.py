@@ -121,7 +121,11 @@ def skips_table(record: Record) -> Table | None:
     caption = "What was skipped or mended."
     if record["skipped"]:
         caption += f" {record['command']}.skipped.csv lists each skipped input."
-    return Table(["Step", "What", "Why", Column("Count", ",")], rows, caption) if rows else None
+    if not rows:
+        return None
+    *words, counts = zip(*rows, strict=True)
+    columns = map(Column, ("Step", "What", "Why"), words)
+    return Table([*columns, Column("Count", counts, ",")], caption)
 
 
 def facts(record: Record) -> dict[str, str]:
@@ -184,13 +188,13 @@ def _record_blocks(record: Record) -> list[Block]:
         rerun.format(
             record["started"].replace("T", " ").replace("+00:00", " UTC"), command, command
         ),
-        Table(["What", "Value"], list(facts(record).items())),
+        Table.of_text(["What", "Value"], facts(record).items()),
         skips_table(record) or "Nothing was skipped.",
         Details(
             "Settings and versions",
             [
-                Table(["Setting", "Value"], settings),
-                Table(["Library", "Version"], list(record["versions"].items())),
+                Table.of_text(["Setting", "Value"], settings),
+                Table.of_text(["Library", "Version"], record["versions"].items()),
             ],
         ),
     ]

@@ -1,9 +1,8 @@
 """What `trees` and `atlas` write, and the means that the results on word senses share with them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
-from bert_attn_jax.results.common import Accounted, Format, Interval, Result, ends
+from bert_attn_jax.results.common import Accounted, Format, Interval, Result
 
 # [point][axis]
 Coordinates = list[list[float]]
@@ -18,20 +17,6 @@ class Mean(TypedDict):
 class NoMean(TypedDict):
     mean: None
     interval: None
-
-
-def as_table(
-    rows: Iterable[Mapping[str, Any]], *keys: str, means: Sequence[str] = ()
-) -> tuple[list[str], Iterable[list[Any]]]:
-    """A header and its cells. Each of `means` takes three columns, with its interval's ends."""
-
-    def cells(mean: Mean | None) -> tuple[float | None, ...]:
-        return (mean["mean"], *ends(mean["interval"])) if mean else (None,) * 3
-
-    header = [*keys, *(name + end for name in means for end in ("", "_low", "_high"))]
-    return header, (
-        [*map(row.get, keys), *(c for m in means for c in cells(row[m]))] for row in rows
-    )
 
 
 class Closeness(TypedDict):

@@ -1,19 +1,13 @@
 """Any number that each head has, in one form for tables, maps and comparisons."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from bert_attn_jax.numbering import head_name, parse_head
-from bert_attn_jax.results.attention import Accuracies, HeadResult
-from bert_attn_jax.results.common import Band, Interval, Nested, ends, entry
-
-# Of a CSV file, by column.
-Row = dict[str, Any]
+from bert_attn_jax.numbering import head_name
+from bert_attn_jax.results.common import Band, Interval, Nested, ends
 
 
 @dataclass(frozen=True)
@@ -76,24 +70,3 @@ def fitting_format(values: Float[np.ndarray, "..."]) -> str:
     """A fixed-point format that gives the largest value three significant digits."""
     largest = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1
     return f".{min(12, max(0, 2 - math.floor(math.log10(largest))))}f"
-
-
-def each_head(result: HeadResult) -> Iterator[tuple[tuple[int, int], Row]]:
-    """Its indices, and the start of its row. Two columns, as spreadsheets read 8-10 as a date."""
-    for layer, head in np.ndindex(result["layers"], result["heads"]):
-        yield (layer, head), {"layer": layer + 1, "head": head + 1}
-
-
-def head_columns(name: str | None, prefix: str = "") -> Row:
-    numbers = [index + 1 for index in parse_head(name)] if name else [None, None]
-    return dict(zip((f"{prefix}layer", f"{prefix}head"), numbers, strict=True))
-
-
-def interval_columns(stored: Interval | Band, *indices: int, prefix: str = "") -> Row:
-    return dict(zip((f"{prefix}low", f"{prefix}high"), ends(stored, *indices), strict=True))
-
-
-def accuracy_rows(result: HeadResult, table: Accuracies, **keys: Any) -> Iterator[Row]:
-    for place, row in each_head(result):
-        accuracy = {"accuracy": entry(table["accuracy"], *place)}
-        yield keys | row | accuracy | interval_columns(table["interval"], *place)

@@ -75,13 +75,8 @@ _RELATIONS = {
 }
 
 
-def relation_meaning(relation: str) -> str:
-    return _RELATIONS.get(relation, "")
-
-
 def relation_label(relation: str) -> str:
-    meaning = relation_meaning(relation)
-    return f"{relation} ({meaning})" if meaning else relation
+    return f"{relation} ({_RELATIONS[relation]})" if relation in _RELATIONS else relation
 
 
 def targets(result: HeadResult) -> dict[str, str]:
@@ -95,12 +90,11 @@ def targets(result: HeadResult) -> dict[str, str]:
     }
 
 
-def behaviour(name: str, result: HeadResult) -> str:
-    """What a head with this label does."""
-    if name == "broad":
-        return "attends broadly"
-    target = targets(result).get(name)
-    return f"attends to {target}" if target else f"tracks {name}"
+def behaviours(labels: list[str], result: HeadResult) -> list[str]:
+    """What a head with these labels does."""
+    known = {name: f"attends to {target}" for name, target in targets(result).items()}
+    known["broad"] = "attends broadly"
+    return [known.get(name, f"tracks {name}") for name in labels]
 
 
 def spans(numbers: list[int]) -> str:

@@ -49,15 +49,14 @@ def test_a_change_of_percentages_is_in_points():
 
 
 def test_table_cells():
-    table = Table(
-        ["<i>", Column("Score", ".1%")],
-        [
-            ["<s>", Estimate(0.5, [0.25, 0.75])],
-            [Head("8-10"), Estimate(-0.5, [-0.75, 0.25], ".2f")],
-            ["none", Estimate(None, [None, None])],
-            ["moved", Change(-0.031)],
-        ],
-    )
+    scores = [
+        Estimate(0.5, [0.25, 0.75]),
+        Estimate(-0.5, [-0.75, 0.25], ".2f"),
+        Estimate(None, [None, None]),
+        Change(-0.031),
+    ]
+    names = ["<s>", Head("8-10"), "none", "moved"]
+    table = Table([Column("<i>", names), Column("Score", scores, ".1%")])
     assert text_of(table_html(table)) == (
         "<i> Score <s> 50.0% 25.0–75.0 8-10 −0.50 −0.75 to 0.25 none – moved −3.1 pts"
     )

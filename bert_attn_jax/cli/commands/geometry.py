@@ -2,7 +2,8 @@
 
 from bert_attn_jax.cli.command import command, print_table
 from bert_attn_jax.files import Folder
-from bert_attn_jax.results.geometry import Atlas, Trees, as_table
+from bert_attn_jax.results.geometry import Atlas, Trees
+from bert_attn_jax.results.rows import as_table
 from bert_attn_jax.results.senses import Concatenation, SemanticProbes, Senses
 from bert_attn_jax.settings.geometry import (
     AtlasSettings,

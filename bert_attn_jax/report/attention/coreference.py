@@ -34,25 +34,14 @@ def section(result: CoreferenceResult, results: Results) -> Section:
     # Otherwise the section on syntax has the figure, with this panel in it.
     if results.get(SYNTAX) is None:
         blocks += figure_five(None, results.get(COREFERENCE_EXAMPLES))
-    kinds = wording.MENTION_TYPES
-    blocks.append(
-        Table(
-            [
-                "System",
-                "Head",
-                *(Column(f"{kinds[k]} ({result['count'][k]:,})", ".1%") for k in kinds),
-            ],
-            [
-                [
-                    label,
-                    Head(head) if head else None,
-                    *(Estimate(system[kind], system["intervals"].get(kind)) for kind in kinds),
-                ]
-                for label, system, head in _systems(result)
-            ],
-            "The best head is chosen on the mentions that it is scored on. Held out, it is chosen"
-            f" on some {result['resampled']} and scored on the others. {wording.INTERVALS}",
-        )
+    labels, systems, heads = zip(*_systems(result), strict=True)
+    columns = [Column("System", labels), Column("Head", [Head(h) if h else None for h in heads])]
+    for kind, title in wording.MENTION_TYPES.items():
+        cells = [Estimate(system[kind], system["intervals"].get(kind)) for system in systems]
+        columns.append(Column(f"{title} ({result['count'][kind]:,})", cells, ".1%"))
+    caption = (
+        "The best head is chosen on the mentions that it is scored on. Held out, it is chosen"
+        f" on some {result['resampled']} and scored on the others. {wording.INTERVALS}"
     )
     best = result["earlier_words"]
     finding = (
@@ -60,7 +49,7 @@ def section(result: CoreferenceResult, results: Results) -> Section:
         f" against {number(result['nearest']['all'], '.1%')} for the nearest mention and"
         f" {number(result['sieves']['all'], '.1%')} for rules."
     )
-    return Section("Coreference", blocks, finding)
+    return Section("Coreference", [*blocks, Table(columns, caption)], finding)
 
 
 def scores(result: CoreferenceResult) -> list[Score]:

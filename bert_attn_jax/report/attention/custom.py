@@ -19,8 +19,8 @@ def section(result: MeansResult, results: Results) -> Section:
     finding = f"{counted(len(result['means']), 'mean')} over {counted(result['inputs'], 'input')}."
     blocks: list[Block] = [f"{finding} {wording.INTERVALS}"]
     if single:
-        rows = [(s.label, Estimate(s.value, s.interval, s.format)) for s in single]
-        blocks.append(Table(["Name", Column("Mean", "")], rows))
+        means = Column("Mean", [Estimate(s.value, s.interval, s.format) for s in single], "")
+        blocks.append(Table([Column("Name", [s.label for s in single]), means]))
     if by_head:
         blocks.append(every_head(by_head))
     shown = {s.label for s in single} | {s.label for s in by_head}

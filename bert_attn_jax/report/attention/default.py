@@ -47,35 +47,28 @@ class DefaultSection:
         return [one for one in self.analysis.statistics(result) if np.isfinite(one.values).any()]
 
 
-def estimate_at(statistic: Statistic, place: tuple[int, int]) -> Estimate:
+def estimate_at(statistic: Statistic, place: tuple[int, ...]) -> Estimate:
     return Estimate(float(statistic.values[place]), statistic.interval_at(*place), statistic.format)
 
 
 def highest_heads(statistics: Sequence[Statistic]) -> Table:
-    return Table(
-        ["Statistic", Column("Mean of all heads", ""), "Highest head", Column("Its value", "")],
-        [
-            [
-                *(one.label, Estimate(float(np.nanmean(one.values)), format=one.format)),
-                *(Head(one.highest_head), estimate_at(one, one.highest)),
-            ]
-            for one in statistics
-        ],
-        INTERVALS,
-    )
+    means = [Estimate(float(np.nanmean(one.values)), format=one.format) for one in statistics]
+    columns = [
+        Column("Statistic", [one.label for one in statistics]),
+        Column("Mean of all heads", means, ""),
+        Column("Highest head", [Head(one.highest_head) for one in statistics]),
+        Column("Its value", [estimate_at(one, one.highest) for one in statistics], ""),
+    ]
+    return Table(columns, INTERVALS)
 
 
 def every_head(statistics: Sequence[Statistic], *, intervals: bool = True) -> Table:
-    def cell(one: Statistic, place: Any) -> Estimate | float:
-        return estimate_at(one, place) if intervals else float(one.values[place])
-
-    return Table(
-        ["Head", *(Column(one.label, one.format) for one in statistics)],
-        [
-            [Head(head_name(*place)), *(cell(one, place) for one in statistics)]
-            for place in np.ndindex(statistics[0].values.shape)
-        ],
-    )
+    places = list(np.ndindex(statistics[0].values.shape))
+    columns = [Column("Head", [Head(head_name(*place)) for place in places])]
+    for one in statistics:
+        cells = [estimate_at(one, at) if intervals else float(one.values[at]) for at in places]
+        columns.append(Column(one.label, cells, one.format))
+    return Table(columns)
 
 
 def mean_scores(statistics: Sequence[Statistic]) -> list[Score]:

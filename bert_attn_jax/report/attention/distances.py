@@ -135,10 +135,13 @@ def _mark_behaviours(
 
 
 def _table(result: DistancesResult) -> Table:
-    rows = []
-    for name in result["names"]:
-        nearest = next(iter(result["nearest"][name]), None)
-        does = "; ".join(wording.behaviour(b, result) for b in result["behaviours"].get(name, []))
-        neighbour = [Head(nearest["head"]), nearest["divergence"]] if nearest else [None, None]
-        rows.append([Head(name), does or None, *neighbour])
-    return Table(["Head", "Labels", "Nearest head", Column("Divergence", ".3f")], rows)
+    names = result["names"]
+    does = (wording.behaviours(result["behaviours"].get(name, []), result) for name in names)
+    nearest = [next(iter(result["nearest"][name]), None) for name in names]
+    columns = [
+        Column("Head", list(map(Head, names))),
+        Column("Labels", ["; ".join(its) or None for its in does]),
+        Column("Nearest head", [Head(one["head"]) if one else None for one in nearest]),
+        Column("Divergence", [one["divergence"] if one else None for one in nearest], ".3f"),
+    ]
+    return Table(columns)

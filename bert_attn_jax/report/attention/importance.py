@@ -4,7 +4,6 @@ import numpy as np
 
 from bert_attn_jax.report.attention.surface import LOOKS
 from bert_attn_jax.report.blocks import (
-    Cell,
     Column,
     Details,
     Estimate,
@@ -97,13 +96,9 @@ def _draw(result: ImportanceResult) -> Canvas:
 def _table(result: ImportanceResult) -> Table:
     curves = _curves(result)
     format_ = fitting_format(np.array(list(curves.values())) / 10)
-
-    def cell(name: str, layer: int) -> Cell:
+    columns = [Column("Layer", range(1, result["layers"] + 1), "d")]
+    for name, curve in curves.items():
         band = result["intervals"].get(name)
-        return Estimate(curves[name][layer], ends(band, layer) if band else None)
-
-    return Table(
-        [Column("Layer", "d"), *(Column(f"To {_names(result)[name]}", format_) for name in curves)],
-        [[layer + 1, *(cell(name, layer) for name in curves)] for layer in range(result["layers"])],
-        wording.INTERVALS,
-    )
+        cells = [Estimate(value, ends(band, layer)) for layer, value in enumerate(curve)]
+        columns.append(Column(f"To {_names(result)[name]}", cells, format_))
+    return Table(columns, wording.INTERVALS)

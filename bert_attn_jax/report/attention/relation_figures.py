@@ -1,7 +1,6 @@
 """Clark et al.'s figure 5, and the best heads beside their baselines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,15 +21,6 @@ from bert_attn_jax.results.statistics import grid
 _MOST_PANELS = 6
 # A link with less attention than this hardly shows beside the lines to special tokens.
 _CLEAR_LINK = 0.2
-
-
-@dataclass(frozen=True)
-class Series:
-    label: str
-    colour: str
-    marker: str
-    # One for each row.
-    scores: Sequence[Estimate]
 
 
 def figure_five(
@@ -56,28 +46,28 @@ def figure_five(
     return [Figure("figure5_relations", lambda: draw_panels(panels), title, caption)]
 
 
-def draw_scores(rows: Sequence[str], series: Sequence[Series], measure: str) -> Canvas:
-    """A row for each label, with a mark and an interval for each series."""
+def draw_scores(rows: Sequence[str], series: Sequence[tuple[str, Sequence[Estimate]]]) -> Canvas:
+    """A row for each label, with a mark and an interval for each of two named series."""
     step = 0.1 + 0.055 * len(series)
     figure = new_figure(5.4, 0.95 + step * len(rows))
     axes = figure.subplots()
     shifts = (np.arange(len(series)) - (len(series) - 1) / 2) * 0.62 / len(series)
     handles = []
-    for shift, one in zip(shifts, series, strict=True):
+    for shift, (_, scores), (colour, marker) in zip(shifts, series, palette.PAIR, strict=True):
         y = np.arange(len(rows)) + shift
-        ends = grid([score.interval or (None, None) for score in one.scores])
-        axes.hlines(y, ends[:, 0], ends[:, 1], color=one.colour, lw=1)
-        values = grid([score.value for score in one.scores])
-        handles += axes.plot(values, y, one.marker, color=one.colour, ms=4, clip_on=False)
+        ends = grid([score.interval or (None, None) for score in scores])
+        axes.hlines(y, ends[:, 0], ends[:, 1], color=colour, lw=1)
+        values = grid([score.value for score in scores])
+        handles += axes.plot(values, y, marker, color=colour, ms=4, clip_on=False)
     for row in range(0, len(rows), 2):
         axes.axhspan(row - 0.5, row + 0.5, color=palette.FAINT, alpha=0.45, lw=0, zorder=0)
     axes.set_yticks(range(len(rows)), [fitted(row, 1.7, 8.5) for row in rows])
-    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), xlabel=measure)
+    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), xlabel="Words whose parent is found")
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
     percent_axis(axes.xaxis)
-    labels = [fitted(one.label, 4.6 / len(series) - 0.3, 8.5) for one in series]
+    labels = [fitted(name, 4.6 / len(series) - 0.3, 8.5) for name, _ in series]
     figure.legend(handles, labels, loc="outside upper right", ncols=len(series), handletextpad=0)
     return figure
 
@@ -93,25 +83,24 @@ def _syntax_panel(panel: RelationPanel, examples: SyntaxExamples) -> tuple[float
     links = []
     for number, example in enumerate(panel["examples"]):
         sentence = examples["sentences"][example["sentence"]]
-        attention = grid(example["attention"]) if forward else grid(example["attention"]).T
+        weights = grid(example["attention"]) if forward else grid(example["attention"]).T
         rows = _word_rows(sentence["words"], example)
         for here, head, relation in zip(
             rows, sentence["heads"], sentence["relations"], strict=True
         ):
             if relation == panel["relation"] and head >= 0:
-                parent, rivals = rows[head], attention[here, [row for row in rows if row != here]]
-                if attention[here, parent] >= rivals.max():
-                    links.append((attention[here, parent], number, here, parent))
+                parent, rivals = rows[head], weights[here, [row for row in rows if row != here]]
+                if weights[here, parent] >= rivals.max():
+                    links.append((weights[here, parent], number, here, parent))
     if not links:
         return None
     weight, number, here, parent = max(links)
     example = panel["examples"][number]
+    sentence = examples["sentences"][example["sentence"]]
     return weight, Panel(
         f"Head {panel['head']}: {panel['relation']}",
         f"{panel['accuracy']:.1%} right, {wording.DIRECTIONS[panel['direction']]}",
-        _with_special_tokens(
-            examples["sentences"][example["sentence"]]["words"], example, examples
-        ),
+        _with_special_tokens(sentence["words"], example, examples),
         grid(example["attention"]),
         sources=[here] if forward else (),
         targets=() if forward else [here],
@@ -140,13 +129,12 @@ def _coreference_panels(examples: CoreferenceExamples) -> list[Panel]:
         return []
     *_, number, here, there = max(links)
     example = panel["examples"][number]
+    window = examples["windows"][example["window"]]
     return [
         Panel(
             f"Head {panel['head']}: coreference",
             f"{panel['accuracy']:.1%} right, mention → antecedent",
-            _with_special_tokens(
-                examples["windows"][example["window"]]["words"], example, examples
-            ),
+            _with_special_tokens(window["words"], example, examples),
             grid(example["attention"]),
             sources=[here],
             answers=[there],

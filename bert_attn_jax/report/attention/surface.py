@@ -128,9 +128,9 @@ def draw_example_heads(result: SurfaceResult, examples: SurfaceExamples) -> Canv
             subtitle = f"broadest: {number(panel['score'], '.2f')} nats"
         else:
             subtitle = f"{number(panel['score'], '.0%')} to {names[panel['behaviour']]}"
-        attention = grid(example["attention"][panel["head"]])
+        weights = grid(example["attention"][panel["head"]])
         keep = (0, len(tokens) - 1)
-        panels.append(Panel(f"Head {panel['head']}", subtitle, tokens, attention, keep=keep))
+        panels.append(Panel(f"Head {panel['head']}", subtitle, tokens, weights, keep=keep))
     return draw_panels(panels)
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from bert_attn_jax.report import palette
-from bert_attn_jax.report.attention.relation_figures import Series, draw_scores, figure_five
+from bert_attn_jax.report.attention.relation_figures import draw_scores, figure_five
 from bert_attn_jax.report.blocks import (
     Block,
     Change,
@@ -23,6 +22,7 @@ from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import (
     COREFERENCE_EXAMPLES,
     SYNTAX_EXAMPLES,
+    HeldOutParser,
     Relation,
     SyntaxResult,
 )
@@ -68,13 +68,7 @@ def section(result: SyntaxResult, results: Results) -> Section:
 
 def scores(result: SyntaxResult) -> list[Score]:
     return [
-        Score(
-            relation,
-            row["accuracy"],
-            interval=row["interval"],
-            detail=row["head"],
-            direction=row["direction"],
-        )
+        Score(relation, row["accuracy"], ".1%", row["interval"], row["head"], row["direction"])
         for relation, row in result["relations"].items()
     ]
 
@@ -104,50 +98,32 @@ def _finding(rows: Mapping[str, Relation]) -> str:
     return text
 
 
-def _held_out(row: Relation) -> Estimate:
-    held_out = row["held_out"]
-    return Estimate(held_out["accuracy"], held_out["interval"]) if held_out else Estimate(None)
+def _accuracy(row: Relation | HeldOutParser | None) -> Estimate:
+    return Estimate(row["accuracy"], row["interval"]) if row else Estimate(None)
+
+
+def _baseline(row: Relation) -> Estimate:
+    return Estimate(row["baseline_accuracy"], row["baseline_interval"])
 
 
 def _draw(rows: Mapping[str, Relation]) -> Canvas:
-    best = [Estimate(row["accuracy"], row["interval"]) for row in rows.values()]
-    offset = [Estimate(row["baseline_accuracy"], row["baseline_interval"]) for row in rows.values()]
-    return draw_scores(
-        [f"{relation} ({row['head']})" for relation, row in rows.items()],
-        [
-            Series("best head", palette.BLUE, "o", best),
-            Series("best fixed offset", palette.VERMILION, "s", offset),
-        ],
-        "Words whose parent is found",
-    )
+    labels = [f"{relation} ({row['head']})" for relation, row in rows.items()]
+    best, offset = list(map(_accuracy, rows.values())), list(map(_baseline, rows.values()))
+    return draw_scores(labels, [("best head", best), ("best fixed offset", offset)])
 
 
-def _table(rows: Mapping[str, Relation], caption: str) -> Table:
-    return Table(
-        [
-            "Relation",
-            "Best head",
-            Column("Accuracy", ".1%"),
-            Column("Held out", ".1%"),
-            Column("Baseline", ".1%"),
-            Column("Gain", ".1%"),
-            "Direction",
-            Column("Offset", "+d"),
-            Column("Words", ","),
-        ],
-        [
-            [
-                wording.relation_label(relation),
-                Head(row["head"]),
-                Estimate(row["accuracy"], row["interval"]),
-                _held_out(row),
-                Estimate(row["baseline_accuracy"], row["baseline_interval"]),
-                Change(_gain(row)),
-                wording.DIRECTIONS[row["direction"]].replace(" ", "\xa0"),
-                row["baseline_offset"],
-                row["count"],
-            ]
-            for relation, row in rows.items()
-        ],
-        caption,
-    )
+def _table(relations: Mapping[str, Relation], caption: str) -> Table:
+    rows = relations.values()
+    directions = [wording.DIRECTIONS[row["direction"]].replace(" ", "\xa0") for row in rows]
+    columns = [
+        Column("Relation", [wording.relation_label(name) for name in relations]),
+        Column("Best head", [Head(row["head"]) for row in rows]),
+        Column("Accuracy", [_accuracy(row) for row in rows], ".1%"),
+        Column("Held out", [_accuracy(row["held_out"]) for row in rows], ".1%"),
+        Column("Baseline", [_baseline(row) for row in rows], ".1%"),
+        Column("Gain", [Change(_gain(row)) for row in rows], ".1%"),
+        Column("Direction", directions),
+        Column("Offset", [row["baseline_offset"] for row in rows], "+d"),
+        Column("Words", [row["count"] for row in rows], ","),
+    ]
+    return Table(columns, caption)

@@ -9,11 +9,13 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.report import provenance
 from bert_attn_jax.report.blocks import Block, Heading, Section, Table
 from bert_attn_jax.report.comparison.maps import maps_section
-from bert_attn_jax.report.comparison.sections import compared_section, difference, paired_scores
+from bert_attn_jax.report.comparison.sections import compared_section, paired_scores
 from bert_attn_jax.report.document import Part, Report, write_document
 from bert_attn_jax.report.results import Results, read_results, reading, section_module
 from bert_attn_jax.runs.ownership import OutputFolder, read_records
 
+_WHERE_COLUMNS = ("a_at", "b_at", "a_direction", "b_direction")
+SCORE_COLUMNS = ("result", "score", "a", "b", "change", *_WHERE_COLUMNS)
 # These decide what a run holds, but not the value of any score.
 _SCORES_IGNORE = ("analyses", "custom", "examples", "min_count", "chunk_size")
 
@@ -50,21 +52,13 @@ def read_sides(first: Folder, second: Folder) -> tuple[Side, Side]:
 
 def compared_scores(a: Side, b: Side) -> list[dict[str, Any]]:
     """Every score of the results that both runs have; None where a run lacks it."""
-    return [
-        {
-            "result": name,
-            "score": row[0],
-            "a": row[1].value if row[1] else None,
-            "b": row[2].value if row[2] else None,
-            "change": difference(row),
-            "a_at": row[1].detail if row[1] else "",
-            "b_at": row[2].detail if row[2] else "",
-            "a_direction": row[1].direction if row[1] else "",
-            "b_direction": row[2].direction if row[2] else "",
-        }
-        for name in _shared(a, b)
-        for row in paired_scores(name, (a.results.by_name[name], b.results.by_name[name]))
-    ]
+    scores = []
+    for name in _shared(a, b):
+        for row in paired_scores(name, (a.results.by_name[name], b.results.by_name[name])):
+            where = row.a.detail, row.b.detail, row.a.direction, row.b.direction
+            values = name, row.a.label, row.a.value, row.b.value, row.change, *where
+            scores.append(dict(zip(SCORE_COLUMNS, values, strict=True)))
+    return scores
 
 
 def write_comparison(a: Side, b: Side, output: OutputFolder, *, progress: bool = False) -> Report:
@@ -150,11 +144,12 @@ def _differences_section(a: Side, b: Side) -> Section:
         ]
         caption = "Settings and libraries are listed only where they differ."
         commands = " and ".join(dict.fromkeys([x["command"], y["command"]]))
-        blocks += [Heading(f"bert-attn {commands}"), Table(["What", "A", "B"], rows, caption)]
+        table = Table.of_text(["What", "A", "B"], rows, caption)
+        blocks += [Heading(f"bert-attn {commands}"), table]
     for side in (a, b):
         for record in side.records:
-            if table := provenance.skips_table(record):
-                blocks += [Heading(f"{record['command']} in {side.letter}"), table]
+            if skips := provenance.skips_table(record):
+                blocks += [Heading(f"{record['command']} in {side.letter}"), skips]
     if not _record_pairs(a, b):
         finding = "A folder has no COMMAND.run.json, so its inputs and settings are unknown."
     elif differing := _what_differs(a, b):

@@ -124,18 +124,16 @@ def _encoded_pair(pair: Pair, same_size: bool) -> dict[str, Any]:
 
 
 def _changes_table(changes: Sequence[tuple[Pair, tuple[int, int]]]) -> Table:
+    moved = [Change(b.values[at] - a.values[at], a.format) for (a, b), at in changes]
+    columns = [
+        Column("Head", [head_name(*at) for _, at in changes]),
+        Column("What changed", [_name(a) for (a, _), _ in changes]),
+        Column("A", [estimate_at(a, at) for (a, _), at in changes], ""),
+        Column("B", [estimate_at(b, at) for (_, b), at in changes], ""),
+        Column("Change", moved, ""),
+    ]
     return Table(
-        ["Head", "What changed", Column("A", ""), Column("B", ""), Column("Change", "")],
-        [
-            [
-                head_name(*place),
-                _name(a),
-                estimate_at(a, place),
-                estimate_at(b, place),
-                Change(b.values[place] - a.values[place], a.format),
-            ]
-            for (a, b), place in changes
-        ],
+        columns,
         "The largest changes of single heads. Being the largest of many, they overstate the truth"
         " on a small corpus: look for 95% intervals, in grey, that lie apart."
         " comparison_heads.csv has every change.",

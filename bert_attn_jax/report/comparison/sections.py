@@ -1,17 +1,16 @@
 """A section for each result that both runs have, with its figures."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.attention import syntax
-from bert_attn_jax.report.attention.relation_figures import Series, draw_scores
+from bert_attn_jax.report.attention.relation_figures import draw_scores
 from bert_attn_jax.report.blocks import (
     Block,
-    Cell,
     Change,
     Column,
     Estimate,
@@ -35,8 +34,21 @@ from bert_attn_jax.results.statistics import grid
 from bert_attn_jax.results.wording import change, counted, number
 
 Both = tuple[Any, Any]
-# A label, with its score in A and in B.
-Row = tuple[str, Score | None, Score | None]
+
+
+class Row(NamedTuple):
+    """A score in both runs. Where a run lacks it, its value is None."""
+
+    a: Score
+    b: Score
+
+    @property
+    def change(self) -> float | None:
+        return None if self.a.value is None or self.b.value is None else self.b.value - self.a.value
+
+    @property
+    def format(self) -> str:
+        return max(self.a.format, self.b.format, key=lambda format_: len(format(0, format_)))
 
 
 def paired_scores(name: str, both: Both) -> list[Row]:
@@ -47,12 +59,8 @@ def paired_scores(name: str, both: Both) -> list[Row]:
         first, second = ({"relations": {r: rows[r] for r in common if r in rows}} for rows in known)
         both = first, second
     a, b = ({s.label: s for s in section_module(name).scores(result)} for result in both)
-    return [(label, a.get(label), b.get(label)) for label in {**a, **b}]
-
-
-def difference(row: Row) -> float | None:
-    a, b = (score.value if score else None for score in row[1:])
-    return None if a is None or b is None else b - a
+    absent = {label: Score(label, None, score.format) for label, score in (a | b).items()}
+    return [Row(a.get(label, none), b.get(label, none)) for label, none in absent.items()]
 
 
 def compared_section(name: str, title: str, both: Both, names: Sequence[str]) -> Section:
@@ -61,41 +69,33 @@ def compared_section(name: str, title: str, both: Both, names: Sequence[str]) ->
     if not rows:
         finding = "This result has no scores to compare; see each run's own report."
         return Section(title, [finding], finding)
-    rare = _rare_relations(both, rows) if name == "syntax" else []
+    uncommon = {one for result in both for one in result.get("other_relations", ())}
+    rare = [row.a.label for row in rows if row.a.label in uncommon]
     if rare:
         caution = "Rare in one run, where some head will score high by chance alone"
         blocks.append(Note(f"{caution}: {', '.join(rare)}."))
-    finding = _finding([row for row in rows if row[0] not in rare])
+    finding = _finding([row for row in rows if row.a.label not in rare])
     return Section(title, [*blocks, _table(rows, name == "syntax")], finding)
 
 
-def _rare_relations(both: Sequence[SyntaxResult], rows: Sequence[Row]) -> list[str]:
-    return [row[0] for row in rows if any(row[0] in result["other_relations"] for result in both)]
-
-
-def _estimate(score: Score | None, format_: str | None = None) -> Estimate:
-    return Estimate(score.value, score.interval, format_) if score else Estimate(None)
-
-
-def _format(row: Row) -> str:
-    formats = [score.format for score in row[1:] if score]
-    return max(formats, key=lambda format_: len(format(0, format_)))
+def _estimates(rows: Sequence[Row], side: int) -> list[Estimate]:
+    return [Estimate(row[side].value, row[side].interval, row.format) for row in rows]
 
 
 def _finding(rows: Sequence[Row]) -> str:
-    moved = [(row, by) for row in rows if (by := difference(row)) is not None]
+    moved = [(row, by) for row in rows if (by := row.change) is not None]
     if not moved:
         return "The two runs have no score in common."
     if not any(by for _, by in moved):
         return "No score has changed."
-    moved = [(row, by) for row, by in moved if number(by, _format(row)) != number(0, _format(row))]
+    moved = [(row, by) for row, by in moved if number(by, row.format) != number(0, row.format)]
     if not moved:
         return "Every change rounds to zero."
     # Only scores in one unit can be ranked by their change.
-    shares = [(row, by) for row, by in moved if _format(row).endswith("%")]
+    shares = [(row, by) for row, by in moved if row.format.endswith("%")]
     row, by = max(shares or moved, key=lambda entry: abs(entry[1]))
-    before, after = (number(_estimate(score).value, _format(row)) for score in row[1:])
-    return f"Largest change: {row[0]}, from {before} to {after} ({change(by, _format(row))})."
+    before, after = (number(score.value, row.format) for score in row)
+    return f"Largest change: {row.a.label}, from {before} to {after} ({change(by, row.format)})."
 
 
 def _where(score: Score) -> str | None:
@@ -104,38 +104,30 @@ def _where(score: Score) -> str | None:
 
 
 def _apart(row: Row) -> str | None:
-    ends = grid([_estimate(score).interval or (None, None) for score in row[1:]])
+    ends = grid([score.interval or (None, None) for score in row])
     if np.isnan(ends).any():
         return None
     return "apart" if ends[:, 0].max() > ends[:, 1].min() else "overlap"
 
 
 def _table(rows: Sequence[Row], of_relations: bool) -> Table:
-    has_details = any(score and score.detail for row in rows for score in row[1:])
-    has_intervals = any(_apart(row) for row in rows)
-    columns: list[Column | str] = ["Relation" if of_relations else "Score"]
-    for run in "AB":
-        columns += [Column(run, ""), *([f"At, in {run}"] if has_details else [])]
-    columns += [Column("Change", ""), *(["Intervals"] if has_intervals else [])]
-
-    def cells(row: Row) -> list[Cell]:
-        found: list[Cell] = [wording.relation_label(row[0]) if of_relations else row[0]]
-        for score in row[1:]:
-            found.append(_estimate(score, _format(row)))
-            if has_details:
-                found.append(_where(score) if score else None)
-        found.append(Change(difference(row), _format(row)))
-        return [*found, _apart(row)] if has_intervals else found
-
+    labels = [wording.relation_label(a.label) if of_relations else a.label for a, _ in rows]
+    columns = [Column("Relation" if of_relations else "Score", labels)]
+    for side, run in enumerate("AB"):
+        columns.append(Column(run, _estimates(rows, side), ""))
+        if any(a.detail or b.detail for a, b in rows):
+            columns.append(Column(f"At, in {run}", [_where(row[side]) for row in rows]))
+    columns.append(Column("Change", [Change(row.change, row.format) for row in rows], ""))
     caption = "Change is B less A."
     if of_relations:
         caption = f"The accuracy of each run's own best head, in its own best direction. {caption}"
-    if has_intervals:
+    if any(apart := [_apart(row) for row in rows]):
+        columns.append(Column("Intervals", apart))
         caption += (
             " Small grey numbers are 95% intervals. If they lie apart, the change is unlikely to be"
             " chance. If they overlap it may still be real, above all on the same sentences."
         )
-    return Table(columns, [cells(row) for row in rows], caption)
+    return Table(columns, caption)
 
 
 def _surface(
@@ -184,17 +176,12 @@ def _importance(
 
 def _syntax(both: Sequence[SyntaxResult], rows: Sequence[Row], names: Sequence[str]) -> list[Block]:
     shown = rows[: syntax.MOST_PLOTTED]
-    series = [
-        Series(name, *look, [_estimate(score) for score in scores])
-        for name, look, scores in zip(
-            names, LOOKS, ([row[1] for row in shown], [row[2] for row in shown]), strict=True
-        )
-    ]
+    series = [(name, _estimates(shown, side)) for side, name in enumerate(names)]
     sizes = [counted(result["sentences"], "sentence") for result in both]
     return [
         Figure(
             "compared_syntax",
-            lambda: draw_scores([row[0] for row in shown], series, "Words whose parent is found"),
+            lambda: draw_scores([row.a.label for row in shown], series),
             "The best head of each run, for the commonest relations",
             f"A is scored on {sizes[0]} and B on {sizes[1]}. Lines are 95% intervals. A model with"
             " more heads has more chances of a good one.",
@@ -213,8 +200,6 @@ _FIGURES: dict[str, Callable[..., list[Block]]] = {
 }
 
 
-LOOKS = ((palette.BLUE, "o"), (palette.VERMILION, "s"))
-
 Curves = Sequence[Float[np.ndarray, " layer"]]
 
 
@@ -226,7 +211,7 @@ def draw_curves(panels: Sequence[tuple[str, Curves, bool]], names: Sequence[str]
     depths = [len(curve) for curve in panels[0][1]]
     for place, (title, curves, are_shares) in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, place)
-        for curve, (colour, marker), style in zip(curves, LOOKS, ("-", "--"), strict=True):
+        for curve, (colour, marker), style in zip(curves, palette.PAIR, ("-", "--"), strict=True):
             x = np.arange(1, len(curve) + 1) / (1 if depths[0] == depths[1] else len(curve))
             axes.plot(x, curve, style, color=colour, marker=marker, ms=3, lw=1.3)
         if depths[0] == depths[1]:

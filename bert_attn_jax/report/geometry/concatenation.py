@@ -49,7 +49,7 @@ def section(result: Concatenation, results: Results) -> Section:
         ),
         _table(_last_layer(result), f"At layer {result['layers'][-1]}."),
         Details("Every layer", [_table(result["scores"], "")]),
-        Details("Some of the pairs", [Table(["Word", "Senses", "Joined"], examples)]),
+        Details("Some of the pairs", [Table.of_text(["Word", "Senses", "Joined"], examples)]),
     ]
     if undefined := max(row["undefined_ratios"] for row in result["scores"]):
         note = f"A row leaves out up to {undefined:,} occurrences whose cosine to the other sense"
@@ -83,24 +83,15 @@ def _name(row: ConditionScores) -> str:
 
 
 def _table(rows: list[ConditionScores], caption: str) -> Table:
-    return Table(
-        [
-            "Sentence",
-            Column("Layer", "d"),
-            Column("Ratio", ".3f"),
-            Column("Change from alone", "+.3f"),
-            Column("Median ratio", ".3f"),
-            Column("Nearer the wrong sense", ".1%"),
-        ],
-        [
-            [
-                *(_name(row), row["layer"], cell(row["ratio"]), cell(row["change"])),
-                *(row["median_ratio"], cell(row["nearer_wrong"])),
-            ]
-            for row in rows
-        ],
-        caption=caption,
-    )
+    columns = [
+        Column("Sentence", [_name(row) for row in rows]),
+        Column("Layer", [row["layer"] for row in rows], "d"),
+        Column("Ratio", [cell(row["ratio"]) for row in rows], ".3f"),
+        Column("Change from alone", [cell(row["change"]) for row in rows], "+.3f"),
+        Column("Median ratio", [row["median_ratio"] for row in rows], ".3f"),
+        Column("Nearer the wrong sense", [cell(row["nearer_wrong"]) for row in rows], ".1%"),
+    ]
+    return Table(columns, caption)
 
 
 def _draw(result: Concatenation) -> Canvas:

@@ -67,26 +67,17 @@ def scores(result: SemanticProbes) -> list[Score]:
 
 
 def _probes(rows: list[ScoredProbe], key: _Sweep, caption: str) -> Table:
-    return Table(
-        [
-            {"rank": "Dimensions", "layer": "Layer"}[key],
-            Column("Trained", ".2%"),
-            Column("Random", ".2%"),
-            Column("Points over random", "+.2f"),
-            Column("Points over no projection", "+.2f"),
-            "Clamp",
-            Column("Epoch", "d"),
-        ],
-        [
-            [
-                *(row[key], row["f1"], row["random_f1"]),
-                *(_in_points(row["gain_over_random"]), _in_points(row["gain"])),
-                *(row["clamp"].replace("_", "-"), row["epoch"]),
-            ]
-            for row in rows
-        ],
-        caption=f"{caption} The 95% intervals are over test sentences, for one training seed.",
-    )
+    columns = [
+        Column({"rank": "Dimensions", "layer": "Layer"}[key], [row[key] for row in rows]),
+        Column("Trained", [row["f1"] for row in rows], ".2%"),
+        Column("Random", [row["random_f1"] for row in rows], ".2%"),
+        Column("Points over random", [_in_points(row["gain_over_random"]) for row in rows], "+.2f"),
+        Column("Points over no projection", [_in_points(row["gain"]) for row in rows], "+.2f"),
+        Column("Clamp", [row["clamp"].replace("_", "-") for row in rows]),
+        Column("Epoch", [row["epoch"] for row in rows], "d"),
+    ]
+    caption += " The 95% intervals are over test sentences, for one training seed."
+    return Table(columns, caption)
 
 
 def _in_points(gain: Mean) -> Estimate:
@@ -121,6 +112,11 @@ def _draw_scores(result: SemanticProbes) -> Canvas:
 
 def _subspaces(result: Subspaces) -> list[Block]:
     low, high = result["random"]["overlap_range"]
+    columns = [
+        Column("Projection", [_MAP_TITLES[row["projection"]] for row in result["scores"]]),
+        Column("Word-sense F1", [row["f1"] for row in result["scores"]], ".1%"),
+        Column("UUAS", [row["uuas"] for row in result["scores"]], ".1%"),
+    ]
     return [
         Heading("Syntax and meaning: two subspaces"),
         f"At layer {result['layer']}, the structural probe's subspace and the semantic probe's"
@@ -133,11 +129,7 @@ def _subspaces(result: Subspaces) -> list[Block]:
             "Where the line lies above the random band, the probes are nearer to orthogonal than"
             " chance would make them; where it lies below, they share directions.",
         ),
-        Table(
-            ["Projection", Column("Word-sense F1", ".1%"), Column("UUAS", ".1%")],
-            [[_MAP_TITLES[row["projection"]], row["f1"], row["uuas"]] for row in result["scores"]],
-            caption="Each task after each projection, with no further training.",
-        ),
+        Table(columns, "Each task after each projection, with no further training."),
     ]
 
 

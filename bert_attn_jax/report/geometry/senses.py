@@ -19,13 +19,8 @@ from bert_attn_jax.results.senses import PartScores, Senses
 
 def section(result: Senses, results: Results) -> Section:
     layer = result["layer"]
-    by_layer = Table(
-        ["Layer", Column("F1", ".1%")],
-        [
-            [number, Estimate(f1, result["f1_intervals"][number])]
-            for number, f1 in enumerate(result["f1_by_layer"])
-        ],
-    )
+    f1 = list(map(Estimate, result["f1_by_layer"], result["f1_intervals"]))
+    by_layer = Table([Column("Layer", range(len(f1))), Column("F1", f1, ".1%")])
     blocks: list[Block] = [
         f"A sense's centroid is the mean of its vectors in the training corpus, which has"
         f" {result['training']['tags']:,} tagged words. Each of the {result['instances']:,} test"
@@ -60,22 +55,15 @@ def scores(result: Senses) -> list[Score]:
 
 
 def _parts(title: str, parts: list[PartScores], layer: int) -> Table:
-    return Table(
-        [
-            title,
-            Column("Words", ","),
-            Column("No centroid", ","),
-            Column("First sense", ".1%"),
-            Column(f"Layer {layer}", ".1%"),
-        ],
-        [
-            [
-                *(part["name"], part["instances"], part["fallbacks"], part["first_sense_f1"]),
-                Estimate(part["f1_by_layer"][layer], part["f1_intervals"][layer]),
-            ]
-            for part in parts
-        ],
-    )
+    f1 = [Estimate(part["f1_by_layer"][layer], part["f1_intervals"][layer]) for part in parts]
+    columns = [
+        Column(title, [part["name"] for part in parts]),
+        Column("Words", [part["instances"] for part in parts], ","),
+        Column("No centroid", [part["fallbacks"] for part in parts], ","),
+        Column("First sense", [part["first_sense_f1"] for part in parts], ".1%"),
+        Column(f"Layer {layer}", f1, ".1%"),
+    ]
+    return Table(columns)
 
 
 def _draw(result: Senses) -> Canvas:

@@ -52,14 +52,16 @@ def section(result: Trees, results: Results) -> Section:
     if result["pictures"]:
         numbered = enumerate(result["pictures"], start=1)
         blocks += [Heading("Sentences"), *(_picture(*one, result["near"]) for one in numbered)]
+    powers = [
+        Column("Power", [row["power"] for row in result["powers"]], "g"),
+        Column("Trees that embed", [row["trees"] for row in result["powers"]], ","),
+        Column("Share", [row["share"] for row in result["powers"]], ".1%"),
+    ]
     blocks += [
         Heading("Other powers"),
         "In a power-p embedding, distance to the power p is tree distance. Below p = 2, a tree"
         " with many branches at one node has none.",
-        Table(
-            [Column("Power", "g"), Column("Trees that embed", ","), Column("Share", ".1%")],
-            [[row["power"], row["trees"], row["share"]] for row in result["powers"]],
-        ),
+        Table(powers),
     ]
     disparity = {row["embedding"]: row["disparity"]["mean"] for row in result["closeness"]}
     finding = (
@@ -84,11 +86,12 @@ def scores(result: Trees) -> list[Score]:
 
 
 def _closeness(result: Trees) -> Table:
+    rows = result["closeness"]
     return Table(
-        ["Embedding", Column("Disparity", ".3f"), Column("Relative error", ".3f")],
         [
-            [_TITLES[row["embedding"]], cell(row["disparity"]), cell(row["relative_error"])]
-            for row in result["closeness"]
+            Column("Embedding", [_TITLES[row["embedding"]] for row in rows]),
+            Column("Disparity", [cell(row["disparity"]) for row in rows], ".3f"),
+            Column("Relative error", [cell(row["relative_error"]) for row in rows], ".3f"),
         ],
         caption=f"Means over {result['sentences']:,} sentences, in {result['dimensions']}"
         " dimensions, with 95% intervals. The exact embedding scores 0 on both. Disparity is the"
@@ -105,10 +108,11 @@ def _common_relations(result: Trees) -> list[EdgeLength]:
 
 
 def _edge_lengths(result: Trees) -> list[Block]:
-    table = Table(
-        ["Relation", Column("Edges", ","), Column("Mean squared length", ".2f")],
-        [[row["relation"], row["edges"], cell(row)] for row in result["edge_lengths"]],
-    )
+    columns = [
+        Column("Relation", [row["relation"] for row in result["edge_lengths"]]),
+        Column("Edges", [row["edges"] for row in result["edge_lengths"]], ","),
+        Column("Mean squared length", [cell(row) for row in result["edge_lengths"]], ".2f"),
+    ]
     figure = Figure(
         "trees_edge_lengths",
         lambda: _draw_edge_lengths(result),
@@ -117,7 +121,7 @@ def _edge_lengths(result: Trees) -> list[Block]:
         " 1. Coenen et al.'s chart, for BERT-large on the Penn Treebank, runs from compound:prt"
         " at 1.1 to parataxis at 2.6.",
     )
-    return [Heading("Edge lengths"), figure, Details("All relations", [table])]
+    return [Heading("Edge lengths"), figure, Details("All relations", [Table(columns)])]
 
 
 def _draw_edge_lengths(result: Trees) -> Canvas:

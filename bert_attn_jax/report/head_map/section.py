@@ -88,11 +88,9 @@ def _clusters(result: DistancesResult | None) -> dict[str, Any]:
         layer, head = parse_head(entry["head"], result["layers"], result["heads"])
         return {"index": layer * result["heads"] + head, "divergence": f"{entry['divergence']:.3f}"}
 
+    labels = (result["behaviours"].get(name, []) for name in result["names"])
     return {
-        "behaviours": [
-            [wording.behaviour(label, result) for label in result["behaviours"].get(name, [])]
-            for name in result["names"]
-        ],
+        "behaviours": [wording.behaviours(its, result) for its in labels],
         "nearest": [list(map(neighbour, result["nearest"][name])) for name in result["names"]],
     }
 

@@ -6,7 +6,6 @@ from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import (
     Block,
-    Cell,
     Column,
     Figure,
     Head,
@@ -85,28 +84,29 @@ def scores(result: AttentionProbes) -> list[Score]:
 
 
 def _scores_table(result: AttentionProbes) -> Table:
-    columns = attachment_columns(result)
     titles, published = zip(*(_ROWS[probe["name"]] for probe in result["probes"]), strict=True)
-    scored = (Column(title[0].upper() + title[1:], ".1%") for title in columns)
+    columns = attachment_columns(result).items()
+    scored = (Column(title[0].upper() + title[1:], uas, ".1%") for title, uas in columns)
     return Table(
-        ["Probe", *scored, Column("Published", ".0%")],
-        list(zip(titles, *columns.values(), published, strict=True)),
+        [Column("Probe", titles), *scored, Column("Published", published, ".0%")],
         caption="UAS takes each word's best head on its own; as a tree, the heads must form one."
         " Published figures are Clark et al.'s, for BERT-base on the Penn Treebank.",
     )
 
 
 def _heads_table(probes: list[AttentionProbe]) -> Table:
-    drops = [{head["head"]: head["uas_drop"] for head in probe["heads"]} for probe in probes]
     leading = probes[0]["heads"][:_HEADS_LISTED]
-    columns = [Column(f"UAS lost: {probe['name']}", ".1%") for probe in probes]
-    rows: list[list[Cell]] = [[Head(h["head"]), *(d[h["head"]] for d in drops)] for h in leading]
+    columns = [Column("Head", [Head(one["head"]) for one in leading])]
+    for probe in probes:
+        drops = {one["head"]: one["uas_drop"] for one in probe["heads"]}
+        lost = [drops[one["head"]] for one in leading]
+        columns.append(Column(f"UAS lost: {probe['name']}", lost, ".1%"))
     if leading[0]["dependent_to_head"] is not None:
-        columns += [Column("Weight, to the head", "+.1f"), Column("From the head", "+.1f")]
-        for row, head in zip(rows, leading, strict=True):
-            row += [head["dependent_to_head"], head["head_to_dependent"]]
-    caption = f"The heads that the {probes[0]['name']} probe misses most."
-    return Table(["Head", *columns], rows, caption=caption)
+        columns += [
+            Column("Weight, to the head", [one["dependent_to_head"] for one in leading], "+.1f"),
+            Column("From the head", [one["head_to_dependent"] for one in leading], "+.1f"),
+        ]
+    return Table(columns, f"The heads that the {probes[0]['name']} probe misses most.")
 
 
 def _draw_scores(probes: list[AttentionProbe]) -> Canvas:

@@ -59,12 +59,10 @@ def scores(result: EdgeProbes) -> list[Score]:
 def _accuracies(result: EdgeProbes) -> Table:
     splits = scored_splits(result)
     titles = [*map(str.capitalize, splits), "scikit-learn", "Commonest class", "Published"]
+    rows = [[*accuracies(result, probe), _PUBLISHED[probe["name"]]] for probe in result["probes"]]
+    names = Column("Accuracy", [_TITLES[probe["name"]] for probe in result["probes"]])
     return Table(
-        ["Accuracy", *(Column(title, ".1%") for title in titles)],
-        [
-            [_TITLES[probe["name"]], *accuracies(result, probe), _PUBLISHED[probe["name"]]]
-            for probe in result["probes"]
-        ],
+        [names, *(Column(t, cells, ".1%") for t, *cells in zip(titles, *rows, strict=True))],
         caption="scikit-learn fits the same pairs, as a check; it and the commonest class are"
         " scored on dev. Published figures are Coenen et al.'s, for BERT-base on the Penn"
         " Treebank.",
@@ -72,9 +70,14 @@ def _accuracies(result: EdgeProbes) -> Table:
 
 
 def _relations(classes: list[ClassScores]) -> Table:
-    shares = (Column(title, ".1%") for title in ("Precision", "Recall", "F1"))
-    rows = [(c["name"], c["pairs"], c["precision"], c["recall"], c["f1"]) for c in classes]
-    return Table(["Relation", Column("Edges", ","), *shares], rows)
+    columns = [
+        Column("Relation", [one["name"] for one in classes]),
+        Column("Edges", [one["pairs"] for one in classes], ","),
+        Column("Precision", [one["precision"] for one in classes], ".1%"),
+        Column("Recall", [one["recall"] for one in classes], ".1%"),
+        Column("F1", [one["f1"] for one in classes], ".1%"),
+    ]
+    return Table(columns)
 
 
 def _draw_relations(classes: list[ClassScores]) -> Canvas:

@@ -99,7 +99,7 @@ def section(result: StructuralProbes, results: Results) -> Section:
         blocks.append(Figure("structural_probe_ranks", draw, title, caption))
     for split in scored_splits(result):
         table = _table(result, split, has_seeds)
-        is_long = len(table.rows) > 20 or split != "dev"
+        is_long = len(table.columns[0].cells) > 20 or split != "dev"
         blocks.append(Details(f"All scores on {split}", [table]) if is_long else table)
     if result["examples"]:
         blocks.append(
@@ -154,14 +154,14 @@ def _table(result: StructuralProbes, split: Split, has_seeds: bool) -> Table:
         mean, *bounds = spread(by_seed)
         return Estimate(mean, bounds) if len(by_seed) > 1 else mean
 
-    metrics = _metrics(result)
-    rows = [
-        (_SYSTEMS[name], layer, rank, *(cell(own[metric]) for metric in metrics))
-        for (name, layer, rank), own in by_system(result, split).items()
-    ]
-    columns = [Column("Layer", "d"), Column("Rank", "d"), *(Column(*m) for m in metrics.values())]
+    systems = by_system(result, split)
+    names, layers, ranks = zip(*systems, strict=True)
+    columns = [Column("System", [_SYSTEMS[name] for name in names])]
+    columns += [Column("Layer", layers, "d"), Column("Rank", ranks, "d")]
+    for metric, (title, format_) in _metrics(result).items():
+        columns.append(Column(title, [cell(own[metric]) for own in systems.values()], format_))
     over_seeds = ": the mean over the seeds, with the lowest and the highest" if has_seeds else ""
-    return Table(["System", *columns], rows, caption=f"Scores on {split}{over_seeds}.")
+    return Table(columns, f"Scores on {split}{over_seeds}.")
 
 
 def _draw_sweep(result: StructuralProbes, *, by_layer: bool) -> Canvas:

@@ -113,13 +113,9 @@ def _syntax(syntax: SyntaxResult, layer: int, head: int) -> Rows:
         gains.append((gain, relation, direction))
     rows = [["Best relations", "Right", "95% interval", "Baseline"]]
     for _, relation, direction in sorted(gains, key=lambda entry: -entry[0])[:_RELATIONS_SHOWN]:
-        rows.append(
-            [
-                f"{relation}, {DIRECTIONS[direction]}",
-                *_estimate(syntax["table"][relation][direction], layer, head),
-                number(syntax["relations"][relation]["baseline_accuracy"], ".1%"),
-            ]
-        )
+        estimate = _estimate(syntax["table"][relation][direction], layer, head)
+        baseline = number(syntax["relations"][relation]["baseline_accuracy"], ".1%")
+        rows.append([f"{relation}, {DIRECTIONS[direction]}", *estimate, baseline])
     return rows
 
 

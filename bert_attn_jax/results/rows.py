@@ -1,0 +1,48 @@
+"""Results as the rows of CSV files and printed tables."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from bert_attn_jax.numbering import parse_head
+from bert_attn_jax.results.attention import Accuracies, HeadResult
+from bert_attn_jax.results.common import Band, Interval, ends, entry
+from bert_attn_jax.results.geometry import Mean
+
+# By column.
+Row = dict[str, Any]
+
+
+def as_table(
+    rows: Iterable[Mapping[str, Any]], *keys: str, means: Sequence[str] = ()
+) -> tuple[list[str], Iterable[list[Any]]]:
+    """A header and its cells. Each of `means` takes three columns, with its interval's ends."""
+
+    def cells(mean: Mean | None) -> tuple[float | None, ...]:
+        return (mean["mean"], *ends(mean["interval"])) if mean else (None,) * 3
+
+    header = [*keys, *(name + end for name in means for end in ("", "_low", "_high"))]
+    return header, (
+        [*map(row.get, keys), *(c for m in means for c in cells(row[m]))] for row in rows
+    )
+
+
+def each_head(result: HeadResult) -> Iterator[tuple[tuple[int, int], Row]]:
+    """Its indices, and the start of its row. Two columns, as spreadsheets read 8-10 as a date."""
+    for layer, head in itertools.product(range(result["layers"]), range(result["heads"])):
+        yield (layer, head), {"layer": layer + 1, "head": head + 1}
+
+
+def head_columns(name: str | None, prefix: str = "") -> Row:
+    numbers = [index + 1 for index in parse_head(name)] if name else [None, None]
+    return dict(zip((f"{prefix}layer", f"{prefix}head"), numbers, strict=True))
+
+
+def interval_columns(stored: Interval | Band, *indices: int, prefix: str = "") -> Row:
+    return dict(zip((f"{prefix}low", f"{prefix}high"), ends(stored, *indices), strict=True))
+
+
+def accuracy_rows(result: HeadResult, table: Accuracies, **keys: Any) -> Iterator[Row]:
+    for place, row in each_head(result):
+        accuracy = {"accuracy": entry(table["accuracy"], *place)}
+        yield keys | row | accuracy | interval_columns(table["interval"], *place)
