@@ -8,17 +8,10 @@ import numpy as np
 from jaxtyping import Float
 
 from bert_attn_jax.numbering import head_name
-from bert_attn_jax.results.attention import (
-    COREFERENCE,
-    SURFACE,
-    SYNTAX,
-    HeadMap,
-    Neighbour,
-    SurfaceStatistic,
-)
+from bert_attn_jax.results import attention
 from bert_attn_jax.results.common import rounded
 
-THRESHOLDS: dict[SurfaceStatistic, float] = {
+THRESHOLDS: dict[attention.SurfaceStatistic, float] = {
     "next": 0.5,
     "previous": 0.5,
     "cls": 0.6,
@@ -33,7 +26,9 @@ SPECIALIST_GAIN = 0.2
 NEIGHBOURS = 5
 
 
-def head_map(divergence: Float[np.ndarray, "head head"], heads: int, seed: int) -> HeadMap:
+def head_map(
+    divergence: Float[np.ndarray, "head head"], heads: int, seed: int
+) -> attention.HeadMap:
     """Coordinates, neighbours and mean divergences, for a model with `heads` in each layer."""
     names = [head_name(*divmod(flat, heads)) for flat in range(len(divergence))]
     layer = np.arange(len(names)) // heads
@@ -42,7 +37,7 @@ def head_map(divergence: Float[np.ndarray, "head head"], heads: int, seed: int) 
     between = divergence[~same_layer]
     points, stress = scale(divergence, seed)
 
-    def nearest(flat: int) -> list[Neighbour]:
+    def nearest(flat: int) -> list[attention.Neighbour]:
         others = [other for other in np.argsort(divergence[flat], kind="stable") if other != flat]
         return [
             {"head": names[other], "divergence": rounded(divergence[flat, other])}
@@ -87,12 +82,12 @@ def _classical(divergence: Float[np.ndarray, "head head"]) -> Float[np.ndarray, 
 
 def behaviours(results: Mapping[str, Any]) -> dict[str, list[str]]:
     """Labels from the surface result, and from syntax and coreference where they are there."""
-    surface, syntax = SURFACE.among(results), SYNTAX.among(results)
+    surface, syntax = attention.SURFACE.among(results), attention.SYNTAX.among(results)
     assert surface is not None
     passing = {str(name): np.array(surface[name]) > least for name, least in THRESHOLDS.items()}
     passing["broad"] = np.array(surface["entropy"]) > BROAD_SHARE * surface["uniform_entropy"]
     found = [(head_name(*at), name) for name, grid in passing.items() for at in np.argwhere(grid)]
-    if coreference := COREFERENCE.among(results):
+    if coreference := attention.COREFERENCE.among(results):
         best = coreference["earlier_words"]
         if best["all"] >= coreference["nearest"]["all"] + SPECIALIST_GAIN:
             found.append((best["head"], "coreference"))

@@ -20,16 +20,7 @@ from bert_attn_jax.geometry.tree_embeddings import (
     random_branch_embedding,
     squared_distances,
 )
-from bert_attn_jax.results.geometry import (
-    AllEdges,
-    Closeness,
-    EdgeLength,
-    EmbeddedSentence,
-    Panel,
-    Picture,
-    Power,
-    WordPair,
-)
+from bert_attn_jax.results import geometry
 
 # A tree's embeddings differ in their dimensions.
 Points = Float[np.ndarray, "word _dim"]
@@ -121,21 +112,21 @@ class TreeFit:
             self._edges[relation].add(sum(own), len(own))
         self._all_edges.add(sum(map(sum, lengths.values())), len(heads) - 1)
 
-    def all_edges(self) -> AllEdges:
+    def all_edges(self) -> geometry.AllEdges:
         if not (edges := self._all_edges.count):
             return {"edges": 0, "mean": None, "interval": None}
         mean = self._all_edges.summary(0.0)
         return {"edges": edges, "mean": mean["mean"], "interval": mean["interval"]}
 
-    def edge_lengths(self) -> list[EdgeLength]:
+    def edge_lengths(self) -> list[geometry.EdgeLength]:
         """Mean squared length by relation, shortest first."""
-        rows: list[EdgeLength] = [
+        rows: list[geometry.EdgeLength] = [
             {"relation": relation, "edges": mean.count, **mean.summary(0.0)}
             for relation, mean in self._edges.items()
         ]
         return sorted(rows, key=lambda row: (row["mean"], row["relation"]))
 
-    def closeness(self) -> list[Closeness]:
+    def closeness(self) -> list[geometry.Closeness]:
         """Both measures for each kind of embedding. Sentences weigh equally."""
         return [
             {
@@ -146,7 +137,7 @@ class TreeFit:
             for name in self._disparity
         ]
 
-    def powers(self) -> list[Power]:
+    def powers(self) -> list[geometry.Power]:
         counts = self._embeddable.items()
         return [{"power": power, "trees": n, "share": n / self.trees} for power, n in counts]
 
@@ -158,11 +149,11 @@ def drawing_lot(tree: Tree, seed: int) -> tuple[int, int]:
     return max(fewest - size, size - most, 0), int(chance)
 
 
-def picture(tree: Tree) -> Picture:
+def picture(tree: Tree) -> geometry.Picture:
     """Each embedding's principal plane, turned to match the first's, with its true distances."""
     lengths = path_lengths(tree.heads)
     every = tree.embeddings | {"exact": pythagorean_embedding(tree.heads)}
-    panels: list[Panel] = []
+    panels: list[geometry.Panel] = []
     first = None
     for name in (name for name in _PANELS if name in every):
         (plane, share), squared = principal_plane(every[name]), squared_distances(every[name])
@@ -185,16 +176,16 @@ def picture(tree: Tree) -> Picture:
     }
 
 
-def _pairs(chosen: np.ndarray, squared: np.ndarray, lengths: np.ndarray) -> list[WordPair]:
+def _pairs(chosen: np.ndarray, squared: np.ndarray, lengths: np.ndarray) -> list[geometry.WordPair]:
     return [
-        WordPair(
+        geometry.WordPair(
             words=[i, j], squared_distance=squared.item(i, j), tree_distance=lengths.item(i, j)
         )
         for i, j in np.argwhere(np.triu(chosen)).tolist()
     ]
 
 
-def coordinates(tree: Tree, powers: Sequence[float]) -> EmbeddedSentence:
+def coordinates(tree: Tree, powers: Sequence[float]) -> geometry.EmbeddedSentence:
     possible = (power for power in powers if has_power_embedding(tree.heads, power))
     exact = {f"power_{power:g}": power_embedding(tree.heads, power) for power in possible}
     every = {name: points.tolist() for name, points in (exact | tree.embeddings).items()}

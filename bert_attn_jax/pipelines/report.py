@@ -13,16 +13,8 @@ from bert_attn_jax.report.provenance import base_name
 from bert_attn_jax.report.results import reading, result_names
 from bert_attn_jax.results.geometry import ATLAS
 from bert_attn_jax.results.record import RECORD_SUFFIX
+from bert_attn_jax.runs import ownership
 from bert_attn_jax.runs.locks import Lock
-from bert_attn_jax.runs.ownership import (
-    REPORT_FILE,
-    REPORT_RECORD,
-    OutputFolder,
-    is_our_page,
-    read_records,
-    report_folder,
-    require_no_strangers,
-)
 from bert_attn_jax.settings.base import PathLike, takes
 from bert_attn_jax.settings.pages import ReportSettings
 
@@ -47,13 +39,13 @@ def make_report(settings: ReportSettings) -> Report:
     record = {"format_version": RECORD_VERSION, "folders": [folder.path for folder in folders]}
     output = _claimed(output, folders, overwrite=settings.overwrite)
     if len(folders) == 1:
-        output.write_json(REPORT_RECORD, record, indent=1)
+        output.write_json(ownership.REPORT_RECORD, record, indent=1)
         _redraw_atlas(first, output)
         return write_report(first, output, reuse_figures=False, progress=settings.progress)
     a, b = comparison.read_sides(*folders)
     with reading(f"A result in {a.folder} or {b.folder}"):
         scores = comparison.compared_scores(a, b)
-    output.write_json(REPORT_RECORD, {**record, "scores": scores}, indent=1)
+    output.write_json(ownership.REPORT_RECORD, {**record, "scores": scores}, indent=1)
     output.write_csv("comparison.csv", comparison.SCORE_COLUMNS, map(dict.values, scores))
     if changes := list(head_changes(a.results, b.results)):
         output.write_csv("comparison_heads.csv", CHANGE_COLUMNS, changes)
@@ -62,14 +54,15 @@ def make_report(settings: ReportSettings) -> Report:
 
 def _redraw_in_place(folder: Folder, *, progress: bool) -> Report:
     if "atlas" in result_names(folder):
-        files = [f for r in read_records(folder) if r["command"] == "atlas" for f in r["files"]]
-        files += [PAGE_FILE] * is_our_page(folder, PAGE_FILE)
+        records = ownership.read_records(folder)
+        files = [name for one in records if one["command"] == "atlas" for name in one["files"]]
+        files += [PAGE_FILE] * ownership.is_our_page(folder, PAGE_FILE)
         earlier = [name for name in files if not folder.is_folder(name)]
-        _redraw_atlas(folder, OutputFolder(folder, "atlas", earlier=earlier))
+        _redraw_atlas(folder, ownership.OutputFolder(folder, "atlas", earlier=earlier))
     return write_report(folder, reuse_figures=False, progress=progress)
 
 
-def _redraw_atlas(folder: Folder, output: OutputFolder) -> None:
+def _redraw_atlas(folder: Folder, output: ownership.OutputFolder) -> None:
     """The report links to the atlas's own page."""
     if "atlas" in result_names(folder):
         with reading(folder.path_of("atlas.json")):
@@ -93,18 +86,18 @@ def _result_folder(path: PathLike) -> Folder:
     return Folder(_resolved(folder))
 
 
-def _claimed(output: Folder, folders: list[Folder], *, overwrite: bool) -> OutputFolder:
+def _claimed(output: Folder, folders: list[Folder], *, overwrite: bool) -> ownership.OutputFolder:
     """Only a report of the same folders is replaced unasked, and a run's own never is."""
     if any(name.endswith(RECORD_SUFFIX) for name in output.names()) or result_names(output):
         raise BertAttnError(
             f"{output} holds a run, whose own report would be lost. Choose another --output_dir"
         )
-    require_no_strangers(output, overwrite=overwrite, also_ours=REPORT_RECORD)
-    claimed = report_folder(output)
-    claimed.require_free([REPORT_RECORD, REPORT_FILE])
-    if output.exists(REPORT_RECORD) and not overwrite:
-        record = output.read_json(REPORT_RECORD)
-        require_version(record, RECORD_VERSION, output.path_of(REPORT_RECORD))
+    ownership.require_no_strangers(output, overwrite=overwrite, also_ours=ownership.REPORT_RECORD)
+    claimed = ownership.report_folder(output)
+    claimed.require_free([ownership.REPORT_RECORD, ownership.REPORT_FILE])
+    if output.exists(ownership.REPORT_RECORD) and not overwrite:
+        record = output.read_json(ownership.REPORT_RECORD)
+        require_version(record, RECORD_VERSION, output.path_of(ownership.REPORT_RECORD))
         if record["folders"] != [folder.path for folder in folders]:
             raise BertAttnError(
                 f"{output} holds the report of {' and '.join(record['folders'])}. Choose another"

@@ -20,6 +20,7 @@ from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.model.tokenization.notes import count_unknown, is_unspaced
 from bert_attn_jax.model.tokenization.tokenizer import USUAL_NAMES, Tokenizer
+from bert_attn_jax.probes import trees
 from bert_attn_jax.probes.attention import scores_of
 from bert_attn_jax.probes.attention_parsers import embedding_vectors
 from bert_attn_jax.probes.devices import Predictor, predict_each
@@ -27,13 +28,6 @@ from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.saved import SavedProbe, read_probe
 from bert_attn_jax.probes.structural import TASKS, Structural
 from bert_attn_jax.probes.treebank import framed_maps, word_states
-from bert_attn_jax.probes.trees import (
-    best_tree,
-    heads_from_edges,
-    is_all_punctuation,
-    punctuation,
-    spanning_trees,
-)
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.runs.chunks import cut_chunks
 from bert_attn_jax.runs.provenance import Account, fingerprint
@@ -103,14 +97,14 @@ def _spanning_parse(
 
     The root is the shallowest word. Without depths it is the word nearest to all the others.
     """
-    words, is_punctuation = sentence.words or (), punctuation(sentence)
+    words, is_punctuation = sentence.words or (), trees.punctuation(sentence)
     if distance is None:
         return Parse(words, None, None, depth)
     distances = np.maximum(distance, 0)
     keep = np.ones_like(is_punctuation) if is_punctuation.all() else ~is_punctuation
     heights = distances[:, keep].sum(axis=1) if depth is None else depth
     root = int(np.where(keep, heights, np.inf).argmin())
-    heads = heads_from_edges(spanning_trees(distances[None], keep[None])[0], root)
+    heads = trees.heads_from_edges(trees.spanning_trees(distances[None], keep[None])[0], root)
     nearest = np.where(keep[None, :], distances, np.inf).argmin(axis=1) + 1
     return Parse(words, tuple(np.where(keep, heads, nearest).tolist()), distances, depth)
 
@@ -128,9 +122,9 @@ def treebank_words(text: str, whole: Collection[str] = ()) -> tuple[str, ...]:
     words: list[str] = []
     for chunk in text.split():
         start, end = 0, len(chunk)
-        while start < end and is_all_punctuation(chunk[start]):
+        while start < end and trees.is_all_punctuation(chunk[start]):
             start += 1
-        while start < end and is_all_punctuation(chunk[end - 1]):
+        while start < end and trees.is_all_punctuation(chunk[end - 1]):
             end -= 1
         if _CLITIC.fullmatch(f"x{chunk}") and start == 1:
             start = 0
@@ -332,6 +326,6 @@ def _attention_parses(probe: Probe, items: list[Item]) -> list[Parse]:
     predictor = Predictor(scores_of(saved.kind), probe.arrays, {name: name for name in fields})
     outputs = predict_each([predictor], Examples(np.array([len(one) for one in words]), fields))
     return [
-        Parse(tuple(one), tuple(best_tree(scores).tolist()))
+        Parse(tuple(one), tuple(trees.best_tree(scores).tolist()))
         for one, (scores,) in zip(words, outputs, strict=True)
     ]

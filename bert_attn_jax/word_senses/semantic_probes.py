@@ -12,14 +12,7 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.geometry.projection import project
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.numbering import choose, listed
-from bert_attn_jax.probes.saved import (
-    SUFFIX,
-    SavedProbe,
-    caution_if_gaining,
-    read_probe,
-    require_same_reading,
-    write_learned,
-)
+from bert_attn_jax.probes import saved
 from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.training import Loop, Trained, Trainee, train
 from bert_attn_jax.results.senses import Clamp, TrainedProbe, Trial
@@ -63,12 +56,12 @@ def chosen_ranks(settings: ProbeSensesSettings, model: Model) -> list[int]:
 
 
 def probe_file(layer: int, rank: int) -> str:
-    return f"probes/{_KIND}-layer{layer}-rank{rank}{SUFFIX}"
+    return f"probes/{_KIND}-layer{layer}-rank{rank}{saved.SUFFIX}"
 
 
 def read_semantic_probes(
     settings: ConcatenationSettings, model: Model, layers: Sequence[int], rank: int
-) -> list[SavedProbe]:
+) -> list[saved.SavedProbe]:
     if settings.semantic_probes is None:
         return []
     folder, probes = Folder(settings.semantic_probes), []
@@ -78,13 +71,13 @@ def read_semantic_probes(
                 f"{folder} has no {probe_file(layer, rank)}. Give the output folder of a"
                 " probe_senses run whose --layers and --layer_rank match --layers and --rank"
             )
-        probes.append(read_probe(folder.path_of(probe_file(layer, rank))))
+        probes.append(saved.read_probe(folder.path_of(probe_file(layer, rank))))
         probes[-1].require(kinds=(_KIND,), model=model, layer=layer)
-        require_same_reading(probes[-1], settings)
+        saved.require_same_reading(probes[-1], settings)
     return probes
 
 
-def unseen_by(probes: Sequence[SavedProbe], tags: TrainingTags) -> TagMask:
+def unseen_by(probes: Sequence[saved.SavedProbe], tags: TrainingTags) -> TagMask:
     """A probe would flatter itself on the occurrences that it learned from."""
     for probe in probes:
         if probe.details["tags"] != tags.digest:
@@ -182,7 +175,7 @@ class SemanticTrainer:
         )
         dev = self._dev_packs.examples(vectors, bounds) if self._dev_packs else None
         trained = train(trainees, self._packs.examples(vectors, bounds), dev, loop)
-        caution_if_gaining(run, trained, settings.epochs, f" of layer {layer}")
+        saved.caution_if_gaining(run, trained, settings.epochs, f" of layer {layer}")
         return trained
 
     def _accuracy(self, centroids: Centroids, vectors: Vectors, trained: Trained) -> float | None:
@@ -201,7 +194,9 @@ class SemanticTrainer:
         chosen = {"rank": record["rank"], "clamp": record["clamp"], "epoch": record["epoch"]}
         split = {"seed": settings.seed, "held_out": settings.held_out, "tags": self._tags.digest}
         arrays = {"projection": probe.projection}
-        write_learned(self._run, record["file"], _KIND, arrays, record["layer"], chosen | split)
+        saved.write_learned(
+            self._run, record["file"], _KIND, arrays, record["layer"], chosen | split
+        )
 
 
 def _name(rank: int, clamp: str) -> str:

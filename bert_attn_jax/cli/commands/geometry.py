@@ -5,23 +5,17 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.results.geometry import Atlas, Trees
 from bert_attn_jax.results.rows import as_table
 from bert_attn_jax.results.senses import Concatenation, SemanticProbes, Senses
-from bert_attn_jax.settings.geometry import (
-    AtlasSettings,
-    ConcatenationSettings,
-    ProbeSensesSettings,
-    SensesSettings,
-    TreesSettings,
-)
+from bert_attn_jax.settings import geometry
 
 
 @command(
-    SensesSettings,
+    geometry.SensesSettings,
     summary="Tell word senses apart by their nearest centroid, at every layer.",
     example="bert-attn senses --train=semcor --test=ALL.data.xml --gold=ALL.gold.key.txt"
     " --sense_index=index.sense --output_dir=out",
     shards=True,
 )
-def senses(result: Senses, settings: SensesSettings) -> None:
+def senses(result: Senses, settings: geometry.SensesSettings) -> None:
     print_table(("layer", "F1"), enumerate(result["f1_by_layer"]))
     print()
     parts = ({"name": "all", **result}, *result["by_data_set"], *result["by_pos"])
@@ -31,12 +25,12 @@ def senses(result: Senses, settings: SensesSettings) -> None:
 
 
 @command(
-    ProbeSensesSettings,
+    geometry.ProbeSensesSettings,
     summary="Learn a projection that tells word senses apart.",
     example="bert-attn probe_senses --train=semcor --test=ALL.data.xml --gold=ALL.gold.key.txt"
     " --sense_index=index.sense --output_dir=out",
 )
-def probe_senses(result: SemanticProbes, settings: ProbeSensesSettings) -> None:
+def probe_senses(result: SemanticProbes, settings: geometry.ProbeSensesSettings) -> None:
     keys = ("layer", "rank", "f1", "random_f1", "unprojected_f1", "clamp")
     header = ("layer", "rank", "trained F1", "random", "no projection", "clamp")
     for entries in filter(None, (result["by_rank"], result["by_layer"])):
@@ -52,11 +46,11 @@ def probe_senses(result: SemanticProbes, settings: ProbeSensesSettings) -> None:
 
 
 @command(
-    ConcatenationSettings,
+    geometry.ConcatenationSettings,
     summary="Measure how joining two sentences blurs a word's sense.",
     example="bert-attn concatenation --train=semcor --sense_index=index.sense --output_dir=out",
 )
-def concatenation(result: Concatenation, settings: ConcatenationSettings) -> None:
+def concatenation(result: Concatenation, settings: geometry.ConcatenationSettings) -> None:
     header = ("layer", "alone", "joined", "control", "probe: alone", "joined", "control")
     by_layer = {n: [row for row in result["scores"] if row["layer"] == n] for n in result["layers"]}
     print(f"Mean similarity ratio over {result['pairs']:,} pairs of sentences:")
@@ -69,12 +63,12 @@ _SHOWN_RELATIONS = 20
 
 
 @command(
-    TreesSettings,
+    geometry.TreesSettings,
     summary="Draw a model's parse trees beside their exact embeddings.",
     example="bert-attn trees --input=dev.conllu"
     " --probe=structure/probes/distance-layer7-rank128-seed0.safetensors --output_dir=out",
 )
-def trees(result: Trees, settings: TreesSettings) -> None:
+def trees(result: Trees, settings: geometry.TreesSettings) -> None:
     print(f"Distance from the exact embedding, over {result['sentences']:,} sentences:")
     means = (
         (r["embedding"], r["disparity"]["mean"], r["relative_error"]["mean"])
@@ -91,11 +85,11 @@ def trees(result: Trees, settings: TreesSettings) -> None:
 
 
 @command(
-    AtlasSettings,
+    geometry.AtlasSettings,
     summary="Map the contexts in which a word occurs, layer by layer.",
     example="bert-attn atlas --words=bank,light --input=corpus.txt --output_dir=out",
 )
-def atlas(result: Atlas, settings: AtlasSettings) -> None:
+def atlas(result: Atlas, settings: geometry.AtlasSettings) -> None:
     from bert_attn_jax.report.atlas_page.page import PAGE_FILE
 
     rows = (

@@ -4,20 +4,13 @@ import sys
 from typing import TYPE_CHECKING
 
 from bert_attn_jax.cli.command import command, print_table, printable
-from bert_attn_jax.settings.probes import (
-    ParseSettings,
-    ProbeAttentionSettings,
-    ProbeEdgesSettings,
-    ProbeSettings,
-    ProbeStructureSettings,
-    Task,
-)
+from bert_attn_jax.settings import probes
 
 # The results need NumPy, which --help must not wait for.
 if TYPE_CHECKING:
     from bert_attn_jax.results.probes import AttentionProbes, EdgeProbes, Metric, StructuralProbes
 
-_COLUMNS: "dict[str, tuple[Task, Metric]]" = {
+_COLUMNS: "dict[str, tuple[probes.Task, Metric]]" = {
     "UUAS": ("distance", "uuas"),
     "distance ρ": ("distance", "spearman"),
     "root": ("depth", "root_accuracy"),
@@ -26,12 +19,12 @@ _COLUMNS: "dict[str, tuple[Task, Metric]]" = {
 
 
 @command(
-    ProbeStructureSettings,
+    probes.ProbeStructureSettings,
     summary="Train distance and depth probes on hidden states. A whole sweep is one run.",
     example="bert-attn probe_structure --train=train.conllu --dev=dev.conllu --layers=6-8"
     " --ranks=32,128 --output_dir=out",
 )
-def probe_structure(result: "StructuralProbes", settings: ProbeStructureSettings) -> None:
+def probe_structure(result: "StructuralProbes", settings: probes.ProbeStructureSettings) -> None:
     from bert_attn_jax.results.probes import by_system, scored_splits, spread
 
     columns = {title: key for title, key in _COLUMNS.items() if key[0] in result["best"]}
@@ -47,12 +40,12 @@ def probe_structure(result: "StructuralProbes", settings: ProbeStructureSettings
 
 
 @command(
-    ProbeAttentionSettings,
+    probes.ProbeAttentionSettings,
     summary="Train parsers on attention maps, as in Clark et al.'s Table 3.",
     example="bert-attn probe_attention --train=train.conllu --dev=dev.conllu"
     " --word_vectors=glove.6B.100d.txt --output_dir=out",
 )
-def probe_attention(result: "AttentionProbes", settings: ProbeAttentionSettings) -> None:
+def probe_attention(result: "AttentionProbes", settings: probes.ProbeAttentionSettings) -> None:
     from bert_attn_jax.results.probes import attachment_columns
 
     columns = attachment_columns(result)
@@ -71,11 +64,11 @@ def probe_attention(result: "AttentionProbes", settings: ProbeAttentionSettings)
 
 
 @command(
-    ProbeEdgesSettings,
+    probes.ProbeEdgesSettings,
     summary="Classify word pairs by their attention: edge, and relation.",
     example="bert-attn probe_edges --train=train.conllu --dev=dev.conllu --output_dir=out",
 )
-def probe_edges(result: "EdgeProbes", settings: ProbeEdgesSettings) -> None:
+def probe_edges(result: "EdgeProbes", settings: probes.ProbeEdgesSettings) -> None:
     from bert_attn_jax.results.probes import accuracies, scored_splits
 
     titles = {
@@ -89,7 +82,7 @@ def probe_edges(result: "EdgeProbes", settings: ProbeEdgesSettings) -> None:
     _print_where(settings, "edge_probe")
 
 
-def _parse(settings: ParseSettings) -> None:
+def _parse(settings: probes.ParseSettings) -> None:
     from bert_attn_jax.pipelines.parse import parse_each
 
     def show(conllu: str) -> None:
@@ -101,20 +94,20 @@ def _parse(settings: ParseSettings) -> None:
 
 
 @command(
-    ParseSettings,
+    probes.ParseSettings,
     summary="Parse new sentences with a saved probe, into CoNLL-U.",
     example="bert-attn parse out/probes/distance-layer7-rank128-seed0.safetensors"
     ' "The chef who ran to the store was out of food."',
     positional=("probe", "text"),
     pipeline=_parse,
 )
-def parse(result: None, settings: ParseSettings) -> None:
+def parse(result: None, settings: probes.ParseSettings) -> None:
     from bert_attn_jax.pipelines.parse import PARSED
 
     if settings.output_dir:
         print(f"In {settings.output_dir}: {PARSED}")
 
 
-def _print_where(settings: ProbeSettings, name: str) -> None:
+def _print_where(settings: probes.ProbeSettings, name: str) -> None:
     files = f"{name}.json, {name}.csv{', report.html' * settings.report}, and probes/"
     print(f"\nIn {printable(str(settings.output_dir))}: {files}")

@@ -5,24 +5,17 @@ from collections.abc import Iterator
 from bert_attn_jax.report.attention.relation_figures import figure_five
 from bert_attn_jax.report.blocks import Block, Column, Estimate, Head, Note, Score, Section, Table
 from bert_attn_jax.report.results import Results
-from bert_attn_jax.results import wording
-from bert_attn_jax.results.attention import (
-    COREFERENCE_EXAMPLES,
-    SYNTAX,
-    Baseline,
-    CoreferenceResult,
-    MentionScores,
-)
+from bert_attn_jax.results import attention, wording
 from bert_attn_jax.results.wording import counted, number
 
-_BASELINES: dict[Baseline, str] = {
+_BASELINES: dict[attention.Baseline, str] = {
     "nearest": "Nearest mention",
     "head_match": "Nearest with the same main word",
     "sieves": "Rule-based sieves",
 }
 
 
-def section(result: CoreferenceResult, results: Results) -> Section:
+def section(result: attention.CoreferenceResult, results: Results) -> Section:
     blocks: list[Block] = [
         "A head is right when a mention's main word attends most to the main word of an earlier"
         " mention of the same thing. Among earlier words, it chooses from all the words before."
@@ -32,8 +25,8 @@ def section(result: CoreferenceResult, results: Results) -> Section:
         *map(Note, result["heuristics"]),
     ]
     # Otherwise the section on syntax has the figure, with this panel in it.
-    if results.get(SYNTAX) is None:
-        blocks += figure_five(None, results.get(COREFERENCE_EXAMPLES))
+    if results.get(attention.SYNTAX) is None:
+        blocks += figure_five(None, results.get(attention.COREFERENCE_EXAMPLES))
     labels, systems, heads = zip(*_systems(result), strict=True)
     columns = [Column("System", labels), Column("Head", [Head(h) if h else None for h in heads])]
     for kind, title in wording.MENTION_TYPES.items():
@@ -52,14 +45,16 @@ def section(result: CoreferenceResult, results: Results) -> Section:
     return Section("Coreference", [*blocks, Table(columns, caption)], finding)
 
 
-def scores(result: CoreferenceResult) -> list[Score]:
+def scores(result: attention.CoreferenceResult) -> list[Score]:
     return [
         Score(label, system["all"], ".1%", system["intervals"].get("all"), head)
         for label, system, head in _systems(result)
     ]
 
 
-def _systems(result: CoreferenceResult) -> Iterator[tuple[str, MentionScores, str]]:
+def _systems(
+    result: attention.CoreferenceResult,
+) -> Iterator[tuple[str, attention.MentionScores, str]]:
     for key, among in wording.CANDIDATES.items():
         yield f"Best head {among}", result[key], result[key]["head"]
         if held_out := result[key]["held_out"]:

@@ -2,16 +2,8 @@
 
 import numpy as np
 
+from bert_attn_jax.report import blocks
 from bert_attn_jax.report.attention.surface import LOOKS
-from bert_attn_jax.report.blocks import (
-    Column,
-    Details,
-    Estimate,
-    Figure,
-    Score,
-    Section,
-    Table,
-)
 from bert_attn_jax.report.drawing import Canvas, layer_axis, new_figure
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results import wording
@@ -28,7 +20,7 @@ _GENERAL_NAMES = {
 }
 
 
-def section(result: ImportanceResult, results: Results) -> Section:
+def section(result: ImportanceResult, results: Results) -> blocks.Section:
     sep = result["special_tokens"]["sep"]
     curves = _curves(result)
     finding = "The inputs gave too few masked tokens to compare the gradients."
@@ -48,8 +40,8 @@ def section(result: ImportanceResult, results: Results) -> Section:
         " much a small change in an attention weight would change those predictions."
     )
     if not curves:
-        return Section("Which attention matters", [introduction, finding], finding)
-    figure = Figure(
+        return blocks.Section("Which attention matters", [introduction, finding], finding)
+    figure = blocks.Figure(
         "figure3_importance",
         lambda: _draw(result),
         "Figure 3. How much the masked-word loss depends on attention",
@@ -57,13 +49,15 @@ def section(result: ImportanceResult, results: Results) -> Section:
         " attending a little more or less to that kind of token hardly changes the predictions."
         f" Bands, where the corpus is large enough for them, are 95% intervals. {finding}",
     )
-    numbers = Details("The figure's numbers", [_table(result)])
-    return Section("Which attention matters", [introduction, figure, numbers], finding)
+    numbers = blocks.Details("The figure's numbers", [_table(result)])
+    return blocks.Section("Which attention matters", [introduction, figure, numbers], finding)
 
 
-def scores(result: ImportanceResult) -> list[Score]:
+def scores(result: ImportanceResult) -> list[blocks.Score]:
     return [
-        Score(f"Gradient for {_GENERAL_NAMES[name]}, mean", curve.mean(), fitting_format(curve))
+        blocks.Score(
+            f"Gradient for {_GENERAL_NAMES[name]}, mean", curve.mean(), fitting_format(curve)
+        )
         for name, curve in _curves(result).items()
     ]
 
@@ -93,12 +87,12 @@ def _draw(result: ImportanceResult) -> Canvas:
     return figure
 
 
-def _table(result: ImportanceResult) -> Table:
+def _table(result: ImportanceResult) -> blocks.Table:
     curves = _curves(result)
     format_ = fitting_format(np.array(list(curves.values())) / 10)
-    columns = [Column("Layer", range(1, result["layers"] + 1), "d")]
+    columns = [blocks.Column("Layer", range(1, result["layers"] + 1), "d")]
     for name, curve in curves.items():
         band = result["intervals"].get(name)
-        cells = [Estimate(value, ends(band, layer)) for layer, value in enumerate(curve)]
-        columns.append(Column(f"To {_names(result)[name]}", cells, format_))
-    return Table(columns, wording.INTERVALS)
+        cells = [blocks.Estimate(value, ends(band, layer)) for layer, value in enumerate(curve)]
+        columns.append(blocks.Column(f"To {_names(result)[name]}", cells, format_))
+    return blocks.Table(columns, wording.INTERVALS)

@@ -8,14 +8,7 @@ from bert_attn_jax.report import palette
 from bert_attn_jax.report.attention.lines import Panel, draw_panels
 from bert_attn_jax.report.blocks import Block, Estimate, Figure
 from bert_attn_jax.report.drawing import Canvas, fitted, new_figure, percent_axis
-from bert_attn_jax.results import wording
-from bert_attn_jax.results.attention import (
-    CoreferenceExamples,
-    HeadResult,
-    RelationPanel,
-    ShownMap,
-    SyntaxExamples,
-)
+from bert_attn_jax.results import attention, wording
 from bert_attn_jax.results.statistics import grid
 
 _MOST_PANELS = 6
@@ -24,7 +17,8 @@ _CLEAR_LINK = 0.2
 
 
 def figure_five(
-    syntax_examples: SyntaxExamples | None, coreference_examples: CoreferenceExamples | None
+    syntax_examples: attention.SyntaxExamples | None,
+    coreference_examples: attention.CoreferenceExamples | None,
 ) -> list[Block]:
     last = _coreference_panels(coreference_examples) if coreference_examples else []
     first = _syntax_panels(syntax_examples) if syntax_examples else []
@@ -72,12 +66,14 @@ def draw_scores(rows: Sequence[str], series: Sequence[tuple[str, Sequence[Estima
     return figure
 
 
-def _syntax_panels(examples: SyntaxExamples) -> list[Panel]:
+def _syntax_panels(examples: attention.SyntaxExamples) -> list[Panel]:
     found = filter(None, (_syntax_panel(panel, examples) for panel in examples["panels"]))
     return [panel for _, panel in sorted(found, key=lambda pair: pair[0] < _CLEAR_LINK)]
 
 
-def _syntax_panel(panel: RelationPanel, examples: SyntaxExamples) -> tuple[float, Panel] | None:
+def _syntax_panel(
+    panel: attention.RelationPanel, examples: attention.SyntaxExamples
+) -> tuple[float, Panel] | None:
     """The strongest hit in the panel's sentences: its weight, and a panel of it."""
     forward = panel["direction"] == "dependent_to_head"
     links = []
@@ -108,7 +104,7 @@ def _syntax_panel(panel: RelationPanel, examples: SyntaxExamples) -> tuple[float
     )
 
 
-def _coreference_panels(examples: CoreferenceExamples) -> list[Panel]:
+def _coreference_panels(examples: attention.CoreferenceExamples) -> list[Panel]:
     """Marks the strongest hit: a mention that attends to an antecedent above all earlier words."""
     panel = examples["panels"][0]
     links = []
@@ -142,12 +138,14 @@ def _coreference_panels(examples: CoreferenceExamples) -> list[Panel]:
     ]
 
 
-def _with_special_tokens(words: Sequence[str], example: ShownMap, header: HeadResult) -> list[str]:
+def _with_special_tokens(
+    words: Sequence[str], example: attention.ShownMap, header: attention.HeadResult
+) -> list[str]:
     rows, names = _word_rows(words, example), header["special_tokens"]
     opening = [names["cls"] for _ in range(rows.start)]
     return [*opening, *words, *(names["sep"] for _ in example["attention"][rows.stop :])]
 
 
-def _word_rows(words: Sequence[str], example: ShownMap) -> range:
+def _word_rows(words: Sequence[str], example: attention.ShownMap) -> range:
     first = example.get("opening", 1)
     return range(first, first + len(words))

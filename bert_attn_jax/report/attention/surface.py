@@ -8,12 +8,7 @@ from matplotlib.lines import Line2D
 
 from bert_attn_jax.analyses.surface import Surface
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.attention.default import (
-    every_head,
-    highest_heads,
-    highest_scores,
-    mean_scores,
-)
+from bert_attn_jax.report.attention import default
 from bert_attn_jax.report.attention.lines import Panel, draw_panels
 from bert_attn_jax.report.blocks import Block, Details, Figure, Score, Section
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
@@ -82,7 +77,7 @@ def scores(result: SurfaceResult) -> list[Score]:
     general = result.copy()
     general["special_tokens"] = {"cls": "the first token", "sep": "the separator"}
     listed = [one for one in Surface.statistics(general) if one.name in _LISTED]
-    return mean_scores(listed) + highest_scores(listed)
+    return default.mean_scores(listed) + default.highest_scores(listed)
 
 
 def _example_heads(result: SurfaceResult, examples: SurfaceExamples | None) -> list[Block]:
@@ -102,8 +97,8 @@ def _example_heads(result: SurfaceResult, examples: SurfaceExamples | None) -> l
 
 def _tables(result: SurfaceResult) -> list[Block]:
     statistics = [one for one in Surface.statistics(result) if one.analysis == "surface"]
-    listed = every_head([one for one in statistics if one.name in _LISTED], intervals=False)
-    return [highest_heads(statistics), Details("Every head", [listed])]
+    listed = default.every_head([one for one in statistics if one.name in _LISTED], intervals=False)
+    return [default.highest_heads(statistics), Details("Every head", [listed])]
 
 
 # One look for each class of token, in every figure.
@@ -128,9 +123,9 @@ def draw_example_heads(result: SurfaceResult, examples: SurfaceExamples) -> Canv
             subtitle = f"broadest: {number(panel['score'], '.2f')} nats"
         else:
             subtitle = f"{number(panel['score'], '.0%')} to {names[panel['behaviour']]}"
-        weights = grid(example["attention"][panel["head"]])
+        attention = grid(example["attention"][panel["head"]])
         keep = (0, len(tokens) - 1)
-        panels.append(Panel(f"Head {panel['head']}", subtitle, tokens, weights, keep=keep))
+        panels.append(Panel(f"Head {panel['head']}", subtitle, tokens, attention, keep=keep))
     return draw_panels(panels)
 
 

@@ -2,30 +2,11 @@
 
 from collections.abc import Mapping
 
+from bert_attn_jax.report import blocks
 from bert_attn_jax.report.attention.relation_figures import draw_scores, figure_five
-from bert_attn_jax.report.blocks import (
-    Block,
-    Change,
-    Column,
-    Details,
-    Estimate,
-    Figure,
-    Head,
-    Note,
-    Score,
-    Section,
-    Table,
-)
 from bert_attn_jax.report.drawing import Canvas
 from bert_attn_jax.report.results import Results
-from bert_attn_jax.results import wording
-from bert_attn_jax.results.attention import (
-    COREFERENCE_EXAMPLES,
-    SYNTAX_EXAMPLES,
-    HeldOutParser,
-    Relation,
-    SyntaxResult,
-)
+from bert_attn_jax.results import attention, wording
 from bert_attn_jax.results.wording import counted
 
 MOST_PLOTTED = 20
@@ -33,18 +14,19 @@ MOST_PLOTTED = 20
 _CLITICS = "A possessor that is followed by 's or ' is scored by that clitic's prediction."
 
 
-def section(result: SyntaxResult, results: Results) -> Section:
+def section(result: attention.SyntaxResult, results: Results) -> blocks.Section:
     rows = result["relations"]
     systems = 2 * result["layers"] * result["heads"]
     plotted = dict(list(rows.items())[:MOST_PLOTTED])
-    blocks: list[Block] = [
+    examples = results.get(attention.SYNTAX_EXAMPLES), results.get(attention.COREFERENCE_EXAMPLES)
+    body: list[blocks.Block] = [
         "Each head is used as a parser, with no training. A word's parent is taken to be the word"
         " that it attends to most (word → parent), or the word that attends most to it"
         " (parent → word). The baseline always answers with the word a fixed number of places away."
         f" The scores cover {counted(result['sentences'], 'sentence')}.",
-        *([Note(_CLITICS)] if result.get("clitics") else []),
-        *figure_five(results.get(SYNTAX_EXAMPLES), results.get(COREFERENCE_EXAMPLES)),
-        Figure(
+        *([blocks.Note(_CLITICS)] if result.get("clitics") else []),
+        *figure_five(*examples),
+        blocks.Figure(
             "syntax_accuracy",
             lambda: _draw(plotted),
             "The best head for each of the commonest relations",
@@ -62,18 +44,20 @@ def section(result: SyntaxResult, results: Results) -> Section:
     if result["other_relations"]:
         summary = f"Punctuation, and relations with under {counted(result['min_count'], 'word')}"
         caption = f"On a few words, one of {systems:,} systems will do well by chance alone."
-        blocks.append(Details(summary, [_table(result["other_relations"], caption)]))
-    return Section("Heads as parsers", blocks, _finding(rows))
+        body.append(blocks.Details(summary, [_table(result["other_relations"], caption)]))
+    return blocks.Section("Heads as parsers", body, _finding(rows))
 
 
-def scores(result: SyntaxResult) -> list[Score]:
+def scores(result: attention.SyntaxResult) -> list[blocks.Score]:
     return [
-        Score(relation, row["accuracy"], ".1%", row["interval"], row["head"], row["direction"])
+        blocks.Score(
+            relation, row["accuracy"], ".1%", row["interval"], row["head"], row["direction"]
+        )
         for relation, row in result["relations"].items()
     ]
 
 
-def by_words_gained(rows: Mapping[str, Relation]) -> list[str]:
+def by_words_gained(rows: Mapping[str, attention.Relation]) -> list[str]:
     """Relations, from the one where the best head gets the most words more right than the baseline.
 
     By accuracy alone, the first would often be a small relation that was lucky.
@@ -82,12 +66,12 @@ def by_words_gained(rows: Mapping[str, Relation]) -> list[str]:
     return sorted(gained, key=lambda name: (-gained[name], name))
 
 
-def _gain(row: Relation) -> float:
+def _gain(row: attention.Relation) -> float:
     return row["accuracy"] - row["baseline_accuracy"]
 
 
-def _finding(rows: Mapping[str, Relation]) -> str:
-    def against(row: Relation, of: str = "") -> str:
+def _finding(rows: Mapping[str, attention.Relation]) -> str:
+    def against(row: attention.Relation, of: str = "") -> str:
         return f"{row['accuracy']:.1%}{of} against {row['baseline_accuracy']:.1%}"
 
     overall = against(rows["all"], " of words,")
@@ -98,32 +82,32 @@ def _finding(rows: Mapping[str, Relation]) -> str:
     return text
 
 
-def _accuracy(row: Relation | HeldOutParser | None) -> Estimate:
-    return Estimate(row["accuracy"], row["interval"]) if row else Estimate(None)
+def _accuracy(row: attention.Relation | attention.HeldOutParser | None) -> blocks.Estimate:
+    return blocks.Estimate(row["accuracy"], row["interval"]) if row else blocks.Estimate(None)
 
 
-def _baseline(row: Relation) -> Estimate:
-    return Estimate(row["baseline_accuracy"], row["baseline_interval"])
+def _baseline(row: attention.Relation) -> blocks.Estimate:
+    return blocks.Estimate(row["baseline_accuracy"], row["baseline_interval"])
 
 
-def _draw(rows: Mapping[str, Relation]) -> Canvas:
+def _draw(rows: Mapping[str, attention.Relation]) -> Canvas:
     labels = [f"{relation} ({row['head']})" for relation, row in rows.items()]
     best, offset = list(map(_accuracy, rows.values())), list(map(_baseline, rows.values()))
     return draw_scores(labels, [("best head", best), ("best fixed offset", offset)])
 
 
-def _table(relations: Mapping[str, Relation], caption: str) -> Table:
+def _table(relations: Mapping[str, attention.Relation], caption: str) -> blocks.Table:
     rows = relations.values()
     directions = [wording.DIRECTIONS[row["direction"]].replace(" ", "\xa0") for row in rows]
     columns = [
-        Column("Relation", [wording.relation_label(name) for name in relations]),
-        Column("Best head", [Head(row["head"]) for row in rows]),
-        Column("Accuracy", [_accuracy(row) for row in rows], ".1%"),
-        Column("Held out", [_accuracy(row["held_out"]) for row in rows], ".1%"),
-        Column("Baseline", [_baseline(row) for row in rows], ".1%"),
-        Column("Gain", [Change(_gain(row)) for row in rows], ".1%"),
-        Column("Direction", directions),
-        Column("Offset", [row["baseline_offset"] for row in rows], "+d"),
-        Column("Words", [row["count"] for row in rows], ","),
+        blocks.Column("Relation", [wording.relation_label(name) for name in relations]),
+        blocks.Column("Best head", [blocks.Head(row["head"]) for row in rows]),
+        blocks.Column("Accuracy", [_accuracy(row) for row in rows], ".1%"),
+        blocks.Column("Held out", [_accuracy(row["held_out"]) for row in rows], ".1%"),
+        blocks.Column("Baseline", [_baseline(row) for row in rows], ".1%"),
+        blocks.Column("Gain", [blocks.Change(_gain(row)) for row in rows], ".1%"),
+        blocks.Column("Direction", directions),
+        blocks.Column("Offset", [row["baseline_offset"] for row in rows], "+d"),
+        blocks.Column("Words", [row["count"] for row in rows], ","),
     ]
-    return Table(columns, caption)
+    return blocks.Table(columns, caption)

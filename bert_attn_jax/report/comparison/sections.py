@@ -6,20 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from bert_attn_jax.report import palette
+from bert_attn_jax.report import blocks, palette
 from bert_attn_jax.report.attention import syntax
 from bert_attn_jax.report.attention.relation_figures import draw_scores
-from bert_attn_jax.report.blocks import (
-    Block,
-    Change,
-    Column,
-    Estimate,
-    Figure,
-    Note,
-    Score,
-    Section,
-    Table,
-)
 from bert_attn_jax.report.drawing import WIDE, Canvas, fitted, layer_axis, new_figure, percent_axis
 from bert_attn_jax.report.results import section_module
 from bert_attn_jax.results import wording
@@ -39,8 +28,8 @@ Both = tuple[Any, Any]
 class Row(NamedTuple):
     """A score in both runs. Where a run lacks it, its value is None."""
 
-    a: Score
-    b: Score
+    a: blocks.Score
+    b: blocks.Score
 
     @property
     def change(self) -> float | None:
@@ -59,27 +48,27 @@ def paired_scores(name: str, both: Both) -> list[Row]:
         first, second = ({"relations": {r: rows[r] for r in common if r in rows}} for rows in known)
         both = first, second
     a, b = ({s.label: s for s in section_module(name).scores(result)} for result in both)
-    absent = {label: Score(label, None, score.format) for label, score in (a | b).items()}
+    absent = {label: blocks.Score(label, None, score.format) for label, score in (a | b).items()}
     return [Row(a.get(label, none), b.get(label, none)) for label, none in absent.items()]
 
 
-def compared_section(name: str, title: str, both: Both, names: Sequence[str]) -> Section:
+def compared_section(name: str, title: str, both: Both, names: Sequence[str]) -> blocks.Section:
     rows = paired_scores(name, both)
-    blocks = _FIGURES[name](both, rows, names) if name in _FIGURES else []
+    body = _FIGURES[name](both, rows, names) if name in _FIGURES else []
     if not rows:
         finding = "This result has no scores to compare; see each run's own report."
-        return Section(title, [finding], finding)
+        return blocks.Section(title, [finding], finding)
     uncommon = {one for result in both for one in result.get("other_relations", ())}
     rare = [row.a.label for row in rows if row.a.label in uncommon]
     if rare:
         caution = "Rare in one run, where some head will score high by chance alone"
-        blocks.append(Note(f"{caution}: {', '.join(rare)}."))
+        body.append(blocks.Note(f"{caution}: {', '.join(rare)}."))
     finding = _finding([row for row in rows if row.a.label not in rare])
-    return Section(title, [*blocks, _table(rows, name == "syntax")], finding)
+    return blocks.Section(title, [*body, _table(rows, name == "syntax")], finding)
 
 
-def _estimates(rows: Sequence[Row], side: int) -> list[Estimate]:
-    return [Estimate(row[side].value, row[side].interval, row.format) for row in rows]
+def _estimates(rows: Sequence[Row], side: int) -> list[blocks.Estimate]:
+    return [blocks.Estimate(row[side].value, row[side].interval, row.format) for row in rows]
 
 
 def _finding(rows: Sequence[Row]) -> str:
@@ -98,7 +87,7 @@ def _finding(rows: Sequence[Row]) -> str:
     return f"Largest change: {row.a.label}, from {before} to {after} ({change(by, row.format)})."
 
 
-def _where(score: Score) -> str | None:
+def _where(score: blocks.Score) -> str | None:
     direction = wording.VARIANTS.get(score.direction)
     return f"{score.detail}, {direction}" if direction else score.detail or None
 
@@ -110,29 +99,31 @@ def _apart(row: Row) -> str | None:
     return "apart" if ends[:, 0].max() > ends[:, 1].min() else "overlap"
 
 
-def _table(rows: Sequence[Row], of_relations: bool) -> Table:
+def _table(rows: Sequence[Row], of_relations: bool) -> blocks.Table:
     labels = [wording.relation_label(a.label) if of_relations else a.label for a, _ in rows]
-    columns = [Column("Relation" if of_relations else "Score", labels)]
+    columns = [blocks.Column("Relation" if of_relations else "Score", labels)]
     for side, run in enumerate("AB"):
-        columns.append(Column(run, _estimates(rows, side), ""))
+        columns.append(blocks.Column(run, _estimates(rows, side), ""))
         if any(a.detail or b.detail for a, b in rows):
-            columns.append(Column(f"At, in {run}", [_where(row[side]) for row in rows]))
-    columns.append(Column("Change", [Change(row.change, row.format) for row in rows], ""))
+            columns.append(blocks.Column(f"At, in {run}", [_where(row[side]) for row in rows]))
+    columns.append(
+        blocks.Column("Change", [blocks.Change(row.change, row.format) for row in rows], "")
+    )
     caption = "Change is B less A."
     if of_relations:
         caption = f"The accuracy of each run's own best head, in its own best direction. {caption}"
     if any(apart := [_apart(row) for row in rows]):
-        columns.append(Column("Intervals", apart))
+        columns.append(blocks.Column("Intervals", apart))
         caption += (
             " Small grey numbers are 95% intervals. If they lie apart, the change is unlikely to be"
             " chance. If they overlap it may still be real, above all on the same sentences."
         )
-    return Table(columns, caption)
+    return blocks.Table(columns, caption)
 
 
 def _surface(
     both: Sequence[SurfaceResult], rows: Sequence[Row], names: Sequence[str]
-) -> list[Block]:
+) -> list[blocks.Block]:
     def curves(key: SurfaceStatistic, reduce: Callable[..., np.ndarray]) -> list[np.ndarray]:
         return [reduce(grid(result[key]), axis=1) for result in both]
 
@@ -151,12 +142,12 @@ def _surface(
         f" {lengths[1]} in B."
     )
     title = "Where attention goes, by layer"
-    return [Figure("compared_surface", lambda: draw_curves(panels, names), title, caption)]
+    return [blocks.Figure("compared_surface", lambda: draw_curves(panels, names), title, caption)]
 
 
 def _importance(
     both: Sequence[ImportanceResult], rows: Sequence[Row], names: Sequence[str]
-) -> list[Block]:
+) -> list[blocks.Block]:
     titles = {
         "sep": _token(both, "sep"),
         "punctuation": "periods and commas",
@@ -171,15 +162,19 @@ def _importance(
         return []
     title = "How much the masked-word loss depends on attention"
     caption = "The mean size of the gradient, by layer and by the token attended to."
-    return [Figure("compared_importance", lambda: draw_curves(panels, names), title, caption)]
+    return [
+        blocks.Figure("compared_importance", lambda: draw_curves(panels, names), title, caption)
+    ]
 
 
-def _syntax(both: Sequence[SyntaxResult], rows: Sequence[Row], names: Sequence[str]) -> list[Block]:
+def _syntax(
+    both: Sequence[SyntaxResult], rows: Sequence[Row], names: Sequence[str]
+) -> list[blocks.Block]:
     shown = rows[: syntax.MOST_PLOTTED]
     series = [(name, _estimates(shown, side)) for side, name in enumerate(names)]
     sizes = [counted(result["sentences"], "sentence") for result in both]
     return [
-        Figure(
+        blocks.Figure(
             "compared_syntax",
             lambda: draw_scores([row.a.label for row in shown], series),
             "The best head of each run, for the commonest relations",
@@ -193,7 +188,7 @@ def _token(both: Sequence[HeadResult], key: str) -> str:
     return " or ".join(dict.fromkeys(result["special_tokens"][key] for result in both))
 
 
-_FIGURES: dict[str, Callable[..., list[Block]]] = {
+_FIGURES: dict[str, Callable[..., list[blocks.Block]]] = {
     "surface": _surface,
     "importance": _importance,
     "syntax": _syntax,

@@ -5,18 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from matplotlib.axes import Axes
 
-from bert_attn_jax.report import palette
-from bert_attn_jax.report.blocks import (
-    Block,
-    Column,
-    Details,
-    Estimate,
-    Figure,
-    Note,
-    Score,
-    Section,
-    Table,
-)
+from bert_attn_jax.report import blocks, palette
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
 from bert_attn_jax.report.geometry import cell
 from bert_attn_jax.report.results import Results
@@ -30,16 +19,16 @@ _CONDITIONS = {
 }
 
 
-def section(result: Concatenation, results: Results) -> Section:
+def section(result: Concatenation, results: Results) -> blocks.Section:
     examples = [
         [one["lemma"], ", ".join(one["senses"]), one["joined"]] for one in result["examples"]
     ]
-    blocks: list[Block] = [
+    body: list[blocks.Block] = [
         f"Each of {result['pairs']:,} pairs of sentences shares a word in two senses. An"
         " occurrence's ratio is its cosine to its own sense's centroid over its cosine to the"
         " other's. If context is absorbed without regard to meaning, joining the two sentences"
         f" with “{result['link']}” lowers that ratio.",
-        Figure(
+        blocks.Figure(
             "concatenation_by_layer",
             lambda: _draw(result),
             "Similarity ratio and confusions, by layer",
@@ -48,12 +37,14 @@ def section(result: Concatenation, results: Results) -> Section:
             " shares are safe from that.",
         ),
         _table(_last_layer(result), f"At layer {result['layers'][-1]}."),
-        Details("Every layer", [_table(result["scores"], "")]),
-        Details("Some of the pairs", [Table.of_text(["Word", "Senses", "Joined"], examples)]),
+        blocks.Details("Every layer", [_table(result["scores"], "")]),
+        blocks.Details(
+            "Some of the pairs", [blocks.Table.of_text(["Word", "Senses", "Joined"], examples)]
+        ),
     ]
     if undefined := max(row["undefined_ratios"] for row in result["scores"]):
         note = f"A row leaves out up to {undefined:,} occurrences whose cosine to the other sense"
-        blocks.insert(3, Note(f"{note} is not above 0."))
+        body.insert(3, blocks.Note(f"{note} is not above 0."))
     ratio = {
         row["condition"]: number(row["ratio"]["mean"], ".3f")
         for row in _last_layer(result)
@@ -64,12 +55,12 @@ def section(result: Concatenation, results: Results) -> Section:
         f" {ratio['joined']} joined to the other sense, and {ratio['control']} joined to a random"
         " sentence."
     )
-    return Section("Joined sentences", blocks, finding)
+    return blocks.Section("Joined sentences", body, finding)
 
 
-def scores(result: Concatenation) -> list[Score]:
+def scores(result: Concatenation) -> list[blocks.Score]:
     return [
-        Score(f"Last layer's ratio: {_name(row).lower()}", row["ratio"]["mean"], ".3f")
+        blocks.Score(f"Last layer's ratio: {_name(row).lower()}", row["ratio"]["mean"], ".3f")
         for row in _last_layer(result)
     ]
 
@@ -82,16 +73,16 @@ def _name(row: ConditionScores) -> str:
     return _CONDITIONS[row["condition"]] + (", with the probe" if row["probe"] else "")
 
 
-def _table(rows: list[ConditionScores], caption: str) -> Table:
+def _table(rows: list[ConditionScores], caption: str) -> blocks.Table:
     columns = [
-        Column("Sentence", [_name(row) for row in rows]),
-        Column("Layer", [row["layer"] for row in rows], "d"),
-        Column("Ratio", [cell(row["ratio"]) for row in rows], ".3f"),
-        Column("Change from alone", [cell(row["change"]) for row in rows], "+.3f"),
-        Column("Median ratio", [row["median_ratio"] for row in rows], ".3f"),
-        Column("Nearer the wrong sense", [cell(row["nearer_wrong"]) for row in rows], ".1%"),
+        blocks.Column("Sentence", [_name(row) for row in rows]),
+        blocks.Column("Layer", [row["layer"] for row in rows], "d"),
+        blocks.Column("Ratio", [cell(row["ratio"]) for row in rows], ".3f"),
+        blocks.Column("Change from alone", [cell(row["change"]) for row in rows], "+.3f"),
+        blocks.Column("Median ratio", [row["median_ratio"] for row in rows], ".3f"),
+        blocks.Column("Nearer the wrong sense", [cell(row["nearer_wrong"]) for row in rows], ".1%"),
     ]
-    return Table(columns, caption)
+    return blocks.Table(columns, caption)
 
 
 def _draw(result: Concatenation) -> Canvas:
@@ -101,7 +92,7 @@ def _draw(result: Concatenation) -> Canvas:
     for (ratios, medians, confusions), probe in zip(grid.T, probes, strict=True):
         rows = [row for row in result["scores"] if row["probe"] == probe]
         _draw_lines(ratios, rows, lambda row: cell(row["ratio"]))
-        _draw_lines(medians, rows, lambda row: Estimate(row["median_ratio"]))
+        _draw_lines(medians, rows, lambda row: blocks.Estimate(row["median_ratio"]))
         _draw_lines(confusions, rows, lambda row: cell(row["nearer_wrong"]))
         ratios.set_title("With the semantic probe" if probe else "The model's own vectors")
         layer_axis(confusions, result["layers"][0], result["layers"][-1])
@@ -118,7 +109,9 @@ def _draw(result: Concatenation) -> Canvas:
 
 
 def _draw_lines(
-    axes: Axes, rows: list[ConditionScores], measure: Callable[[ConditionScores], Estimate | None]
+    axes: Axes,
+    rows: list[ConditionScores],
+    measure: Callable[[ConditionScores], blocks.Estimate | None],
 ) -> None:
     styles = zip(_CONDITIONS.items(), palette.SERIES, palette.MARKERS, strict=False)
     for (condition, label), colour, marker in styles:

@@ -1,32 +1,24 @@
 """The report's section on word senses by nearest centroid."""
 
-from bert_attn_jax.report import palette
-from bert_attn_jax.report.blocks import (
-    Block,
-    Column,
-    Details,
-    Estimate,
-    Figure,
-    Score,
-    Section,
-    Table,
-)
+from bert_attn_jax.report import blocks, palette
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.common import ends
 from bert_attn_jax.results.senses import PartScores, Senses
 
 
-def section(result: Senses, results: Results) -> Section:
+def section(result: Senses, results: Results) -> blocks.Section:
     layer = result["layer"]
-    f1 = list(map(Estimate, result["f1_by_layer"], result["f1_intervals"]))
-    by_layer = Table([Column("Layer", range(len(f1))), Column("F1", f1, ".1%")])
-    blocks: list[Block] = [
+    f1 = list(map(blocks.Estimate, result["f1_by_layer"], result["f1_intervals"]))
+    by_layer = blocks.Table(
+        [blocks.Column("Layer", range(len(f1))), blocks.Column("F1", f1, ".1%")]
+    )
+    body: list[blocks.Block] = [
         f"A sense's centroid is the mean of its vectors in the training corpus, which has"
         f" {result['training']['tags']:,} tagged words. Each of the {result['instances']:,} test"
         f" words gets the sense whose centroid has the highest cosine. The {result['fallbacks']:,}"
         " whose lemma has no centroid get WordNet's first sense.",
-        Figure(
+        blocks.Figure(
             "senses_by_layer",
             lambda: _draw(result),
             "Word-sense F1 by layer",
@@ -36,34 +28,36 @@ def section(result: Senses, results: Results) -> Section:
         ),
         _parts("Data set", result["by_data_set"], layer),
         _parts("Part of speech", result["by_pos"], layer),
-        Details("Every layer", [by_layer]),
+        blocks.Details("Every layer", [by_layer]),
     ]
     finding = (
         f"The nearest centroid at layer {layer} has an F1 of {result['f1']:.1%}; WordNet's first"
         f" sense has {result['first_sense_f1']:.1%}."
     )
-    return Section("Word senses", blocks, finding)
+    return blocks.Section("Word senses", body, finding)
 
 
-def scores(result: Senses) -> list[Score]:
+def scores(result: Senses) -> list[blocks.Score]:
     layer = result["layer"]
     return [
-        Score("Word-sense F1", result["f1"]),
-        *(Score(f"F1, {p['name']}", p["f1_by_layer"][layer]) for p in result["by_pos"]),
-        *(Score(f"F1 at layer {n}", f1) for n, f1 in enumerate(result["f1_by_layer"])),
+        blocks.Score("Word-sense F1", result["f1"]),
+        *(blocks.Score(f"F1, {p['name']}", p["f1_by_layer"][layer]) for p in result["by_pos"]),
+        *(blocks.Score(f"F1 at layer {n}", f1) for n, f1 in enumerate(result["f1_by_layer"])),
     ]
 
 
-def _parts(title: str, parts: list[PartScores], layer: int) -> Table:
-    f1 = [Estimate(part["f1_by_layer"][layer], part["f1_intervals"][layer]) for part in parts]
+def _parts(title: str, parts: list[PartScores], layer: int) -> blocks.Table:
+    f1 = [
+        blocks.Estimate(part["f1_by_layer"][layer], part["f1_intervals"][layer]) for part in parts
+    ]
     columns = [
-        Column(title, [part["name"] for part in parts]),
-        Column("Words", [part["instances"] for part in parts], ","),
-        Column("No centroid", [part["fallbacks"] for part in parts], ","),
-        Column("First sense", [part["first_sense_f1"] for part in parts], ".1%"),
-        Column(f"Layer {layer}", f1, ".1%"),
+        blocks.Column(title, [part["name"] for part in parts]),
+        blocks.Column("Words", [part["instances"] for part in parts], ","),
+        blocks.Column("No centroid", [part["fallbacks"] for part in parts], ","),
+        blocks.Column("First sense", [part["first_sense_f1"] for part in parts], ".1%"),
+        blocks.Column(f"Layer {layer}", f1, ".1%"),
     ]
-    return Table(columns)
+    return blocks.Table(columns)
 
 
 def _draw(result: Senses) -> Canvas:

@@ -3,17 +3,7 @@
 import numpy as np
 
 from bert_attn_jax.numbering import parse_head
-from bert_attn_jax.report import palette
-from bert_attn_jax.report.blocks import (
-    Block,
-    Column,
-    Figure,
-    Head,
-    Note,
-    Score,
-    Section,
-    Table,
-)
+from bert_attn_jax.report import blocks, palette
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis
 from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
@@ -36,18 +26,18 @@ _ROWS = {
 _HEADS_LISTED = 10
 
 
-def section(result: AttentionProbes, results: Results) -> Section:
+def section(result: AttentionProbes, results: Results) -> blocks.Section:
     probes = result["probes"]
-    blocks: list[Block] = [
+    body: list[blocks.Block] = [
         "Each probe picks a syntactic head for every word. UAS is the share of words, punctuation"
         " aside, whose head is right. The model stays frozen: an attention probe only learns how"
         " to weigh its heads.",
         *about_data(result),
     ]
     if result["word_vectors"]["source"] != "file":
-        blocks.append(Note("The word vectors are the model's own embeddings, not GloVe."))
-    blocks += [
-        Figure(
+        body.append(blocks.Note("The word vectors are the model's own embeddings, not GloVe."))
+    body += [
+        blocks.Figure(
             "attention_probe_uas",
             lambda: _draw_scores(probes),
             "How much syntax the attention maps hold",
@@ -56,8 +46,8 @@ def section(result: AttentionProbes, results: Results) -> Section:
         _scores_table(result),
     ]
     if ablated := [probe for probe in probes if "heads" in probe]:
-        blocks += [
-            Figure(
+        body += [
+            blocks.Figure(
                 "attention_probe_heads",
                 lambda: _draw_reliance(result, ablated),
                 "Which heads the probes rely on",
@@ -67,46 +57,48 @@ def section(result: AttentionProbes, results: Results) -> Section:
             _heads_table(ablated),
         ]
     if histories := {probe["name"]: probe["training"] for probe in probes if "training" in probe}:
-        blocks.append(learning_curves("attention_probe", histories))
+        body.append(learning_curves("attention_probe", histories))
     finding = ", ".join(
         f"{number(probe['dev']['uas'], '.1%')} from {_ROWS[probe['name']][0].lower()}"
         for probe in ablated or probes
     )
-    return Section("Attention probes", blocks, f"Dev UAS is {finding}.")
+    return blocks.Section("Attention probes", body, f"Dev UAS is {finding}.")
 
 
-def scores(result: AttentionProbes) -> list[Score]:
+def scores(result: AttentionProbes) -> list[blocks.Score]:
     return [
-        Score(f"{_ROWS[probe['name']][0]}, {split} UAS", probe[split]["uas"])
+        blocks.Score(f"{_ROWS[probe['name']][0]}, {split} UAS", probe[split]["uas"])
         for probe in result["probes"]
         for split in scored_splits(result)
     ]
 
 
-def _scores_table(result: AttentionProbes) -> Table:
+def _scores_table(result: AttentionProbes) -> blocks.Table:
     titles, published = zip(*(_ROWS[probe["name"]] for probe in result["probes"]), strict=True)
     columns = attachment_columns(result).items()
-    scored = (Column(title[0].upper() + title[1:], uas, ".1%") for title, uas in columns)
-    return Table(
-        [Column("Probe", titles), *scored, Column("Published", published, ".0%")],
+    scored = (blocks.Column(title[0].upper() + title[1:], uas, ".1%") for title, uas in columns)
+    return blocks.Table(
+        [blocks.Column("Probe", titles), *scored, blocks.Column("Published", published, ".0%")],
         caption="UAS takes each word's best head on its own; as a tree, the heads must form one."
         " Published figures are Clark et al.'s, for BERT-base on the Penn Treebank.",
     )
 
 
-def _heads_table(probes: list[AttentionProbe]) -> Table:
+def _heads_table(probes: list[AttentionProbe]) -> blocks.Table:
     leading = probes[0]["heads"][:_HEADS_LISTED]
-    columns = [Column("Head", [Head(one["head"]) for one in leading])]
+    columns = [blocks.Column("Head", [blocks.Head(one["head"]) for one in leading])]
     for probe in probes:
         drops = {one["head"]: one["uas_drop"] for one in probe["heads"]}
         lost = [drops[one["head"]] for one in leading]
-        columns.append(Column(f"UAS lost: {probe['name']}", lost, ".1%"))
+        columns.append(blocks.Column(f"UAS lost: {probe['name']}", lost, ".1%"))
     if leading[0]["dependent_to_head"] is not None:
         columns += [
-            Column("Weight, to the head", [one["dependent_to_head"] for one in leading], "+.1f"),
-            Column("From the head", [one["head_to_dependent"] for one in leading], "+.1f"),
+            blocks.Column(
+                "Weight, to the head", [one["dependent_to_head"] for one in leading], "+.1f"
+            ),
+            blocks.Column("From the head", [one["head_to_dependent"] for one in leading], "+.1f"),
         ]
-    return Table(columns, f"The heads that the {probes[0]['name']} probe misses most.")
+    return blocks.Table(columns, f"The heads that the {probes[0]['name']} probe misses most.")
 
 
 def _draw_scores(probes: list[AttentionProbe]) -> Canvas:

@@ -10,26 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from bert_attn_jax.report import palette
-from bert_attn_jax.report.blocks import (
-    Block,
-    Column,
-    Details,
-    Estimate,
-    Figure,
-    Score,
-    Section,
-    Table,
-)
-from bert_attn_jax.report.drawing import (
-    WIDE,
-    Canvas,
-    layer_axis,
-    new_figure,
-    percent_axis,
-    printable,
-    text_width,
-)
+from bert_attn_jax.report import blocks, drawing, palette
 from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.probes import (
@@ -76,9 +57,9 @@ _TEXT_SIZE = 9.0
 _GAP, _ROW_HEIGHT = 0.14, 1.4
 
 
-def section(result: StructuralProbes, results: Results) -> Section:
+def section(result: StructuralProbes, results: Results) -> blocks.Section:
     probes, best = result["probes"], result["best"]
-    blocks: list[Block] = [
+    body: list[blocks.Block] = [
         "A structural probe is a linear map of one layer's word vectors. After it, the squared"
         " distance between two words should be their distance in the dependency tree, or a word's"
         " squared norm its depth. UUAS is the share of the tree's edges, punctuation aside, that"
@@ -91,19 +72,19 @@ def section(result: StructuralProbes, results: Results) -> Section:
         title = "Where the tree is, layer by layer"
         caption = f"Dev scores. Layer 0 is the embeddings.{seeds}"
         draw = partial(_draw_sweep, result, by_layer=True)
-        blocks.append(Figure("structural_probe_layers", draw, title, caption))
+        body.append(blocks.Figure("structural_probe_layers", draw, title, caption))
     if len({probe["rank"] for probe in probes}) > 1:
         title = "How many dimensions the tree needs"
         caption = f"Dev scores, at each task's best layer.{seeds}"
         draw = partial(_draw_sweep, result, by_layer=False)
-        blocks.append(Figure("structural_probe_ranks", draw, title, caption))
+        body.append(blocks.Figure("structural_probe_ranks", draw, title, caption))
     for split in scored_splits(result):
         table = _table(result, split, has_seeds)
         is_long = len(table.columns[0].cells) > 20 or split != "dev"
-        blocks.append(Details(f"All scores on {split}", [table]) if is_long else table)
+        body.append(blocks.Details(f"All scores on {split}", [table]) if is_long else table)
     if result["examples"]:
-        blocks.append(
-            Figure(
+        body.append(
+            blocks.Figure(
                 "structural_probe_trees",
                 lambda: _draw_trees(result["examples"]),
                 "Gold trees, above, and predicted trees, below",
@@ -116,18 +97,18 @@ def section(result: StructuralProbes, results: Results) -> Section:
         for probe in probes
         if best[probe["task"]].items() <= probe.items()
     }
-    blocks.append(learning_curves("structural_probe", histories))
-    return Section("Structural probes", blocks, _finding(result))
+    body.append(learning_curves("structural_probe", histories))
+    return blocks.Section("Structural probes", body, _finding(result))
 
 
-def scores(result: StructuralProbes) -> list[Score]:
+def scores(result: StructuralProbes) -> list[blocks.Score]:
     splits, found = {split: by_system(result, split) for split in scored_splits(result)}, []
     for layer, rank in sorted({(probe["layer"], probe["rank"]) for probe in result["probes"]}):
         for split, systems in splits.items():
             for metric, column in _metrics(result).items():
                 mean = spread(systems["probe", layer, rank][metric])[0]
                 label = f"{column.title}, layer {layer}, rank {rank}, {split}"
-                found.append(Score(label, mean, column.format))
+                found.append(blocks.Score(label, mean, column.format))
     return found
 
 
@@ -149,25 +130,27 @@ def _finding(result: StructuralProbes) -> str:
     return finding + "."
 
 
-def _table(result: StructuralProbes, split: Split, has_seeds: bool) -> Table:
-    def cell(by_seed: list[float | None]) -> Estimate | float | None:
+def _table(result: StructuralProbes, split: Split, has_seeds: bool) -> blocks.Table:
+    def cell(by_seed: list[float | None]) -> blocks.Estimate | float | None:
         mean, *bounds = spread(by_seed)
-        return Estimate(mean, bounds) if len(by_seed) > 1 else mean
+        return blocks.Estimate(mean, bounds) if len(by_seed) > 1 else mean
 
     systems = by_system(result, split)
     names, layers, ranks = zip(*systems, strict=True)
-    columns = [Column("System", [_SYSTEMS[name] for name in names])]
-    columns += [Column("Layer", layers, "d"), Column("Rank", ranks, "d")]
+    columns = [blocks.Column("System", [_SYSTEMS[name] for name in names])]
+    columns += [blocks.Column("Layer", layers, "d"), blocks.Column("Rank", ranks, "d")]
     for metric, (title, format_) in _metrics(result).items():
-        columns.append(Column(title, [cell(own[metric]) for own in systems.values()], format_))
+        columns.append(
+            blocks.Column(title, [cell(own[metric]) for own in systems.values()], format_)
+        )
     over_seeds = ": the mean over the seeds, with the lowest and the highest" if has_seeds else ""
-    return Table(columns, f"Scores on {split}{over_seeds}.")
+    return blocks.Table(columns, f"Scores on {split}{over_seeds}.")
 
 
-def _draw_sweep(result: StructuralProbes, *, by_layer: bool) -> Canvas:
+def _draw_sweep(result: StructuralProbes, *, by_layer: bool) -> drawing.Canvas:
     """A panel for each metric, against the layer or else the rank."""
     metrics, systems = _metrics(result), by_system(result, "dev")
-    figure = new_figure(WIDE, 0.6 + 1.15 * len(metrics))
+    figure = drawing.new_figure(drawing.WIDE, 0.6 + 1.15 * len(metrics))
     panels = figure.subplots(len(metrics) // 2, 2, squeeze=False).ravel()
     layers = sorted({probe["layer"] for probe in result["probes"]})
     ranks = sorted({probe["rank"] for probe in result["probes"]})
@@ -176,7 +159,7 @@ def _draw_sweep(result: StructuralProbes, *, by_layer: bool) -> Canvas:
         if by_layer:
             drawn = ranks[:: -math.ceil(len(ranks) / _MOST_RANKS_BY_LAYER)]
             series = {f"Rank {rank}": [(layer, rank) for layer in layers] for rank in drawn}
-            layer_axis(axes, places[0], places[-1])
+            drawing.layer_axis(axes, places[0], places[-1])
             axes.set_title(column.title)
         else:
             layer = result["best"][metric[0]]["layer"]
@@ -197,15 +180,15 @@ def _draw_sweep(result: StructuralProbes, *, by_layer: bool) -> Canvas:
                 label = _SYSTEMS[name] + ", at its best" * (len(means) > 1)
                 axes.axhline(max(known), color=palette.MUTED, lw=0.9, linestyle=style, label=label)
         if column.format.endswith("%"):
-            percent_axis(axes.yaxis)
+            drawing.percent_axis(axes.yaxis)
         axes.grid(axis="y")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=5)
     return figure
 
 
-def _draw_trees(examples: Sequence[DrawnTree]) -> Canvas:
+def _draw_trees(examples: Sequence[DrawnTree]) -> drawing.Canvas:
     """Gold edges are arcs above the words, and predicted edges are arcs below."""
-    figure = new_figure(WIDE, 0.3 + _ROW_HEIGHT * len(examples))
+    figure = drawing.new_figure(drawing.WIDE, 0.3 + _ROW_HEIGHT * len(examples))
     panels = figure.subplots(len(examples), squeeze=False)[:, 0]
     for axes, example in zip(panels, examples, strict=True):
         _draw_sentence(axes, example)
@@ -215,11 +198,11 @@ def _draw_trees(examples: Sequence[DrawnTree]) -> Canvas:
 
 
 def _draw_sentence(axes: Axes, example: DrawnTree) -> None:
-    words = [printable(word, 18) for word in example["words"]]
-    widths = np.array([text_width(word, _TEXT_SIZE) + _GAP for word in words])
+    words = [drawing.printable(word, 18) for word in example["words"]]
+    widths = np.array([drawing.text_width(word, _TEXT_SIZE) + _GAP for word in words])
     centres = np.cumsum(widths) - widths / 2
-    extent = max(widths.sum(), WIDE - 0.2)
-    size = _TEXT_SIZE * (WIDE - 0.2) / extent
+    extent = max(widths.sum(), drawing.WIDE - 0.2)
+    size = _TEXT_SIZE * (drawing.WIDE - 0.2) / extent
     for word, centre, is_mark in zip(words, centres, example["punctuation"], strict=True):
         colour = palette.MUTED if is_mark else palette.INK
         axes.text(centre, 0, word, size=size, color=colour, ha="center", va="center_baseline")
