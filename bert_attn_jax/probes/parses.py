@@ -81,7 +81,8 @@ def structural_parses(
     inputs = {"hidden": "hidden"}
     predictors = [Predictor(Structural(t), {"matrix": p.T}, inputs) for t, p in tasks.items()]
     hidden = [word_states(item, item.word_positions)[place] for item in items]
-    examples = Examples(np.array([len(h) for h in hidden]), {"hidden": Field(hidden.__getitem__)})
+    sizes = np.array([len(h) for h in hidden], np.int64)
+    examples = Examples(sizes, {"hidden": Field(hidden.__getitem__)})
     return [
         _spanning_parse(item.sentence, **dict(zip(tasks, outputs, strict=True)))
         for item, outputs in zip(items, predict_each(predictors, examples), strict=True)
