@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from bert_attn_jax.benchmarks.cases import PEER_NAMES, Cases
-from bert_attn_jax.benchmarks.measuring import measure, steps
+from bert_attn_jax.benchmarks.measuring import measure
 from bert_attn_jax.benchmarks.worker import Worker
 from bert_attn_jax.benchmarks.workload import Workload
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.progress import Progress
+from bert_attn_jax.results.common import Format
 from bert_attn_jax.runs.ownership import OutputFolder, our_json
 from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.bench import BenchSettings
@@ -24,13 +25,10 @@ from bert_attn_jax.settings.flagfile import as_flagfile
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-RESULT = "bench.json"
+BENCH = Format("bench", dict[str, Any], 1)
 
-_FILES = (
-    *(RESULT, "bench.flags", "bench.csv", "bench_ratios.csv"),
-    *("bench.png", "bench.svg", "bench.pdf"),
-)
+_FIGURES = ("bench.png", "bench.svg", "bench.pdf")
+_FILES = (BENCH.file, "bench.flags", "bench.csv", "bench_ratios.csv", *_FIGURES)
 _MODULES = {"pytorch": ("torch",), "onnxruntime": ("torch", "onnx", "onnxruntime")}
 # Left to itself, JAX would take most of a GPU's memory from the peers.
 _ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -44,10 +42,10 @@ _DETAILS = (
 def bench(settings: BenchSettings) -> dict[str, Any]:
     """Times this project beside its peers, and returns the content of bench.json."""
     folder = Folder(settings.output_dir)
-    earlier = _FILES if our_json(folder, RESULT, "cases") else ()
+    earlier = _FILES if our_json(folder, BENCH.file, "cases") else ()
     inputs = settings.input if isinstance(settings.input, list | tuple) else [settings.input]
     folder = OutputFolder(folder, "bench", earlier=earlier, inputs=map(str, inputs))
-    if folder.exists(RESULT) and not settings.overwrite:
+    if folder.exists(BENCH.file) and not settings.overwrite:
         raise BertAttnError(
             f"{folder} holds another bench run. Choose another --output_dir, or pass --overwrite"
         )
@@ -62,7 +60,6 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
             work: Workload = worker.call("reading", "workload")
         absent = dict(_absent_peers(settings, work))
         result: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
             "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             "settings": settings.as_json(),
             **work.provenance,
@@ -81,12 +78,13 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
                 continue
             # Each case starts with no compiled code.
             environment = _ENVIRONMENT | {"BERT_ATTN_CACHE": str(scratch / f"cache-{name}")}
-            total = steps(case, settings.repeats)
+            total = len(case.entries) * (1 + settings.repeats)
             with Progress(name, total, unit="runs", enabled=settings.progress) as progress:
                 result["cases"][name] = measure(case, settings.repeats, environment, progress)
             # So that a run which is stopped leaves what it has measured.
-            folder.write_json(RESULT, result, indent=1)
-    _write(folder, result)
+            BENCH.write(folder, result)
+    result = BENCH.write(folder, result)
+    _write_tables_and_figure(folder, result)
     for reason, count in work.left_out.items():
         logger.warning("left out %d: %s", count, reason)
     return result
@@ -113,34 +111,22 @@ def _absent_peers(settings: BenchSettings, work: Workload) -> Iterator[tuple[str
 
 def _reaches_devices(peer: str, work: Workload) -> bool:
     with Worker({}) as worker, contextlib.suppress(BertAttnError):
-        worker.make(
-            peer, "peers.lanes:GpuCheck", {"onnx": peer == "onnxruntime", "devices": work.devices}
-        )
+        worker.run("peers.lanes:require_gpus", onnx=peer == "onnxruntime", devices=work.devices)
         return work.platform == "gpu"
     return False
 
 
-def _write(folder: Folder, result: Mapping[str, Any]) -> None:
+def _write_tables_and_figure(folder: Folder, result: Mapping[str, Any]) -> None:
     from bert_attn_jax.report.benchmark import figure_files
 
-    folder.write_json(RESULT, result, indent=1)
     cases, ends = result["cases"].items(), ("median", "low", "high")
-    folder.write_csv(
-        "bench.csv",
-        ("case", "contender", "work", "unit", *(f"seconds_{end}" for end in ends), *_DETAILS),
-        (
-            (
-                case,
-                name,
-                one["work"],
-                one["unit"],
-                *map(one["seconds"].get, ends),
-                *map(one.get, _DETAILS),
-            )
-            for case, found in cases
-            for name, one in found["contenders"].items()
-        ),
-    )
+    header = ("case", "contender", "work", "unit", *(f"seconds_{end}" for end in ends), *_DETAILS)
+    timed = []
+    for case, found in cases:
+        for name, one in found["contenders"].items():
+            seconds, details = map(one["seconds"].get, ends), map(one.get, _DETAILS)
+            timed.append((case, name, one["work"], one["unit"], *seconds, *details))
+    folder.write_csv("bench.csv", header, timed)
     columns = ("name", "of", "to", *ends, "aim")
     rows = ((case, *map(ratio.get, columns)) for case, found in cases for ratio in found["ratios"])
     folder.write_csv("bench_ratios.csv", ("case", *columns), rows)

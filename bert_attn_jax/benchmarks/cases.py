@@ -17,6 +17,7 @@ PEER_NAMES = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime"}
 
 _PYTORCH = PEER_NAMES["pytorch"]
 _MATMUL = "matmul"
+_TO_FASTEST_PEER = Ratio("times the fastest peer", OURS, tuple(PEER_NAMES.values()), 1.15)
 _VIEWED = "The keys to the old cabinet are on the kitchen table."
 _PROBE = {"rank": 128, "batch_size": 20}
 # Two libraries round in different places, and that grows with each digit that is given up.
@@ -45,15 +46,11 @@ class Cases:
     def extraction(self) -> Case:
         corpus, work = self._work.corpus, self._work
         size, products = (2048, 16) if work.platform == "cpu" else (8192, 64)
-        matmul = Entry(
-            _MATMUL,
-            "ours:Matmul",
-            {"size": size, "products": products, "precision": self._engine["precision"]},
-            2e-9 * size**3 * products * work.devices,
-            "GFLOP",
-        )
+        job = {"size": size, "products": products, "precision": self._engine["precision"]}
+        gigaflops = 2e-9 * size**3 * products * work.devices
+        matmul = Entry(_MATMUL, "ours:Matmul", job, gigaflops, "GFLOP")
         ratios = (
-            Ratio("times the fastest peer", OURS, tuple(PEER_NAMES.values()), 1.15),
+            _TO_FASTEST_PEER,
             Ratio("times PyTorch", OURS, (_PYTORCH,), 1.1),
             Ratio("of the matmul rate", OURS, (_MATMUL,), 0.8, 1e-9 * work.flops_per_token),
         )
@@ -69,17 +66,15 @@ class Cases:
 
     def process(self) -> Case:
         inputs = self._work.first_sentences
-        flags = (f"--input={inputs.path}", "--level=word")
-        entries = [self._command("extract", flags, inputs.tokens, "tokens", "ExtractProcess")]
+        job = self._job("extract", f"--input={inputs.path}", "--level=word")
+        entries = [_launched(OURS, "ExtractProcess", job, inputs.tokens)]
         if "pytorch" in self._peers:
             output = self._scratch / "script"
             theirs = self._tuned("pytorch", "sentences")
             job = {"path": inputs.path, "output": output, "level": "word"} | theirs
             arguments = [f"{__package__}.peers.extraction", json.dumps(job, default=str)]
             script = {"arguments": arguments, "output": output, "tuned": theirs["tuned"]}
-            entries.append(
-                Entry(_PYTORCH, "processes:PeerProcess", script, inputs.tokens, worker="launcher")
-            )
+            entries.append(_launched(_PYTORCH, "PeerProcess", script, inputs.tokens))
         title = f"The whole extract process on {inputs.count:,} sentences"
         ratio = Ratio("times a PyTorch script", OURS, (_PYTORCH,), 1.15)
         return Case(title, tuple(entries), (ratio,), self._maps)
@@ -89,10 +84,9 @@ class Cases:
         for command, flag in (("extract", "--level=word"), ("analyze", "--noreport")):
             warm, cold = f"{command}, warm cache", f"{command}, empty cache"
             for name, is_cold in ((warm, False), (cold, True)):
-                job = self._job(command, (f"--input={inputs.path}", flag), name) | {"cold": is_cold}
-                entries.append(
-                    Entry(name, "processes:CachedProcess", job, inputs.tokens, worker="launcher")
-                )
+                job = self._job(command, f"--input={inputs.path}", flag, folder=name)
+                job["cold"] = is_cold
+                entries.append(_launched(name, "CachedProcess", job, inputs.tokens))
             name, note = f"times as long with an empty cache, for {command}", "for a 2-layer BERT"
             ratios.append(Ratio(name, warm, (cold,), 2, at_most=True, note=note))
         title = f"Whole processes on {inputs.count:,} sentences, with and without compiled code"
@@ -122,18 +116,14 @@ class Cases:
         return Case(title, entries, ratios, tolerances)
 
     def distances(self) -> Case:
-        inputs = min(max(1, self._work.segments.count // 4), 64)
-        shape: dict[str, Any] = {
-            "inputs": inputs,
-            "heads": self._work.heads,
-            "length": SEGMENT_LENGTH,
-        }
+        inputs, heads = min(max(1, self._work.segments.count // 4), 64), self._work.heads
+        shape: dict[str, Any] = {"inputs": inputs, "heads": heads, "length": SEGMENT_LENGTH}
         tokens, platform = inputs * SEGMENT_LENGTH, self._work.platform
         entries = (
             Entry(OURS, "ours:Distances", shape, tokens),
             *self._pytorch("analyses:Distances", tokens, platform=platform, **shape),
         )
-        title = f"Distances between {self._work.heads} heads' given maps of {SEGMENT_LENGTH} tokens"
+        title = f"Distances between {heads} heads' given maps of {SEGMENT_LENGTH} tokens"
         ratio = Ratio("times PyTorch", OURS, (_PYTORCH,), 1.5)
         return Case(title, entries, (ratio,), {"distances": 1e-4})
 
@@ -152,10 +142,10 @@ class Cases:
         return Case(title, entries, (ratio,), {"log_loss": 1e-4})
 
     def view(self) -> Case:
-        return Case("The whole view process, one sentence", (self._command("view", [_VIEWED]),))
+        return Case("The whole view process, one sentence", self._once("view", _VIEWED))
 
     def demo(self) -> Case:
-        return Case("The whole demo process", (self._command("demo", []),))
+        return Case("The whole demo process", self._once("demo"))
 
     def host(self) -> Case:
         inputs = self._work.trees or self._work.text
@@ -191,13 +181,9 @@ class Cases:
         entries = [self._swept(name, precision=name) for name in _LOOSER]
         inputs, peer = self._work.half_part, f"{_PYTORCH} bfloat16"
         if "pytorch" in self._peers:
-            job = self._tuned("pytorch", "bfloat16") | {
-                "path": inputs.path,
-                "precision": "bfloat16",
-            }
-            entries.append(
-                Entry(peer, "peers.extraction:Maps", job, inputs.tokens, worker="pytorch")
-            )
+            job = self._tuned("pytorch", "bfloat16") | {"precision": "bfloat16"}
+            job["path"], maker = inputs.path, "peers.extraction:Maps"
+            entries.append(Entry(peer, maker, job, inputs.tokens, worker="pytorch"))
         note = f"only on a CPU with {' or '.join(BFLOAT16_UNITS)}"
         if not set(BFLOAT16_UNITS) & set(self._work.provenance["host"]["vector_units"]):
             note += ", and this one has neither"
@@ -219,8 +205,7 @@ class Cases:
 
     def _of_one_length(self, kind: str, inputs: Inputs) -> Case:
         title = f"Maps of {inputs.count:,} inputs of {inputs.tokens // inputs.count} tokens"
-        ratio = Ratio("times the fastest peer", OURS, tuple(PEER_NAMES.values()), 1.15)
-        return Case(title, self._extractors(kind, inputs, "token"), (ratio,), self._maps)
+        return Case(title, self._extractors(kind, inputs, "token"), (_TO_FASTEST_PEER,), self._maps)
 
     def _tuned(self, peer: str, kind: str) -> dict[str, Any]:
         """A peer's model. Cases with one kind of work share a tuning."""
@@ -248,20 +233,16 @@ class Cases:
         entry = Entry(_PYTORCH, f"peers.{maker}", given, work, unit, "pytorch")
         return [entry] if "pytorch" in self._peers else []
 
-    def _command(
-        self,
-        command: str,
-        given: Collection[str],
-        work: int = 1,
-        unit: str = "runs",
-        maker: str = "Process",
-    ) -> Entry:
-        job = self._job(command, given, command)
-        return Entry(OURS, f"processes:{maker}", job, work, unit, "launcher")
+    def _once(self, command: str, *given: str) -> tuple[Entry]:
+        return (_launched(OURS, "Process", self._job(command, *given), 1, "runs"),)
 
-    def _job(self, command: str, given: Collection[str], folder: str) -> dict[str, Any]:
-        output = self._scratch / folder
+    def _job(self, command: str, *given: str, folder: str = "") -> dict[str, Any]:
+        output = self._scratch / (folder or command)
         flags = self._ours | {"output_dir": output}
         arguments = ["bert_attn_jax", command, *given]
         arguments += [f"--{name}={value}" for name, value in flags.items() if value is not None]
         return {"arguments": arguments, "output": output}
+
+
+def _launched(name: str, maker: str, job: dict[str, Any], work: int, unit: str = "tokens") -> Entry:
+    return Entry(name, f"processes:{maker}", job, work, unit, "launcher")

@@ -1,5 +1,6 @@
 """What is timed, how a case is described, and the inputs and answers that both sides share."""
 
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,9 @@ Answer = dict[str, np.ndarray]
 class Contender:
     """Loads what it needs when it is made. It lives in a worker process."""
 
+    # The folder that a run writes, if it writes one.
+    output: Path
+
     def warm_up(self) -> None:
         """Compiles or tunes, and does at least the work that `answer` looks at."""
         self.run()
@@ -30,6 +34,8 @@ class Contender:
 
     def tidy(self) -> None:
         """Removes the last run's output. It is not timed."""
+        if hasattr(self, "output"):
+            shutil.rmtree(self.output, ignore_errors=True)
 
     def details(self) -> dict[str, Any]:
         return {}

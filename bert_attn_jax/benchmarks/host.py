@@ -1,7 +1,6 @@
 """The host's work without the model: what a fast accelerator would wait for."""
 
 import functools
-import shutil
 from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -84,7 +83,7 @@ class Tallies(Contender):
     ) -> None:
         settings = self._settings = _repeated(path, times, output, **engine_settings)
         self._engine, self._workers = _replay(model, **engine_settings), Workers(workers)
-        self._ledger = Ledger(Folder(output))
+        self.output, self._ledger = output, Ledger(Folder(output))
         chunks = scan_corpus(open_corpus(settings.input, settings), settings, WHOLE_RUN).chunks
         setup = Setup(settings, self._engine.model, chunks)
         (shared,) = plan_passes(make_analyses(names, setup), setup)
@@ -101,6 +100,3 @@ class Tallies(Contender):
         totals = merge_totals(self._ledger, len(self._work.chunks.extents))
         counts = [total.ravel() for _, total in sorted(totals.items()) if total.dtype.kind == "i"]
         return {"counts": np.concatenate(counts)}
-
-    def tidy(self) -> None:
-        shutil.rmtree(self._ledger.folder.path, ignore_errors=True)

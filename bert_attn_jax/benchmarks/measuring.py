@@ -13,10 +13,6 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.progress import Progress
 
 
-def steps(case: Case, repeats: int) -> int:
-    return len(case.entries) * (1 + repeats)
-
-
 def measure(
     case: Case, repeats: int, environment: Mapping[str, str], progress: Progress
 ) -> dict[str, Any]:

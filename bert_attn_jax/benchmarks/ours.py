@@ -1,7 +1,6 @@
 """This project's contenders that run the encoder, and the device's own matmul rate."""
 
 import functools
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +13,8 @@ import numpy as np
 from bert_attn_jax.analyses.divergence import packed_divergences, summed_divergences, unfold
 from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.plan import Tallies, make_analyses
-from bert_attn_jax.benchmarks.contender import (
-    SURFACE_STATISTICS,
-    Answer,
-    Contender,
-    random_maps,
-    stored_answer,
-)
+from bert_attn_jax.benchmarks import contender
+from bert_attn_jax.benchmarks.contender import Answer, Contender
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
@@ -64,20 +58,17 @@ class Extract(JaxContender):
     """`extract`, from the corpus's file to a finished store."""
 
     def __init__(self, model: str, path: Path, output: Path, **settings: Any) -> None:
-        self._output = output
+        self.output = output
         self.run = functools.partial(  # type: ignore[method-assign, assignment]
             extract, path, output, model=_loaded(model), progress=False, **settings
         )
 
     def answer(self) -> Answer:
-        return stored_answer(self._output)
+        return contender.stored_answer(self.output)
 
     def details(self) -> dict[str, Any]:
-        manifest = open_store(self._output).manifest
+        manifest = open_store(self.output).manifest
         return super().details() | {"real_share": manifest["pieces"] / manifest["dense_positions"]}
-
-    def tidy(self) -> None:
-        shutil.rmtree(self._output, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -147,7 +138,9 @@ class Analyses(_OnEngine):
             results[name] = self._analyses[name].finalize(totals, header, results)
         table = results["syntax"]["table"]["all"]
         answer = {
-            "surface": np.array([results["surface"][name] for name in SURFACE_STATISTICS]),
+            "surface": np.array(
+                [results["surface"][name] for name in contender.SURFACE_STATISTICS]
+            ),
             "syntax": np.array([table[direction]["accuracy"] for direction in DIRECTIONS]),
         }
         if "distances" in results:
@@ -160,7 +153,7 @@ class Distances(JaxContender):
 
     def __init__(self, inputs: int, heads: int, length: int) -> None:
         self._heads, self._tokens = heads, inputs * length
-        self._inputs = list(jnp.asarray(random_maps(inputs, heads, length)))
+        self._inputs = list(jnp.asarray(contender.random_maps(inputs, heads, length)))
         if jax.default_backend() == "cpu":
             self._reduce = jax.jit(lambda maps: summed_divergences(maps, jnp.asarray(length)))
         else:

@@ -1,5 +1,6 @@
 """Contenders that are whole processes, timed from their start to their exit."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -37,17 +38,12 @@ class Process(Contender):
         ):
             while job.returncode is None:
                 self._peak_bytes = peak_bytes(job.pid) or self._peak_bytes
-                try:
+                with contextlib.suppress(subprocess.TimeoutExpired):
                     job.wait(_SECONDS_BETWEEN_LOOKS)
-                except subprocess.TimeoutExpired:
-                    continue
             if job.returncode:
                 log.seek(0)
                 said = log.read().decode(errors="replace")[-2000:]
                 raise BertAttnError(f"{' '.join(self._command)} failed:\n{said}")
-
-    def tidy(self) -> None:
-        shutil.rmtree(self.output, ignore_errors=True)
 
     def details(self) -> dict[str, Any]:
         return {"peak_bytes": self._peak_bytes}

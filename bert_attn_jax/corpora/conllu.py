@@ -5,18 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from bert_attn_jax.corpora import stream
 from bert_attn_jax.corpora.decoding import line_blocks
 from bert_attn_jax.corpora.mentions import entity_mentions
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.corpora.source import Source
-from bert_attn_jax.corpora.stream import (
-    MAX_CHARACTERS,
-    Documents,
-    Malformed,
-    Stream,
-    checked_heads,
-    shown,
-)
+from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, checked_heads, shown
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.common import ReadSettings
 
@@ -53,10 +47,10 @@ def read_conllu(source: Source, settings: ReadSettings, documents: Documents) ->
         if not rows:
             # Comments that a blank line sets apart belong to the sentence that follows.
             carried += sum(map(len, block))
-            if carried > MAX_CHARACTERS:
+            if carried > stream.MAX_CHARACTERS:
                 raise BertAttnError(
                     f"{source.name}:{first}: expected a sentence, but comments run past the limit"
-                    f" of {MAX_CHARACTERS:,} characters"
+                    f" of {stream.MAX_CHARACTERS:,} characters"
                 )
             continue
         try:

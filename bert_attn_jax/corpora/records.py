@@ -7,21 +7,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from bert_attn_jax.corpora import stream
 from bert_attn_jax.corpora.conllu import UPOS_TAGS
 from bert_attn_jax.corpora.decoding import without_surrogates
 from bert_attn_jax.corpora.mentions import document_sentences, is_document
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.corpora.source import Source
-from bert_attn_jax.corpora.stream import (
-    EMPTY,
-    MAX_CHARACTERS,
-    MAX_NESTING,
-    MAX_WORDS,
-    Documents,
-    Malformed,
-    checked_heads,
-    shown,
-)
+from bert_attn_jax.corpora.stream import EMPTY, Documents, Malformed, checked_heads, shown
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.common import ReadSettings
 
@@ -48,7 +40,7 @@ OTHER_WORDS = (
     "words or tokens read as the input, though they don't spell the record's text"
     " (--text_column chooses)"
 )
-TOO_DEEP = f"this record is nested deeper than the limit of {MAX_NESTING} levels"
+TOO_DEEP = f"this record is nested deeper than the limit of {stream.MAX_NESTING} levels"
 
 
 class _Roles(NamedTuple):
@@ -235,13 +227,15 @@ def _segment(name: str, value: Any, form: str) -> str | tuple[str, ...]:
     if form == "text":
         if not isinstance(value, str):
             raise Malformed(f"expected {name} to be a string, but found {shown(value)}")
-        if len(value) > MAX_CHARACTERS:
-            raise Malformed(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters")
+        if len(value) > stream.MAX_CHARACTERS:
+            raise Malformed(
+                f"{name} is longer than the limit of {stream.MAX_CHARACTERS:,} characters"
+            )
         return value
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise Malformed(f"expected {name} to be a list of strings, but found {shown(value)}")
-    if len(value) > MAX_WORDS:
-        raise Malformed(f"{name} is longer than the limit of {MAX_WORDS:,} words")
+    if len(value) > stream.MAX_WORDS:
+        raise Malformed(f"{name} is longer than the limit of {stream.MAX_WORDS:,} words")
     return tuple(value)
 
 
@@ -298,7 +292,7 @@ def _as_json(value: Any, notes: list[str], depth: int) -> Any:
             return value
         notes.append(NOT_FINITE)
         return None
-    if depth > MAX_NESTING:
+    if depth > stream.MAX_NESTING:
         raise Malformed(TOO_DEEP)
     if isinstance(value, list | tuple):
         # Most items are words, which need no call.

@@ -4,15 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from bert_attn_jax.corpora import stream
 from bert_attn_jax.corpora.sentence import SenseTag, Sentence, Skipped
-from bert_attn_jax.corpora.stream import (
-    EMPTY,
-    MAX_CHARACTERS,
-    MAX_WORDS,
-    Documents,
-    Malformed,
-    shown,
-)
+from bert_attn_jax.corpora.stream import EMPTY, Documents, Malformed, shown
 from bert_attn_jax.corpora.wordnet import SENSE_KEY, part_of_speech, plain_key
 from bert_attn_jax.errors import BertAttnError
 
@@ -124,10 +118,10 @@ class SenseSentences:
             self._notes.append(word.note)
         self._words.append(word.text)
         self._size += len(word.text)
-        if len(self._words) > MAX_WORDS or self._size > MAX_CHARACTERS:
+        if len(self._words) > stream.MAX_WORDS or self._size > stream.MAX_CHARACTERS:
             raise BertAttnError(
                 f"{self._source}:{self._line}: this sentence is longer than the limit of"
-                f" {MAX_WORDS:,} words or {MAX_CHARACTERS:,} characters. Split it"
+                f" {stream.MAX_WORDS:,} words or {stream.MAX_CHARACTERS:,} characters. Split it"
             )
 
     def stray_text(self, text: str, line: int) -> None:

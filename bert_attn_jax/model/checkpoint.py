@@ -161,7 +161,7 @@ def build_encoder(tensors: Mapping[str, np.ndarray], config: EncoderConfig, mode
     placed: dict[str, Array] = {}
 
     def source(name: str, shape: tuple[int, ...]) -> Array:
-        candidates = _checkpoint_names(name, prefix, config)
+        candidates = checkpoint_names(name, prefix, config)
         key = next((candidate for candidate in candidates if candidate in tensors), None)
         if key is None:
             raise BertAttnError(f"{model} lacks the tensor {candidates[0]}")
@@ -205,7 +205,7 @@ def _encoder_prefix(tensors: Mapping[str, np.ndarray], words: str, model: str) -
     return found[0].removesuffix(words)
 
 
-def _checkpoint_names(name: str, prefix: str, config: EncoderConfig) -> list[str]:
+def checkpoint_names(name: str, prefix: str, config: EncoderConfig) -> list[str]:
     """What checkpoints may call one of our parameters, the likeliest first."""
     names = FAMILIES[config.family].names
     module, _, leaf = name.rpartition(".")

@@ -14,12 +14,7 @@ import numpy as np
 from flax import nnx
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.checkpoint import (
-    build_encoder,
-    random_encoder,
-    read_checkpoint,
-    with_pytorch_names,
-)
+from bert_attn_jax.model import checkpoint
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoder import Encoder
 from bert_attn_jax.model.families import parse_config
@@ -57,8 +52,10 @@ class Model:
         """This model with other weights: a PyTorch state dict or a Hugging Face Flax tree."""
         name = name or f"{self.name} with other weights"
         # Copied, since a training loop goes on to change its arrays in place.
-        tensors = {key: array.copy() for key, array in with_pytorch_names(weights).items()}
-        encoder = build_encoder(tensors, self.config, name)
+        tensors = {
+            key: array.copy() for key, array in checkpoint.with_pytorch_names(weights).items()
+        }
+        encoder = checkpoint.build_encoder(tensors, self.config, name)
         return dataclasses.replace(self, name=name, revision=None, encoder=encoder)
 
     def randomized(self, seed: int = 0, *, keep_embeddings: bool = False) -> "Model":
@@ -68,7 +65,7 @@ class Model:
             "words.weight": embeddings.words[...],
             "positions.weight": embeddings.positions[...],
         }
-        encoder = random_encoder(self.config, seed, kept if keep_embeddings else {})
+        encoder = checkpoint.random_encoder(self.config, seed, kept if keep_embeddings else {})
         name = f"{self.name} with random weights"
         return dataclasses.replace(self, name=name, revision=None, encoder=encoder)
 
@@ -118,7 +115,9 @@ def load_model(model: ModelSource = DEFAULT_MODEL) -> Model:
     repository = Repository(os.fspath(model))
     config = parse_config(repository.read_json("config.json"), repository.name)
     tokenizer = load_tokenizer(repository)
-    encoder = build_encoder(read_checkpoint(repository), config, repository.name)
+    encoder = checkpoint.build_encoder(
+        checkpoint.read_checkpoint(repository), config, repository.name
+    )
     # JAX would clamp an id that has no embedding. The special tokens' may be in no vocabulary.
     pieces = 1 + max(tokenizer.highest_id, *itertools.chain(*tokenizer.special_tokens))
     if pieces > config.vocabulary_size:

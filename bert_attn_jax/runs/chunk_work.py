@@ -53,7 +53,6 @@ class ChunkWork:
     prepare: Prepare | None
     sink: Sink
     folder: Folder
-    unknown_id: int
 
     def tokenize(self, packed: bytes) -> Tokenized:
         chunk = unpack(packed)
@@ -101,7 +100,7 @@ class ChunkWork:
             "skipped": chunk.skipped,
             "skipped_at": chunk.skipped_at,
             "notes": notes,
-            "unknown": count_unknown(chunk.sequences, self.unknown_id),
+            "unknown": count_unknown(chunk.sequences, self.aligner.unknown_id),
             **written,
         }
 

@@ -35,87 +35,74 @@ class NewStore:
     def __init__(
         self, run: Run, name: str, folder: Folder, scan: Scan, layout: Layout, engine: Engine
     ) -> None:
-        self._run, self._folder, self._scan = run, folder, scan
-        self._layout, self._engine = layout, engine
+        self._run, self._name, self._folder, self._scan = run, name, folder, scan
+        self._layout, self._engine, self._ledger = layout, engine, Ledger(folder / SHARDS)
         reducer = Extraction.of(layout, run.settings.pooling)
         sink = functools.partial(_write_rows, layout, engine.model.tokenizer)
-        self._work = Pass(name, Ledger(folder / SHARDS), scan.chunks, [reducer], sink)
+        self._work = Pass(name, self._ledger, scan.chunks, [reducer], sink)
 
     def fill(self, *, shared: bool = False) -> None:
         """Does the chunks that are missing. If `shared`, other runs may be filling it too."""
         if hosts.is_first():
-            _require_space(self._run, self._work.name, self._work.ledger, self._scan, self._layout)
+            self._require_space()
         hosts.gather()
         self._run.passes.fill(self._work, self._engine, self._folder if shared else None)
 
     def finish(self) -> None:
         """Writes the manifest that makes it a store."""
-        run, folder = self._run, self._folder
-        chunk_count = run.passes.complete(self._work, self._scan.places)
+        chunk_count = self._run.passes.complete(self._work, self._scan.places)
         # An empty store is removed next, so everyone must be done reading it.
         hosts.gather()
         if hosts.is_first():
-            _write_manifest(run, self._work.name, folder, chunk_count, self._layout, self._engine)
+            self._write_manifest(chunk_count)
         hosts.gather()
-        hosts.wait_to_see(lambda: MANIFEST in folder.names(), folder)
+        hosts.wait_to_see(lambda: MANIFEST in self._folder.names(), self._folder)
+
+    def _write_manifest(self, chunk_count: int) -> None:
+        name, account = self._name, self._run.account
+        shards, totals = [], dict.fromkeys(("sequences", "pieces", "dense_positions", "bytes"), 0)
+        for number, record in enumerate(self._ledger.records(range(chunk_count))):
+            items, checksum = record["sequences"], record.get("checksum")
+            shards.append({"name": Ledger.stem(number), "items": items, "checksum": checksum})
+            totals = {key: total + record[key] for key, total in totals.items()}
+        if not totals["sequences"]:
+            reasons = "; ".join(f"{count:,} {why}" for why, count in account.skipped[name].items())
+            remove_work(self._folder, SHARDS)
+            raise BertAttnError(f"{name}: every input was skipped: {reasons or 'there are none'}")
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "layout": dataclasses.asdict(self._layout),
+            "items": totals.pop("sequences"),
+            **totals,
+            "skipped": account.skipped[name],
+            "notes": account.notes[name],
+            "unknown_share": account.for_result(name)["unknown_share"],
+            **self._run.output.provenance,
+            "model": self._engine.model.provenance(),
+            "shards": shards,
+        }
+        self._folder.write_json(MANIFEST, manifest, indent=1)
+
+    def _require_space(self) -> None:
+        scan, shards, count = self._scan, self._ledger.folder, self._scan.summary.sentences
+        sample = [one for one in self._run.aligner.encode(scan.sample) if isinstance(one, Encoded)]
+        in_sample = sum(stored_bytes(sequence, self._layout) for sequence in sample)
+        estimate = in_sample * count / max(len(scan.sample), 1)
+        if (free := shards.free_bytes()) is not None and estimate > free:
+            written = sum(shards.size(name) for name in shards.names() if name.endswith(".arrow"))
+            if estimate - written > free:
+                needed, room = readable_size(estimate - written), readable_size(free)
+                raise BertAttnError(
+                    f"this needs about {needed} in {shards}, which has {room} free. Keep fewer"
+                    " layers or heads, or write to a larger disk"
+                )
+        logger.info("%s: %s inputs, about %s", self._name, f"{count:,}", readable_size(estimate))
 
 
 def _write_rows(
     layout: Layout, tokenizer: Tokenizer, shards: Folder, stem: str, batches: Iterator[BatchResult]
 ) -> dict[str, Any]:
     return write_shard(shards, stem, layout, (rows_of(b, layout, tokenizer) for b in batches))
-
-
-def _write_manifest(
-    run: Run, name: str, folder: Folder, chunk_count: int, layout: Layout, engine: Engine
-) -> None:
-    ledger = Ledger(folder / SHARDS)
-    shards, totals = [], dict.fromkeys(("sequences", "pieces", "dense_positions", "bytes"), 0)
-    for number, record in enumerate(ledger.records(range(chunk_count))):
-        shards.append(
-            {
-                "name": ledger.stem(number),
-                "items": record["sequences"],
-                "checksum": record.get("checksum"),
-            }
-        )
-        totals = {key: total + record[key] for key, total in totals.items()}
-    if not totals["sequences"]:
-        reasons = "; ".join(
-            f"{count:,} {reason}" for reason, count in run.account.skipped[name].items()
-        )
-        remove_work(folder, SHARDS)
-        raise BertAttnError(f"{name}: every input was skipped: {reasons or 'there are none'}")
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "layout": dataclasses.asdict(layout),
-        "items": totals.pop("sequences"),
-        **totals,
-        "skipped": run.account.skipped[name],
-        "notes": run.account.notes[name],
-        "unknown_share": run.account.for_result(name)["unknown_share"],
-        **run.output.provenance,
-        "model": engine.model.provenance(),
-        "shards": shards,
-    }
-    folder.write_json(MANIFEST, manifest, indent=1)
-
-
-def _require_space(run: Run, name: str, ledger: Ledger, scan: Scan, layout: Layout) -> None:
-    sentences = scan.summary.sentences
-    sample = [one for one in run.aligner.encode(scan.sample) if isinstance(one, Encoded)]
-    in_sample = sum(stored_bytes(sequence, layout) for sequence in sample)
-    estimate = in_sample * sentences / max(len(scan.sample), 1)
-    free = ledger.folder.free_bytes()
-    if free is not None and estimate > free:
-        written = sum(ledger.folder.size(n) for n in ledger.folder.names() if n.endswith(".arrow"))
-        if estimate - written > free:
-            needed, room = readable_size(estimate - written), readable_size(free)
-            raise BertAttnError(
-                f"this needs about {needed} in {ledger.folder}, which has {room} free. Keep fewer"
-                " layers or heads, or write to a larger disk"
-            )
-    logger.info("%s: %s inputs, about %s", name, f"{sentences:,}", readable_size(estimate))
 
 
 _DECIDING_SETTINGS = ("long_inputs", "segment_ids", "keep_mask", "precision")

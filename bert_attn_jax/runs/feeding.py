@@ -14,14 +14,8 @@ from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.reducer import Reducer
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.progress import Progress
-from bert_attn_jax.runs.chunk_work import (
-    BATCHES_AHEAD,
-    ChunkWork,
-    Prepare,
-    Tokenized,
-    fewer_collections,
-    return_free_memory,
-)
+from bert_attn_jax.runs import chunk_work
+from bert_attn_jax.runs.chunk_work import ChunkWork, Prepare, Tokenized
 from bert_attn_jax.runs.chunks import Spool
 from bert_attn_jax.runs.ledger import ChunkRecord, Ledger, Sink
 from bert_attn_jax.runs.workers import Submit, Workers
@@ -38,8 +32,8 @@ class Pass:
     sink: Sink
     prepare: Prepare | None = None
 
-    def for_one_chunk(self, aligner: Aligner, unknown_id: int) -> ChunkWork:
-        return ChunkWork(aligner, self.prepare, self.sink, self.ledger.folder, unknown_id)
+    def for_one_chunk(self, aligner: Aligner) -> ChunkWork:
+        return ChunkWork(aligner, self.prepare, self.sink, self.ledger.folder)
 
 
 @dataclass(frozen=True)
@@ -50,26 +44,23 @@ class Feeder:
     engine: Engine
     aligner: Aligner
     progress: Progress
-    require_unchanged: Callable[[Collection[str]], None]
+    approve: Callable[[Collection[str]], None]
 
     def run(self, numbers: Sequence[int], workers: Workers) -> None:
         """Does those of these chunks that the ledger lacks."""
         while True:
             done = self.work.ledger.committed()
-            with self.engine.shrinking_when_out_of_memory(), fewer_collections():
+            with self.engine.shrinking_when_out_of_memory(), chunk_work.fewer_collections():
                 return self._attempt([n for n in numbers if n not in done], workers)
 
     def advance(self, characters: float, pieces: int) -> None:
         hosts.check()
         self.progress.advance(characters, pieces)
 
-    def approve(self, sources: Collection[str]) -> None:
-        self.require_unchanged(sources)
-
     def _attempt(self, numbers: Sequence[int], workers: Workers) -> None:
         if not numbers:
             return
-        work = self.work.for_one_chunk(self.aligner, self.engine.model.tokenizer.unknown_id)
+        work = self.work.for_one_chunk(self.aligner)
         planner = self.engine.planner(self.work.reducers)
         submit = functools.partial(self.engine.submit, reducers=self.work.reducers)
         chunks = map(self.work.chunks.packed, numbers)
@@ -93,7 +84,7 @@ class Feeder:
 
         with (
             prefetched(map(work.tokenize, chunks), 1) as tokenized,
-            prefetched(submitted(tokenized), BATCHES_AHEAD) as stream,
+            prefetched(submitted(tokenized), chunk_work.BATCHES_AHEAD) as stream,
         ):
             for chunk in stream:
                 computed = ((batch, raw.result()) for batch, raw in iter(stream.__next__, None))
@@ -104,7 +95,7 @@ class Feeder:
         self.work.ledger.commit(
             number, {"extent": chunks.extents[number], "device": device, **record}
         )
-        return_free_memory()
+        chunk_work.return_free_memory()
         if not record["pieces"]:
             self.progress.pass_over(chunks.characters(number))
 

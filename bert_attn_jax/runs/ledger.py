@@ -6,7 +6,6 @@ Totals are named int64 and float64 arrays that add up across batches, chunks and
 import functools
 import io
 import re
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -97,13 +96,13 @@ def _can_be_read(name: str, file: IO[bytes]) -> bool:
     """For a chunk of the first release, which kept no checksum."""
     try:
         if name.endswith(".npz"):
-            return zipfile.ZipFile(file).testzip() is None
+            return ZipFile(file).testzip() is None
         reader = pa.ipc.open_file(file)
         for number in range(reader.num_record_batches):
             reader.get_batch(number).validate(full=True)
     except StorageError:
         raise
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException):
+    except (OSError, EOFError, BadZipFile, zlib.error, pa.ArrowException):
         return False
     return True
 

@@ -66,7 +66,8 @@ class Lock:
     ) -> None:
         self._folder, self._scope, self._share, self._run = folder, scope, share, run
         self._wait = wait
-        self._name = ""
+        # Of the file that shows that we hold it.
+        self.name = ""
         self._file: IO[bytes] | None = None
         self._held = contextlib.ExitStack()
 
@@ -77,7 +78,7 @@ class Lock:
                 self._put_up(attempt)
                 rival = self._live_rival()
                 # A rival that came before we had `flock` took us for dead, and removed our file.
-                if rival is None and self._folder.exists(self._name):
+                if rival is None and self._folder.exists(self.name):
                     self._held = attempt.pop_all()
                     return self
             tries += 1
@@ -90,14 +91,9 @@ class Lock:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    @property
-    def name(self) -> str:
-        """Of the file that shows that we hold it."""
-        return self._name
-
     def require_held(self) -> None:
         """To be called before a write: a process that was suspended may have lost its lease."""
-        if not self._folder.exists(self._name):
+        if not self._folder.exists(self.name):
             raise BertAttnError(
                 f"this run has lost its lock on {self._folder}: the folder was removed, or another"
                 " run took over while this one stalled. Run the same command again to continue"
@@ -106,10 +102,10 @@ class Lock:
     def _put_up(self, attempt: contextlib.ExitStack) -> None:
         self._file = None
         if not self._folder.is_remote:
-            self._name = self._new_name(_kernel())
-            path = Path(self._folder.path_of(self._name))
+            self.name = self._new_name(_kernel())
+            path = Path(self._folder.path_of(self.name))
             # It is closed before it is removed, as Windows removes no open file.
-            attempt.callback(self._take_down, self._name)
+            attempt.callback(self._take_down, self.name)
             with self._folder.explaining_faults():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 self._file = attempt.enter_context(path.open("xb", buffering=0))
@@ -117,8 +113,8 @@ class Lock:
                 attempt.close()
                 self._file = None
         if self._file is None:
-            self._name = self._new_name(_LEASE_ONLY)
-            attempt.callback(self._take_down, self._name)
+            self.name = self._new_name(_LEASE_ONLY)
+            attempt.callback(self._take_down, self.name)
         self._write(0)
         stop = threading.Event()
         renewer = threading.Thread(target=self._renew, args=(stop,), name="lease", daemon=True)
@@ -138,7 +134,7 @@ class Lock:
     def _write(self, renewal: int) -> None:
         content = f"process {os.getpid()} on {socket.gethostname()}\n{renewal}\n".encode()
         if self._file is None:
-            self._folder.write_bytes(self._name, content)
+            self._folder.write_bytes(self.name, content)
             return
         with self._folder.explaining_faults():
             self._file.seek(0)
@@ -152,7 +148,7 @@ class Lock:
             renewal += 1
             # The next try may get through. If none does, `require_held` will tell.
             with contextlib.suppress(BertAttnError, OSError):
-                if not self._folder.exists(self._name):
+                if not self._folder.exists(self.name):
                     return
                 self._write(renewal)
 
@@ -161,7 +157,7 @@ class Lock:
         leases = {}
         for name in self._folder.names():
             found = _NAME.fullmatch(name)
-            if not found or name == self._name or found["scope"] != self._scope:
+            if not found or name == self.name or found["scope"] != self._scope:
                 continue
             share = Share(int(found["part"]), int(found["parts"]))
             if found["run"] == self._run and not share.overlaps(self._share):

@@ -14,16 +14,9 @@ from bert_attn_jax.distributed.shares import Role
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import DamagedFile, Folder, MirrorFolder
 from bert_attn_jax.results.record import RECORD_SUFFIX, Identity, Provenance, Record, record_format
+from bert_attn_jax.runs import ownership
 from bert_attn_jax.runs.locks import Busy, Lock
-from bert_attn_jax.runs.ownership import (
-    REPORT_FILE,
-    OutputFolder,
-    read_record,
-    remove_report,
-    remove_work,
-    report_folder,
-    require_no_strangers,
-)
+from bert_attn_jax.runs.ownership import OutputFolder, remove_work
 from bert_attn_jax.runs.provenance import Account, key_of
 from bert_attn_jax.settings.common import RunSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
@@ -58,11 +51,11 @@ def claim_folder(
     """Makes way for a run, or refuses. Also returns the record of the run that it continues."""
     # Listed before the record is sought: another shard may be starting, and it writes that first.
     names = folder.names()
-    require_no_strangers(folder, overwrite=overwrite)
+    ownership.require_no_strangers(folder, overwrite=overwrite)
     record, own = command + RECORD_SUFFIX, [*writes.folders, f"{command}.profile"]
     flagfile, earlier, is_damaged = f"{command}.flags", None, False
     try:
-        earlier = read_record(folder, command) if folder.exists(record) else None
+        earlier = ownership.read_record(folder, command) if folder.exists(record) else None
     except DamagedFile:
         if not overwrite:
             raise
@@ -78,7 +71,7 @@ def claim_folder(
         output.require_free(n for n in (flagfile, *writes.folders) if n in names)
     output.require_free([*writes.names, *output.recorded])
     if writes.report:
-        report_folder(folder, inputs).require_free([REPORT_FILE])
+        ownership.report_folder(folder, inputs).require_free([ownership.REPORT_FILE])
 
     changes = list(_differences(earlier, identity)) if earlier else []
     # A job that is restarted with --overwrite in its command must not lose its own work each time.
@@ -96,7 +89,7 @@ def claim_folder(
             # So that a kill meanwhile leaves nothing that could be taken for finished work.
             folder.write_json(record, {**earlier, "status": _REPLACED})
         if writes.results:
-            remove_report(folder)
+            ownership.remove_report(folder)
         # The files first, so that a manifest never outlives its shards.
         output.remove_stale()
         for name in own:
@@ -196,7 +189,7 @@ class Output:
             # The same settings give other results after a user's function has been edited.
             changed = any(old != owned.checksum_of(n) for n, old in self._checksums_before.items())
             if changed and self.writes.results and not self.writes.report:
-                remove_report(owned)
+                ownership.remove_report(owned)
             self._write_record(owned, "complete", account)
 
     def _begin(self, model: str, account: Account) -> None:

@@ -14,12 +14,11 @@ from pathlib import PureWindowsPath
 from typing import IO, Any
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import PARTIAL_PREFIX, DamagedFile, Folder, checksum, require_version
+from bert_attn_jax.files import PARTIAL_PREFIX, DamagedFile, Folder, checksum
+from bert_attn_jax.results.common import Format
 from bert_attn_jax.results.record import RECORD_SUFFIX, Record, record_format
 
 logger = logging.getLogger(__name__)
-
-INDEX_VERSION = 1
 
 # What runs write in their folders of chunks, checkpoints and traces.
 _WORK_FILE = re.compile(
@@ -40,11 +39,12 @@ class OutputFolder(Folder):
         self, folder: Folder, owner: str, *, earlier: Iterable[str] = (), inputs: Iterable[str] = ()
     ) -> None:
         super().__init__(folder)
-        self._plain, self._index = Folder(folder), f".{owner}.files.json"
+        self._plain, self._index = Folder(folder), Format(f".{owner}.files", dict[str, Any], 1)
         self._inputs = set(map(_identity, inputs))
-        index = self._read_index()
-        self.has_index = index is not None
-        found = dict.fromkeys(earlier) if index is None else index
+        try:
+            found, self.has_index = self._index.read(self._plain)["files"], True
+        except (FileNotFoundError, DamagedFile):
+            found, self.has_index = dict.fromkeys(earlier), False
         self._checksums = {name: one for name, one in found.items() if _lies_inside(name)}
         self._current: set[str] = set()
 
@@ -121,7 +121,7 @@ class OutputFolder(Folder):
 
     def remove_partial(self, is_ours: Callable[[str], bool]) -> None:
         """Those of the index and of the recorded files go too."""
-        known = {self._index, *self._checksums}
+        known = {self._index.file, *self._checksums}
         self._plain.remove_partial(lambda name: name in known or is_ours(name))
 
     def remove_stale(self) -> None:
@@ -144,15 +144,7 @@ class OutputFolder(Folder):
 
     def _write_index(self) -> None:
         files = {name: one for name, one in self._checksums.items() if one != _DOUBTFUL}
-        self._plain.write_json(self._index, {"format_version": INDEX_VERSION, "files": files})
-
-    def _read_index(self) -> dict[str, str | None] | None:
-        try:
-            index = self.read_json(self._index)
-        except (FileNotFoundError, DamagedFile):
-            return None
-        require_version(index, INDEX_VERSION, self.path_of(self._index))
-        return index["files"]
+        self._index.write(self._plain, {"files": files}, indent=None)
 
 
 def require_no_strangers(folder: Folder, *, overwrite: bool, also_ours: str = "") -> None:

@@ -104,11 +104,7 @@ class Passes:
             for number in chunks.numbers:
                 encoded = self.aligner.encode(unpack(chunks.packed(number)).items)
                 sequences = (one for one in encoded if isinstance(one, Encoded))
-                self.account.count_pieces(name, *count_unknown(sequences, self._unknown_id))
-
-    @property
-    def _unknown_id(self) -> int:
-        return self.engine.model.tokenizer.unknown_id
+                self.account.count_pieces(name, *count_unknown(sequences, self.aligner.unknown_id))
 
     def _unusable(self, work: Pass) -> tuple[list[int], list[int]]:
         """The damaged and the misread among this process's finished chunks."""
@@ -116,7 +112,7 @@ class Passes:
         ours = sorted(n for n in ledger.committed() if n < count and share.has(n))
         damaged = damaged_chunks(work.name, ledger, ours, progress=self.settings.progress)
         # Only the first process has the chunks' text.
-        reading = work.for_one_chunk(self.aligner, self._unknown_id)
+        reading = work.for_one_chunk(self.aligner)
         held = sorted(ledger.committed().intersection(work.chunks.numbers))
         misread = hosts.gather([n for n in held if _is_misread(n, work, reading)])[0]
         return damaged, list(filter(share.has, misread))

@@ -32,8 +32,8 @@ class Help:
     text: str
     minimum: float | None = None
     maximum: float | None = None
-    # False where a run may be resumed with another value: speed settings, and paths whose
-    # content is compared instead.
+    # False where a run may be resumed with another value, as with speed settings. A path never
+    # decides, since its content is compared instead.
     decides_result: bool = True
 
 
@@ -95,9 +95,10 @@ def _describe(field: dataclasses.Field[Any]) -> Setting:
     lists = [option for option in options if typing.get_origin(option) is Sequence]
     first = typing.get_args(options[0])[0] if options[0] in lists else options[0]
     choices = typing.get_args(first) if typing.get_origin(first) is Literal else ()
+    is_path = os.PathLike[str] in options
     return Setting(
         name=field.name,
-        help=help_,
+        help=dataclasses.replace(help_, decides_result=False) if is_path else help_,
         default=field.default,
         kind=first if first in (bool, int, float) else str,
         # Where text comes first, as in `Numbers`, a list is another way to say it.
@@ -105,7 +106,7 @@ def _describe(field: dataclasses.Field[Any]) -> Setting:
         optional=type(None) in options,
         choices=choices,
         is_numbers=Sequence[int] in options[1:],
-        is_path=os.PathLike[str] in options,
+        is_path=is_path,
     )
 
 

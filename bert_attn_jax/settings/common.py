@@ -68,18 +68,14 @@ Precision = Literal["float32", "tensorfloat32", "bfloat16"]
 Level = Literal["token", "word"]
 Pooling = Literal["mean", "first"]
 
-Input = Annotated[
-    Paths,
-    Help("Corpus files, folders or globs; - is standard input.", decides_result=False),
-]
-OutputDir = Annotated[PathLike, Help("The folder to write to.", decides_result=False)]
+Input = Annotated[Paths, Help("Corpus files, folders or globs; - is standard input.")]
+OutputDir = Annotated[PathLike, Help("The folder to write to.")]
 ShowProgress = Annotated[bool, Help("Show progress.", decides_result=False)]
 CacheDir = Annotated[
     PathLike | None,
     Help(
         "Where extracted features are kept for later runs; safe to delete. By default, features/"
-        " in the output folder.",
-        decides_result=False,
+        " in the output folder."
     ),
 ]
 
@@ -130,9 +126,7 @@ class EngineSettings(Settings):
 class ModelSettings(TokenSettings, EngineSettings):
     """All that it takes to run a model on text."""
 
-    model: Annotated[
-        ModelSource, Help("A Hugging Face model's name, or a folder.", decides_result=False)
-    ] = DEFAULT_MODEL
+    model: Annotated[ModelSource, Help("A Hugging Face model's name, or a folder.")] = DEFAULT_MODEL
     pooling: Annotated[
         Pooling,
         Help("A word's attention: the mean of its pieces', or its first piece's (Clark et al.)."),

@@ -37,8 +37,7 @@ class TreesSettings(ResultSettings, RunSettings):
         PathLike | None,
         Help(
             "A distance probe of --model, saved by probe_structure. Without it, only the exact and"
-            " the random embeddings are made.",
-            decides_result=False,
+            " the random embeddings are made."
         ),
     ] = None
     sentences: Annotated[
@@ -61,21 +60,16 @@ class TreesSettings(ResultSettings, RunSettings):
 
 def _keys_help(flag: str) -> Help:
     default = "By default, X.gold.key.txt beside X.data.xml."
-    return Help(f"Key files for --{flag}, if it has no keys. {default}", decides_result=False)
+    return Help(f"Key files for --{flag}, if it has no keys. {default}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaggedSettings(ResultSettings, RunSettings):
     train: Annotated[
         Paths,
-        Help(
-            "The sense-tagged corpus: SemCor's tagfiles, NLTK's XML or Raganato et al.'s XML.",
-            decides_result=False,
-        ),
+        Help("The sense-tagged corpus: SemCor's tagfiles, NLTK's XML or Raganato et al.'s XML."),
     ]
-    sense_index: Annotated[
-        PathLike, Help("WordNet's index.sense, or its folder.", decides_result=False)
-    ]
+    sense_index: Annotated[PathLike, Help("WordNet's index.sense, or its folder.")]
     output_dir: OutputDir
     train_gold: Annotated[Paths | None, _keys_help("train")] = None
     cache_dir: CacheDir = None
@@ -83,9 +77,7 @@ class TaggedSettings(ResultSettings, RunSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SensesSettings(TaggedSettings):
-    test: Annotated[
-        Paths, Help("The corpus whose tagged words are to be scored.", decides_result=False)
-    ]
+    test: Annotated[Paths, Help("The corpus whose tagged words are to be scored.")]
     gold: Annotated[Paths | None, _keys_help("test")] = None
     layer: Annotated[
         int | None,
@@ -131,17 +123,10 @@ class ProbeSensesSettings(SemanticTrainingSettings, SensesSettings):
     ] = None
     structural_probe: Annotated[
         PathLike | None,
-        Help(
-            "A distance probe of this model, to compare its subspace with a semantic probe's.",
-            decides_result=False,
-        ),
+        Help("A distance probe of this model, to compare its subspace with a semantic probe's."),
     ] = None
     treebank: Annotated[
-        Paths | None,
-        Help(
-            "For that comparison: trees that the distance probe was not trained on.",
-            decides_result=False,
-        ),
+        Paths | None, Help("For that comparison: trees that the distance probe was not trained on.")
     ] = None
 
 
@@ -156,10 +141,7 @@ class ConcatenationSettings(SemanticTrainingSettings):
     ] = "occurrence"
     semantic_probes: Annotated[
         PathLike | None,
-        Help(
-            "The output folder of probe_senses. By default, the probes are trained here.",
-            decides_result=False,
-        ),
+        Help("The output folder of probe_senses. By default, the probes are trained here."),
     ] = None
     rank: Annotated[
         int | None,

@@ -26,15 +26,10 @@ Patience = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeSettings(ResultSettings, RunSettings):
-    train: Annotated[Paths, Help("Treebank files to train on.", decides_result=False)]
-    dev: Annotated[
-        Paths,
-        Help("Treebank files that decide when to stop, and are scored.", decides_result=False),
-    ]
+    train: Annotated[Paths, Help("Treebank files to train on.")]
+    dev: Annotated[Paths, Help("Treebank files that decide when to stop, and are scored.")]
     output_dir: OutputDir
-    test: Annotated[
-        Paths | None, Help("Treebank files that are only scored.", decides_result=False)
-    ] = None
+    test: Annotated[Paths | None, Help("Treebank files that are only scored.")] = None
     cache_dir: CacheDir = None
     batch_size: Annotated[
         int, Help("Sentences in a training step, over all devices together.", minimum=1)
@@ -59,10 +54,7 @@ PROBE_NAMES: tuple[ProbeName, ...] = get_args(ProbeName)
 class ProbeAttentionSettings(ProbeSettings):
     word_vectors: Annotated[
         PathLike | None,
-        Help(
-            "GloVe or word2vec vectors, as text. By default, the model's own word embeddings.",
-            decides_result=False,
-        ),
+        Help("GloVe or word2vec vectors, as text. By default, the model's own word embeddings."),
     ] = None
     probes: Annotated[
         Sequence[ProbeName] | ProbeName,
@@ -128,33 +120,24 @@ class ProbeStructureSettings(ProbeSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ParseSettings(RunSettings):
-    probe: Annotated[
-        PathLike, Help("A saved probe, from the probes/ folder of a run.", decides_result=False)
-    ]
+    probe: Annotated[PathLike, Help("A saved probe, from the probes/ folder of a run.")]
     text: Annotated[str | None, Help("One sentence to parse, in place of --input.")] = None
-    input: Annotated[
-        Paths | None,
-        Help("Corpus files, folders or globs; - is standard input.", decides_result=False),
-    ] = None
+    input: Annotated[Paths | None, Help("Corpus files, folders or globs; - is standard input.")] = (
+        None
+    )
     output_dir: Annotated[
         PathLike | None,
-        Help(
-            "The folder to write parsed.conllu to. By default, it goes to standard output.",
-            decides_result=False,
-        ),
+        Help("The folder to write parsed.conllu to. By default, it goes to standard output."),
     ] = None
     word_vectors: Annotated[
-        PathLike | None,
-        Help("The probe's word vectors, if they have moved.", decides_result=False),
+        PathLike | None, Help("The probe's word vectors, if they have moved.")
     ] = None
     layer: Annotated[
         int | None, Help("Refuse the probe unless it is for this layer.", minimum=0)
     ] = None
     model: Annotated[
         ModelSource | None,
-        Help(
-            "Where the probe's model is, if it has moved. Any other is refused.", None, None, False
-        ),
+        Help("Where the probe's model is, if it has moved. Any other is refused."),
     ] = None  # type: ignore[assignment]
     segment_ids: Annotated[
         Literal["pairs", "zeros", "ones"] | None, Help("As in training; any other is refused.")

@@ -13,6 +13,10 @@ from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.store.layout import Layout, sentence_from_row
 
 
+def _column(name: str, doc: str) -> Any:
+    return property(lambda item: item._row[name], doc=doc)
+
+
 class Item:
     """One input's pieces, words and arrays, from a `Store` or from `attend`.
 
@@ -30,35 +34,16 @@ class Item:
     def __init__(self, row: Mapping[str, Any], stored: Layout, shown: Layout | None = None) -> None:
         self._row, self._stored, self._shown = row, stored, shown or stored
 
-    @property
-    def index(self) -> int:
-        """The input's place in its corpus, from 0. Skipped inputs leave gaps."""
-        return self._row["index"]
-
-    @property
-    def first_word(self) -> int:
-        """Where in its input a part of a split input starts; otherwise 0."""
-        return self._row["first_word"]
-
-    @property
-    def tokens(self) -> list[str]:
-        """The pieces, special tokens included."""
-        return self._row["tokens"]
-
-    @property
-    def words(self) -> list[str]:
-        """The words of both segments, without special tokens."""
-        return self._row["words"]
-
-    @property
-    def row_sizes(self) -> list[int]:
-        """How many pieces each row has."""
-        return self._row["row_sizes"]
-
-    @property
-    def word_rows(self) -> list[int]:
-        """The row of each word."""
-        return self._row["word_rows"]
+    index: int = _column(
+        "index", "The input's place in its corpus, from 0. Skipped inputs leave gaps."
+    )
+    first_word: int = _column(
+        "first_word", "Where in its input a part of a split input starts; otherwise 0."
+    )
+    tokens: list[str] = _column("tokens", "The pieces, special tokens included.")
+    words: list[str] = _column("words", "The words of both segments, without special tokens.")
+    row_sizes: list[int] = _column("row_sizes", "How many pieces each row has.")
+    word_rows: list[int] = _column("word_rows", "The row of each word.")
 
     @property
     def word_of_token(self) -> list[int]:

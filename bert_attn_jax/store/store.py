@@ -25,6 +25,11 @@ class Store(Sequence[Item]):
 
     Only the items that are asked for are read, so a store may be far larger than memory. It can be
     indexed, sliced, iterated over, and sent to another process.
+
+    Attributes:
+        layers: the layers along the first axis of `attention`, counted from 1.
+        heads: the heads along the second axis of `attention`, counted from 1.
+        hidden_layers: the layers along the first axis of `hidden`; 0 is the embedding output.
     """
 
     def __init__(
@@ -39,35 +44,14 @@ class Store(Sequence[Item]):
         self._stamp = None if manifest else _stamp(folder)
         self.manifest: dict[str, Any] = manifest or _read_manifest(folder)
         self._places = places
-        self._folder = folder
+        self._folder, self.path = folder, folder.path
         self._stored = Layout.from_json(self.manifest["layout"])
-        self._shown = shown or self._stored
+        self._shown = shown = shown or self._stored
+        self.level, self.layers, self.heads = shown.level, shown.layers, shown.heads
+        self.hidden_layers = shown.hidden_layers
         self._ends = list(itertools.accumulate(s["items"] for s in self.manifest["shards"]))
         # Pages of a mapped shard count as the process's memory until it is let go.
         self._shard = functools.lru_cache(maxsize=2 if folder.is_remote else 64)(self._open_shard)
-
-    @property
-    def path(self) -> str:
-        return self._folder.path
-
-    @property
-    def level(self) -> str:
-        return self._shown.level
-
-    @property
-    def layers(self) -> tuple[int, ...]:
-        """The layers along the first axis of `attention`, counted from 1."""
-        return self._shown.layers
-
-    @property
-    def heads(self) -> tuple[int, ...]:
-        """The heads along the second axis of `attention`, counted from 1."""
-        return self._shown.heads
-
-    @property
-    def hidden_layers(self) -> tuple[int, ...]:
-        """The layers along the first axis of `hidden`; 0 is the embedding output."""
-        return self._shown.hidden_layers
 
     def __len__(self) -> int:
         return self._ends[-1] if self._ends else 0

@@ -115,9 +115,9 @@ def test_onnx_runtime_writes_into_pytorchs_memory(tmp_path):
 def test_a_fallback_to_the_cpu_is_refused():
     import onnxruntime
 
-    from bert_attn_jax.benchmarks.peers.lanes import GpuCheck
+    from bert_attn_jax.benchmarks.peers.lanes import require_gpus
 
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         pytest.skip("needs a build that falls back")
     with mock.patch("torch.zeros"), pytest.raises(BertAttnError, match="fell back from cuda:0"):
-        GpuCheck(onnx=True, devices=1)
+        require_gpus(onnx=True, devices=1)

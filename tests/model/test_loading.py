@@ -273,7 +273,7 @@ def test_a_published_fine_tuned_model_equals_pytorch(name):
     [("sentence-transformers/all-mpnet-base-v2", "mpnet"), ("distilbert/distilgpt2", "gpt2")],
 )
 def test_a_published_model_of_another_kind_is_refused_before_its_weights(monkeypatch, name, kind):
-    monkeypatch.setattr("bert_attn_jax.model.loading.read_checkpoint", pytest.fail)
+    monkeypatch.setattr("bert_attn_jax.model.checkpoint.read_checkpoint", pytest.fail)
     with pytest.raises(BertAttnError, match=f"{name} has model_type '{kind}'"):
         load_model(name)
 

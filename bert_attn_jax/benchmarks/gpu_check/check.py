@@ -15,9 +15,9 @@ from bert_attn_jax.benchmarks.measuring import describe_ratio, largest_differenc
 from bert_attn_jax.benchmarks.worker import Worker
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
+from bert_attn_jax.results.common import Format
 
-FORMAT_VERSION = 1
-RESULT = "gpu_check.json"
+GPU_CHECK = Format("gpu_check", dict[str, Any], 1)
 # Each stage's claim on the time. Those that follow a stage keep half of theirs, come what may.
 STAGES = {"parity": 3, "bfloat16": 3, "float32": 3, "profile": 1}
 PARITY_CHECKS = (
@@ -73,12 +73,7 @@ class _Check:
         self._options, self._scratch, self._say = options, scratch, say
         self._started, self._materials = time.monotonic(), Materials(scratch)
         self._deadline = self._started + options.seconds
-        self._result: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "shape": options.shape,
-            "passed": False,
-            "faults": {},
-        }
+        self._result: dict[str, Any] = {"shape": options.shape, "passed": False, "faults": {}}
 
     def run(self) -> dict[str, Any]:
         options, result = self._options, self._result
@@ -99,7 +94,7 @@ class _Check:
                 self._fault(stage, str(error))
         result["passed"] = not result["faults"]
         self._note(f"{'Passed' if result['passed'] else 'FAILED'} on {self._where}.")
-        return result
+        return self._written
 
     def _find_device(self) -> None:
         with self._worker() as worker:
@@ -195,5 +190,5 @@ class _Check:
 
     def _note(self, text: str) -> None:
         self._result["seconds"] = round(time.monotonic() - self._started, 1)
-        Folder(self._options.output_dir).write_json(RESULT, self._result, indent=1)
+        self._written = GPU_CHECK.write(Folder(self._options.output_dir), self._result)
         self._say(f"{self._result['seconds']:4.0f} s  {text}")

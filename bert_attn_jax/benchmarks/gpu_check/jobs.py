@@ -6,6 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -13,11 +14,13 @@ from jaxtyping import Array, Float
 import bert_attn_jax
 from bert_attn_jax.benchmarks.contender import SURFACE_STATISTICS, Answer
 from bert_attn_jax.benchmarks.gpu_check.materials import CHECKED_SENTENCES, Materials
+from bert_attn_jax.engine.devices import describe
 from bert_attn_jax.results.attention import DIRECTIONS
 from bert_attn_jax.results.record import Devices
 from bert_attn_jax.settings.common import Level
 
 _loaded = functools.cache(bert_attn_jax.load_model)
+_analyze = functools.partial(bert_attn_jax.analyze, examples=0, report=False, progress=False)
 
 
 def reach(activations: Any) -> Float[Array, "layer head"]:
@@ -96,9 +99,7 @@ def _extracted(materials: Materials, corpus: Path, output: Path, level: Level) -
 
 
 def _analyzed(materials: Materials, output: Path, **settings: Any) -> dict[str, Any]:
-    settings |= {"examples": 0, "report": False, "progress": False}
-    model = _loaded(materials.model)
-    return bert_attn_jax.analyze(materials.treebank, output, model=model, **settings)
+    return _analyze(materials.treebank, output, model=_loaded(materials.model), **settings)
 
 
 _SHOWN_OPERATIONS = 20
@@ -107,10 +108,6 @@ _ENCLOSING = ("while", "cond", "call")
 
 
 def device() -> Devices:
-    import jax
-
-    from bert_attn_jax.engine.devices import describe
-
     return describe(jax.local_devices())
 
 
@@ -131,16 +128,7 @@ def profile(materials: Materials, output: Path) -> dict[str, Any]:
     model = bert_attn_jax.load_model(materials.model)
     for traced, folder in ((False, materials.folder / "untraced"), (True, output)):
         start = time.perf_counter()
-        bert_attn_jax.analyze(
-            materials.timed,
-            folder,
-            model=model,
-            precision="bfloat16",
-            profile=traced,
-            examples=0,
-            report=False,
-            progress=False,
-        )
+        _analyze(materials.timed, folder, model=model, precision="bfloat16", profile=traced)
         seconds = time.perf_counter() - start
     (trace,) = output.rglob("*.xplane.pb")
     by_operation = _seconds_by_operation(trace)
@@ -155,10 +143,8 @@ def profile(materials: Materials, output: Path) -> dict[str, Any]:
 
 
 def _seconds_by_operation(trace: Path) -> dict[str, float]:
-    from jax.profiler import ProfileData
-
     seconds: dict[str, float] = defaultdict(float)
-    planes = list(ProfileData.from_file(str(trace)).planes)
+    planes = list(jax.profiler.ProfileData.from_file(str(trace)).planes)
     on_device = [plane for plane in planes if plane.name.startswith("/device:GPU")]
     for plane in on_device or planes:
         for event in (event for line in plane.lines for event in line.events):

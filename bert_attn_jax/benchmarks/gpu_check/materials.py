@@ -3,14 +3,17 @@
 import itertools
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
 
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.model.checkpoint import checkpoint_names
+from bert_attn_jax.model.families import parse_config
+from bert_attn_jax.model.families.bert import BERT
 from bert_attn_jax.sample import SAMPLE_PATH
 from bert_attn_jax.settings.common import ReadSettings
 
@@ -25,26 +28,12 @@ _LONG_INPUT_WORDS = 180
 _LONGEST_PIECE = 6
 
 
-@dataclass(frozen=True)
 class Materials:
-    folder: Path
-
-    @property
-    def model(self) -> Path:
-        return self.folder / "model"
-
-    @property
-    def treebank(self) -> Path:
-        """A few sentences with trees and mentions."""
-        return self.folder / "checked.conllu"
-
-    @property
-    def long_input(self) -> Path:
-        return self.folder / "long.txt"
-
-    @property
-    def timed(self) -> Path:
-        return self.folder / "timed.jsonl"
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.model = folder, folder / "model"
+        # A few sentences with trees and mentions.
+        self.treebank = folder / "checked.conllu"
+        self.long_input, self.timed = folder / "long.txt", folder / "timed.jsonl"
 
     def write(self, shape: str, tokens: int) -> None:
         sentences = [
@@ -70,30 +59,18 @@ def write_model(folder: Path, layers: int, heads: int, dim: int, vocabulary: int
         "vocab_size": vocabulary,
         "max_position_embeddings": _POSITIONS,
     }
-    tables = {"word": vocabulary, "position": _POSITIONS, "token_type": 2}
-    block: dict[str, tuple[int, ...]]
-    block = {f"attention.self.{name}": (dim, dim) for name in ("query", "key", "value")}
-    block |= {"attention.output.dense": (dim, dim), "attention.output.LayerNorm": (dim,)}
-    block |= {"intermediate.dense": (4 * dim, dim), "output.dense": (dim, 4 * dim)}
-    block |= {"output.LayerNorm": (dim,)}
-    modules: dict[str, tuple[int, ...]] = {
-        "bert.embeddings.LayerNorm": (dim,),
-        "cls.predictions.transform.dense": (dim, dim),
-        "cls.predictions.transform.LayerNorm": (dim,),
-    }
-    for layer in range(layers):
-        modules |= {f"bert.encoder.layer.{layer}.{name}": shape for name, shape in block.items()}
-    shapes: dict[str, tuple[int, ...]] = {"cls.predictions.bias": (vocabulary,)}
-    shapes |= {f"bert.embeddings.{name}_embeddings.weight": (n, dim) for name, n in tables.items()}
-    for name, shape in modules.items():
-        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    parsed, random = parse_config(config, "BERT"), np.random.default_rng(0)
+    tensors: dict[str, np.ndarray] = {}
 
-    random, tensors = np.random.default_rng(0), {}
-    for name, shape in shapes.items():
+    def source(name: str, shape: tuple[int, ...]) -> Any:
         # With BERT's own start every map is nearly flat, and a wrong one would look right.
         scale = 1.4 / dim**0.5 if name.endswith(("query.weight", "key.weight")) else 0.02
         noise = random.standard_normal(shape, np.float32) * np.float32(scale)
-        tensors[name] = noise + name.endswith("LayerNorm.weight")
+        # By its last name, the decoder's weight is the word embeddings.
+        key = checkpoint_names(name, "bert.", parsed)[-1]
+        return tensors.setdefault(key, noise + name.endswith("norm.weight"))
+
+    BERT.build(source, parsed, with_head=True)
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     (folder / "config.json").write_text(json.dumps(config))
 

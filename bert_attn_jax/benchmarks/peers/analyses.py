@@ -9,8 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from bert_attn_jax.benchmarks.contender import SURFACE_STATISTICS, Answer, Contender, random_maps
-from bert_attn_jax.benchmarks.peers.encoders import Batch, PyTorchEncoder, Tokenized
-from bert_attn_jax.benchmarks.workload import read_records
+from bert_attn_jax.benchmarks.peers.encoders import Batch, InMemory, Tokenized
 
 _TINY = torch.finfo(torch.float32).tiny
 # Few enough entries for all heads' values to stay in the cache.
@@ -46,24 +45,16 @@ class Distances(Contender):
         return {"distances": self._sums.numpy() / self._tokens}
 
 
-class Analyses(Contender):
+class Analyses(InMemory):
     def __init__(self, path: Path, **model: Any) -> None:
-        self._encoder, self._records = PyTorchEncoder(**model), read_records(path)
-        self._inputs = self._encoder.tokenize(self._records)
+        super().__init__(path, **model)
         self._relations = sorted({name for record in self._records for name in record["relns"]})
         vocabulary = self._encoder.tokenizer.get_vocab()
         marks = [space + mark for mark in ".," for space in ("", "Ġ", "▁")]
         ids = [vocabulary[mark] for mark in marks if mark in vocabulary]
         self._punctuation = {one: torch.tensor(ids, device=one) for one in self._encoder.devices}
 
-    def warm_up(self) -> None:
-        self._encoder.tune(self._records, self._analyze)
-        self.run()
-
-    def run(self) -> None:
-        self._analyze(self._inputs)
-
-    def _analyze(self, inputs: Sequence[Tokenized]) -> None:
+    def _process(self, inputs: Sequence[Tokenized]) -> None:
         each = self._encoder.each_batch(lambda batch: self._sums(batch, inputs), inputs)
         self._totals = {name: torch.stack([one[name] for one in each]).sum(0) for name in each[0]}
 
@@ -73,7 +64,7 @@ class Analyses(Contender):
         names, values = zip(*self._surface(batch, maps).items(), strict=True)
         surface = torch.stack(values).sum(1, dtype=torch.float64)
         distances = summed_divergences(maps.transpose(0, 1)[:, real[:, :, None] & real[:, None, :]])
-        hits = _hits(batch, maps, inputs, self._relations, self._encoder)
+        hits = self._hits(batch, maps, inputs)
         sums = dict(zip(names, surface.cpu(), strict=True))
         return sums | {"distances": distances.cpu(), "hits": hits.cpu()}
 
@@ -97,6 +88,25 @@ class Analyses(Contender):
             "other_to_sep": (sums["sep"] - sep_to_sep) / (lengths - 1),
         }
 
+    def _hits(
+        self, batch: Batch, maps: Float[Tensor, "input head i j"], inputs: Sequence[Tokenized]
+    ) -> Int[Tensor, "relation system"]:
+        """How often each head, in each direction, attends most to a word's parent."""
+        encoder, relations, by_word = self._encoder, self._relations, batch.by_word(maps)
+        numbers = torch.arange(by_word.shape[-1], device=maps.device)
+        is_word = (numbers >= encoder.opening) & (
+            numbers <= batch.rows.amax(1, keepdim=True) - encoder.closing
+        )
+        allowed = is_word[:, :, None] & is_word[:, None, :] & (numbers[:, None] != numbers)
+        by_word.masked_fill_(~allowed[:, None], -1)
+        chosen = torch.cat([by_word.max(-1).indices, by_word.max(-2).indices], dim=1).mT[is_word]
+        its = [inputs[position].record for position in batch.positions]
+        gold = torch.tensor([head for one in its for head in one["heads"]], device=maps.device)
+        kinds = [relations.index(name) for one in its for name in one["relns"]]
+        right = ((chosen - encoder.opening == gold[:, None] - 1) & (gold[:, None] > 0)).long()
+        hits = right.new_zeros((len(relations), right.shape[1]))
+        return hits.index_add_(0, torch.tensor(kinds, device=maps.device), right)
+
     def answer(self) -> Answer:
         totals, records = self._totals, self._records
         shape = (self._encoder.config.num_hidden_layers, -1)
@@ -107,30 +117,3 @@ class Analyses(Contender):
             "syntax": hits.reshape(2, *shape).numpy(),
             "distances": totals["distances"].numpy() / sum(one["pieces"] for one in records),
         }
-
-    def details(self) -> dict[str, Any]:
-        return self._encoder.details()
-
-
-def _hits(
-    batch: Batch,
-    maps: Float[Tensor, "input head i j"],
-    inputs: Sequence[Tokenized],
-    relations: list[str],
-    encoder: PyTorchEncoder,
-) -> Int[Tensor, "relation system"]:
-    """How often each head, in each direction, attends most to a word's parent."""
-    by_word = batch.by_word(maps)
-    numbers = torch.arange(by_word.shape[-1], device=maps.device)
-    is_word = (numbers >= encoder.opening) & (
-        numbers <= batch.rows.amax(1, keepdim=True) - encoder.closing
-    )
-    allowed = is_word[:, :, None] & is_word[:, None, :] & (numbers[:, None] != numbers)
-    by_word.masked_fill_(~allowed[:, None], -1)
-    chosen = torch.cat([by_word.max(-1).indices, by_word.max(-2).indices], dim=1).mT[is_word]
-    its = [inputs[position].record for position in batch.positions]
-    gold = torch.tensor([head for one in its for head in one["heads"]], device=maps.device)
-    kinds = [relations.index(name) for one in its for name in one["relns"]]
-    right = ((chosen - encoder.opening == gold[:, None] - 1) & (gold[:, None] > 0)).long()
-    hits = right.new_zeros((len(relations), right.shape[1]))
-    return hits.index_add_(0, torch.tensor(kinds, device=maps.device), right)

@@ -14,10 +14,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
+from bert_attn_jax.benchmarks.contender import Contender
 from bert_attn_jax.benchmarks.peers import tuning
 from bert_attn_jax.benchmarks.peers.lanes import Lanes, Result, torch_devices
 from bert_attn_jax.benchmarks.peers.tuning import Positions, Tuning, cut_batches, real_share
-from bert_attn_jax.benchmarks.workload import Record
+from bert_attn_jax.benchmarks.workload import Record, read_records
 from bert_attn_jax.processor import usable_cores
 
 _QUERIES_AND_KEYS = ("query", "key", "q_lin", "k_lin")
@@ -154,6 +155,27 @@ class PyTorchEncoder:
         # The first run of all also reads the weights and loads kernels.
         seconds(options[0])
         return tuning.fastest(options, seconds)
+
+
+class InMemory(Contender):
+    """Starts from pieces in memory. It is tuned on the work that it is timed on."""
+
+    def __init__(self, path: Path, **model: Any) -> None:
+        self._encoder, self._records = PyTorchEncoder(**model), read_records(path)
+        self._inputs = self._encoder.tokenize(self._records)
+
+    def _process(self, inputs: Sequence[Tokenized]) -> None:
+        raise NotImplementedError
+
+    def warm_up(self) -> None:
+        self._encoder.tune(self._records, self._process)
+        self.run()
+
+    def run(self) -> None:
+        self._process(self._inputs)
+
+    def details(self) -> dict[str, Any]:
+        return self._encoder.details()
 
 
 def _stop_after_last_maps(network: torch.nn.Module) -> None:

@@ -1,7 +1,6 @@
 """Attention maps in float16, to the host's memory or to a file. It also runs as a script."""
 
 import json
-import shutil
 import sys
 import threading
 from collections.abc import Sequence
@@ -12,14 +11,9 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from bert_attn_jax.benchmarks.contender import (
-    PEER_INDEX,
-    PEER_VALUES,
-    Answer,
-    Contender,
-    peer_answer,
-)
-from bert_attn_jax.benchmarks.peers.encoders import Batch, PyTorchEncoder, Tokenized
+from bert_attn_jax.benchmarks import contender
+from bert_attn_jax.benchmarks.contender import Answer, Contender
+from bert_attn_jax.benchmarks.peers.encoders import Batch, InMemory, PyTorchEncoder, Tokenized
 from bert_attn_jax.benchmarks.workload import checked_positions, read_records
 
 
@@ -29,7 +23,7 @@ class Extract(Contender):
     def __init__(
         self, path: Path, output: Path, level: str, exported: Path | None = None, **model: Any
     ) -> None:
-        self._path, self._output, self._level = Path(path), Path(output), level
+        self._path, self.output, self._level = Path(path), Path(output), level
         if exported:
             from bert_attn_jax.benchmarks.peers.onnx_runtime import OnnxEncoder
 
@@ -58,35 +52,24 @@ class Extract(Contender):
                     written[0] += values.size
                     file.write(values.data)
 
-        self._output.mkdir(exist_ok=True)
+        self.output.mkdir(exist_ok=True)
         index, written, lock = np.zeros((len(inputs), 2), np.int64), [0], threading.Lock()
-        with (self._output / PEER_VALUES).open("wb") as file:
+        with (self.output / contender.PEER_VALUES).open("wb") as file:
             self._encoder.each_batch(write_batch, inputs)
-        np.save(self._output / PEER_INDEX, index)
+        np.save(self.output / contender.PEER_INDEX, index)
 
     def answer(self) -> Answer:
-        return peer_answer(self._output)
-
-    def tidy(self) -> None:
-        shutil.rmtree(self._output, ignore_errors=True)
+        return contender.peer_answer(self.output)
 
     def details(self) -> dict[str, Any]:
         return self._encoder.details()
 
 
-class Maps(Contender):
-    """From pieces in memory to maps in memory. The first input's are the answer."""
+class Maps(InMemory):
+    """To maps in memory. The first input's are the answer."""
 
-    def __init__(self, path: Path, **model: Any) -> None:
-        self._encoder, self._records = PyTorchEncoder(**model), read_records(path)
-        self._inputs = self._encoder.tokenize(self._records)
-
-    def warm_up(self) -> None:
-        self._encoder.tune(self._records, lambda trial: self._encoder.each_batch(self._keep, trial))
-        self.run()
-
-    def run(self) -> None:
-        self._encoder.each_batch(self._keep, self._inputs)
+    def _process(self, inputs: Sequence[Tokenized]) -> None:
+        self._encoder.each_batch(self._keep, inputs)
 
     def _keep(self, batch: Batch) -> None:
         each = _on_host(self._encoder, batch, "token")
@@ -96,9 +79,6 @@ class Maps(Contender):
     def answer(self) -> Answer:
         layers = self._encoder.config.num_hidden_layers
         return {"attention": self._first.reshape(layers, -1, *self._first.shape[1:])}
-
-    def details(self) -> dict[str, Any]:
-        return self._encoder.details()
 
 
 def _on_host(

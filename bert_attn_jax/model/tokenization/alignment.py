@@ -32,7 +32,7 @@ class Aligner:
 
     def __init__(self, model: Model, settings: TokenSettings) -> None:
         config, tokenizer = model.config, model.tokenizer
-        self._special = tokenizer.special_tokens
+        self._special, self.unknown_id = tokenizer.special_tokens, tokenizer.unknown_id
         self.max_length = config.max_length if settings.max_length is None else settings.max_length
         if not (least := self.special_count() + 1) <= self.max_length <= config.max_length:
             raise BertAttnError(

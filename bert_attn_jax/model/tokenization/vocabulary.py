@@ -37,7 +37,7 @@ def from_vocabulary(repository: Repository, files: tuple[str, ...]) -> tuple[str
         pieces = (repository.folder / "vocab.txt").read_text("utf-8", "replace").split()
         options["do_lower_case"] = named != _JAPANESE and not has_capitals(pieces)
     if named == _JAPANESE and files == WORDPIECE:
-        built = _read(repository, "BertTokenizer", options)
+        built = with_transformers(repository, "BertTokenizer", options)
         _make_japanese(built.backend_tokenizer, settings, repository.name)
     else:
         _require_readable(repository, files, named)
@@ -55,9 +55,14 @@ def from_vocabulary(repository: Repository, files: tuple[str, ...]) -> tuple[str
 
 
 def with_transformers(repository: Repository, kind: str, options: dict[str, Any]) -> Any:
-    return getattr(_transformers(), kind).from_pretrained(
-        repository.folder, local_files_only=True, trust_remote_code=False, **options
-    )
+    try:
+        return getattr(_transformers(), kind).from_pretrained(
+            repository.folder, local_files_only=True, trust_remote_code=False, **options
+        )
+    except Exception as error:
+        raise BertAttnError(
+            f"can't build the tokenizer of {repository.name}: {first_line(error)}"
+        ) from error
 
 
 def has_capitals(pieces: Collection[str]) -> bool:
@@ -72,18 +77,9 @@ def _transformers() -> Any:
     return transformers
 
 
-def _read(repository: Repository, kind: str, options: dict[str, Any]) -> Any:
-    try:
-        return with_transformers(repository, kind, options)
-    except Exception as error:
-        raise BertAttnError(
-            f"can't build the tokenizer of {repository.name}: {first_line(error)}"
-        ) from error
-
-
 def _by_its_class(repository: Repository, files: tuple[str, ...], options: dict[str, Any]) -> Any:
     """A class that reads other files than these would make do with an empty vocabulary."""
-    built = _read(repository, "AutoTokenizer", options)
+    built = with_transformers(repository, "AutoTokenizer", options)
     if set(files) <= set(built.vocab_files_names.values()):
         return built
     if files not in _CLASS_THAT_READS:
@@ -91,7 +87,7 @@ def _by_its_class(repository: Repository, files: tuple[str, ...], options: dict[
             f"{repository.name} does not say how {files[0]} is read. Name its tokenizer_class in"
             " tokenizer_config.json, or add the model's own tokenizer.json"
         )
-    return _read(repository, _CLASS_THAT_READS[files], options)
+    return with_transformers(repository, _CLASS_THAT_READS[files], options)
 
 
 def _require_readable(repository: Repository, files: tuple[str, ...], named: Any) -> None:
