@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from bert_attn_jax.analyses.examples import Examples
+from bert_attn_jax.analyses.examples import ExampleInputs
 from bert_attn_jax.analyses.inputs import Inputs, Setup
 from bert_attn_jax.engine.reducer import Outputs, Reducer
 from bert_attn_jax.model.loading import Model
@@ -66,7 +66,7 @@ class Analysis(abc.ABC, Generic[Content]):
     # Whether it runs unasked, where the corpus has its labels. A release fixes this for good: an
     # earlier one's unfinished run would lack the sums of an analysis that has become a default.
     is_default: ClassVar[bool] = False
-    # Those whose results `finalize` can't do without. They must come before it in `NAMES`.
+    # Those whose results `finalize` can't do without. It is then finalized after all others.
     builds_on: ClassVar[tuple[str, ...]] = ()
     # The total that is zero if there was nothing to measure, and the likely cause of that.
     counted: ClassVar[tuple[str, str]] = ("inputs", "every input was skipped")
@@ -75,7 +75,7 @@ class Analysis(abc.ABC, Generic[Content]):
     can_resume: bool = True
 
     # Real inputs for the report to show, and the positions in the corpus of those that were drawn.
-    examples: ClassVar[Examples | None] = None
+    examples: ClassVar[ExampleInputs | None] = None
     sampled: frozenset[int] = frozenset()
 
     @abc.abstractmethod

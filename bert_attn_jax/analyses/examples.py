@@ -248,7 +248,7 @@ def coreference_examples(
     return {**header, "windows": windows, "panels": [panel]}
 
 
-class Examples(NamedTuple):
+class ExampleInputs(NamedTuple):
     """How an analysis comes by NAME_examples.json."""
 
     format: Format[Any]
@@ -258,9 +258,9 @@ class Examples(NamedTuple):
     make: Callable[[Any, Totals, Sample, HeadResult, Attend], Any]
 
 
-OF_SURFACE = Examples(attention.SURFACE_EXAMPLES, sample_short, surface_examples)
-OF_SYNTAX = Examples(attention.SYNTAX_EXAMPLES, sample_trees, syntax_examples)
-OF_COREFERENCE = Examples(attention.COREFERENCE_EXAMPLES, sample_windows, coreference_examples)
+OF_SURFACE = ExampleInputs(attention.SURFACE_EXAMPLES, sample_short, surface_examples)
+OF_SYNTAX = ExampleInputs(attention.SYNTAX_EXAMPLES, sample_trees, syntax_examples)
+OF_COREFERENCE = ExampleInputs(attention.COREFERENCE_EXAMPLES, sample_windows, coreference_examples)
 
 
 def _window(window: Sentence, predictions: np.ndarray) -> attention.Window:

@@ -40,7 +40,7 @@ def chosen_names(settings: AnalyzeSettings, corpus: Corpus, found: Summary) -> l
 
 
 def make_analyses(names: Sequence[str], setup: Setup) -> dict[str, Analysis[Any]]:
-    """These and those that they build on, in the order of `NAMES`, and then the user's own."""
+    """These and those that they build on, in the order of `NAMES`, and the user's own."""
     wanted = {*names, *(other for name in names for other in analysis_named(name).builds_on)}
     analyses = {}
     for name in filter(wanted.__contains__, NAMES):
@@ -49,7 +49,9 @@ def make_analyses(names: Sequence[str], setup: Setup) -> dict[str, Analysis[Any]
         analyses[name] = analysis_named(name)(setup)
     functions = load_functions(setup.settings.custom or ())  # type: ignore[arg-type]
     own = [Custom(setup, name, function) for name, function in functions.items()]
-    return analyses | {one.format.name: one for one in own}
+    # Programs may count on the order of the results, in which a user's own precede syntax.
+    first = {name: analyses[name] for name in NAMES[: NAMES.index("syntax")] if name in analyses}
+    return first | {one.format.name: one for one in own} | analyses
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,13 @@ _DETAILS = (
 
 @takes(BenchSettings)
 def bench(settings: BenchSettings) -> dict[str, Any]:
-    """Times this project beside its peers, and returns the content of bench.json."""
+    """Times this project beside its peers, and returns the content of bench.json.
+
+    Example:
+        ```python
+        bench("out", input="dev.conllu", cases="analyses")["cases"]["analyses"]["ratios"]
+        ```
+    """
     folder = Folder(settings.output_dir)
     earlier = _FILES if our_json(folder, BENCH.file, "cases") else ()
     inputs = settings.input if isinstance(settings.input, list | tuple) else [settings.input]

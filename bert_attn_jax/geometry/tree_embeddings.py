@@ -69,7 +69,7 @@ def has_power_embedding(heads: Sequence[int], power: float | int) -> bool:
     It has if −J·D^(2/p)·J/2 is positive semidefinite, for path lengths D and centring J.
 
     Example:
-        has_power_embedding([0, 1, 1, 1, 1], 1.4)  # False: a star of four leaves needs 1.5
+        has_power_embedding([0, 1, 1, 1, 1], 1.4)  # False: a star of four leaves needs 1.42
     """
     return lengths_embed(path_lengths(heads), power)
 

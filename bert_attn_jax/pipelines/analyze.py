@@ -86,7 +86,7 @@ def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
 
         results: dict[str, Any] = {}
         attend = functools.partial(attend_to_examples, run.engine, setup)
-        for name in filter(measured.__contains__, analyses):
+        for name in sorted(measured, key=lambda name: bool(analyses[name].builds_on)):
             analysis, (step, totals) = analyses[name], measured[name]
             header = _header(setup, analysis, corpus.files)
             results[name] = result = analysis.finalize(totals, header, results)
@@ -100,7 +100,7 @@ def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
                 made = examples.make(result, totals, samples[name], header, attend)
                 examples.format.write(run.folder, made, indent=None)
     draw_report(run)
-    return {name: result for name, result in results.items() if name in shown}
+    return {name: results[name] for name in shown if name in results}
 
 
 def _has_data(

@@ -3,7 +3,7 @@
 import os
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.files import Folder, require_version
+from bert_attn_jax.files import Folder
 from bert_attn_jax.report.atlas_page.page import PAGE_FILE, atlas_page
 from bert_attn_jax.report.build import write_report
 from bert_attn_jax.report.comparison import build as comparison
@@ -12,13 +12,11 @@ from bert_attn_jax.report.document import Report
 from bert_attn_jax.report.provenance import base_name
 from bert_attn_jax.report.results import reading, result_names
 from bert_attn_jax.results.geometry import ATLAS
-from bert_attn_jax.results.record import RECORD_SUFFIX
+from bert_attn_jax.results.record import RECORD_SUFFIX, REPORT
 from bert_attn_jax.runs import ownership
 from bert_attn_jax.runs.locks import Lock
 from bert_attn_jax.settings.base import PathLike, takes
 from bert_attn_jax.settings.pages import ReportSettings
-
-RECORD_VERSION = 1
 
 
 @takes(ReportSettings)
@@ -27,6 +25,11 @@ def make_report(settings: ReportSettings) -> Report:
 
     Given two folders, it shows what changed from the first to the second. The returned page has
     the file's `path`, and shows inline in a notebook.
+
+    Example:
+        ```python
+        make_report("before", "after").findings["Maps of heads"]  # which head changed most
+        ```
     """
     folders = [_result_folder(p) for p in (settings.folder, settings.other) if p is not None]
     first = folders[0]
@@ -36,16 +39,16 @@ def make_report(settings: ReportSettings) -> Report:
         with Lock(first, "report", wait=True):
             return _redraw_in_place(first, progress=settings.progress)
 
-    record = {"format_version": RECORD_VERSION, "folders": [folder.path for folder in folders]}
+    record = {"folders": [folder.path for folder in folders]}
     output = _claimed(output, folders, overwrite=settings.overwrite)
     if len(folders) == 1:
-        output.write_json(ownership.REPORT_RECORD, record, indent=1)
+        REPORT.write(output, record)
         _redraw_atlas(first, output)
         return write_report(first, output, reuse_figures=False, progress=settings.progress)
     a, b = comparison.read_sides(*folders)
     with reading(f"A result in {a.folder} or {b.folder}"):
         scores = comparison.compared_scores(a, b)
-    output.write_json(ownership.REPORT_RECORD, {**record, "scores": scores}, indent=1)
+    REPORT.write(output, {**record, "scores": scores})
     output.write_csv("comparison.csv", comparison.SCORE_COLUMNS, map(dict.values, scores))
     if changes := list(head_changes(a.results, b.results)):
         output.write_csv("comparison_heads.csv", CHANGE_COLUMNS, changes)
@@ -92,12 +95,11 @@ def _claimed(output: Folder, folders: list[Folder], *, overwrite: bool) -> owner
         raise BertAttnError(
             f"{output} holds a run, whose own report would be lost. Choose another --output_dir"
         )
-    ownership.require_no_strangers(output, overwrite=overwrite, also_ours=ownership.REPORT_RECORD)
+    ownership.require_no_strangers(output, overwrite=overwrite, also_ours=REPORT.file)
     claimed = ownership.report_folder(output)
-    claimed.require_free([ownership.REPORT_RECORD, ownership.REPORT_FILE])
-    if output.exists(ownership.REPORT_RECORD) and not overwrite:
-        record = output.read_json(ownership.REPORT_RECORD)
-        require_version(record, RECORD_VERSION, output.path_of(ownership.REPORT_RECORD))
+    claimed.require_free([REPORT.file, ownership.REPORT_FILE])
+    if output.exists(REPORT.file) and not overwrite:
+        record = REPORT.read(output)
         if record["folders"] != [folder.path for folder in folders]:
             raise BertAttnError(
                 f"{output} holds the report of {' and '.join(record['folders'])}. Choose another"

@@ -20,6 +20,11 @@ def view(settings: ViewSettings) -> AttentionView:
     """One input's attention. It shows inline in a notebook, and `.save(path)` writes a file.
 
     Nothing is written unless `output` or `output_dir` is given.
+
+    Example:
+        ```python
+        view("The keys to the cabinet are on the table.", head="8-11").save("head.pdf")
+        ```
     """
     wants_files = settings.output is not None or settings.output_dir is not None
     return write_view(settings, output_paths(settings) if wants_files else [])

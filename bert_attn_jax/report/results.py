@@ -23,6 +23,8 @@ from bert_attn_jax.runs.ownership import our_json, read_records
 
 Content = TypeVar("Content")
 
+# These come first, as their figures do in Clark et al.
+_IN_THE_PAPER = ("surface", "importance", "syntax", "coreference", "distances")
 # The results that are no analysis's, in the order of the report, each with its section's module.
 _OTHERS: dict[Format[Any], str] = {
     probes.ATTENTION_PROBE: "probes.attention_probe",
@@ -97,7 +99,9 @@ def reading(what: str) -> Iterator[None]:
 def result_names(folder: Folder) -> list[str]:
     present = [name.removesuffix(".json") for name in folder.names() if name.endswith(".json")]
     own = [name for name in present if name.startswith(CUSTOM_PREFIX)]
-    names = [name for name in (*NAMES, *_OTHER_FORMATS) if name in present] + own
+    names = [
+        n for n in dict.fromkeys((*_IN_THE_PAPER, *NAMES, *_OTHER_FORMATS)) if n in present
+    ] + own
     # Results may be copied in without their records, but a user's own trees.json is not one.
     recorded = {file for record in read_records(folder) for file in record["files"]}
     return [

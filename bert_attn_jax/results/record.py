@@ -61,5 +61,17 @@ class Record(Provenance):
     identity: Identity
 
 
+class ReportRecord(TypedDict):
+    """Says which folders a report is of, where it lies in one of its own."""
+
+    format_version: NotRequired[int]
+    folders: list[str]
+    # Of a comparison: the rows of comparison.csv.
+    scores: NotRequired[list[dict[str, str | float | None]]]
+
+
+REPORT = Format("report", ReportRecord, 1)
+
+
 def record_format(command: str) -> Format[Record]:
     return Format(f"{command}.run", Record, 1)

@@ -4,6 +4,7 @@ Commands may share a folder: each has its own COMMAND.run.json, and touches only
 """
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from bert_attn_jax.runs.ownership import OutputFolder, remove_work
 from bert_attn_jax.runs.provenance import Account, key_of
 from bert_attn_jax.settings.common import RunSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
+
+logger = logging.getLogger(__name__)
 
 _REPLACED = "being replaced"
 
@@ -189,6 +192,8 @@ class Output:
             # The same settings give other results after a user's function has been edited.
             changed = any(old != owned.checksum_of(n) for n, old in self._checksums_before.items())
             if changed and self.writes.results and not self.writes.report:
+                if owned.exists(ownership.REPORT_FILE):
+                    logger.warning("The results changed, so the report in %s is removed", owned)
                 ownership.remove_report(owned)
             self._write_record(owned, "complete", account)
 
@@ -209,6 +214,9 @@ class Output:
             return
         self._write_record(owned, "running", account)
         flags = as_flagfile(command, self._settings, {"model": model})
+        if self.role.is_merge:
+            # Its own --noreport must not become the run's.
+            flags = owned.read_bytes(flagfile).decode()
         # Shards start side by side, and would not know of each other's entries in the index.
         (self._plain if self.role.is_shard else owned).write_text(flagfile, flags)
 

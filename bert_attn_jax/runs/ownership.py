@@ -16,7 +16,7 @@ from typing import IO, Any
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import PARTIAL_PREFIX, DamagedFile, Folder, checksum
 from bert_attn_jax.results.common import Format
-from bert_attn_jax.results.record import RECORD_SUFFIX, Record, record_format
+from bert_attn_jax.results.record import RECORD_SUFFIX, REPORT, Record, record_format
 
 logger = logging.getLogger(__name__)
 
@@ -192,8 +192,6 @@ def _identity(path: str) -> tuple[int, int] | str:
 
 
 REPORT_FILE = "report.html"
-# Says which folders a report is of, where it lies in one of its own.
-REPORT_RECORD = "report.json"
 SOURCES_FILE = "figures/.sources.json"
 
 _GENERATOR = b'<meta name="generator" content="bert-attn">'
@@ -230,8 +228,8 @@ def _unindexed(folder: Folder) -> Iterator[str]:
         yield SOURCES_FILE
         for name in sources["figures"]:
             yield from (f"figures/{name}.{format_}" for format_ in ("png", "svg", "pdf"))
-    if record := our_json(folder, REPORT_RECORD, "folders"):
-        yield REPORT_RECORD
+    if record := our_json(folder, REPORT.file, "folders"):
+        yield REPORT.file
         yield "comparison.csv" if "scores" in record else "atlas.html"
 
 

@@ -16,15 +16,8 @@ from bert_attn_jax.settings.common import (
     RunSettings,
 )
 
-# The one list of analyses, in the order in which they are shown. analyses/NAME.py defines each.
-AnalysisName = Literal[
-    "surface",
-    "reach",
-    "importance",
-    "syntax",
-    "coreference",
-    "distances",
-]
+# The one list of analyses, in the order of their results. analyses/NAME.py defines each.
+AnalysisName = Literal["surface", "distances", "syntax", "coreference", "importance", "reach"]
 Weighting = Annotated[
     Literal["attention", "norm"],
     Help("Plain attention, or weighted by the norm of what it carries. Importance is never so."),

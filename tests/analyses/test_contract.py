@@ -26,13 +26,25 @@ def test_each_listed_analysis_keeps_the_contract(name, cli):
     analysis = analysis_named(name)
     assert not analysis.__abstractmethods__ and analysis.title
     assert analysis.format.name == name
-    assert set(analysis.builds_on) <= set(NAMES[: NAMES.index(name)])
+    assert set(analysis.builds_on) <= {
+        other for other in NAMES if not analysis_named(other).builds_on
+    }
     assert name in cli("analyze", "--help")[1].partition("--analyses=")[2].split(",")[0].split("|")
 
 
 def test_the_defaults_are_those_of_the_first_release():
     defaults = {name for name in NAMES if analysis_named(name).is_default}
     assert defaults == {"surface", "syntax", "coreference", "distances"}
+
+
+def test_results_come_in_the_order_of_the_first_release(small_model, treebank, tmp_path):
+    names, given = ["syntax", "distances", "surface"], {"report": False, "max_inputs": 3}
+    results = analyze(treebank, tmp_path, model=small_model, analyses=names, custom=length, **given)
+    assert list(results) == ["surface", "distances", "custom_length", "syntax"]
+
+
+def length(activations):
+    return activations.length
 
 
 def test_a_forgotten_method_is_an_error_before_any_pass(

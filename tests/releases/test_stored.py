@@ -9,6 +9,7 @@ import pickle
 from pathlib import Path
 
 import h5py
+import jax
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -184,7 +185,10 @@ def test_analyze_resumes(repeat, name):
 
 
 @pytest.mark.slow
-def test_an_analysis_of_ones_own_resumes(repeat):
+def test_an_analysis_of_ones_own_resumes(repeat, request):
+    # A user's function may promote ranks, as this one does.
+    request.addfinalizer(lambda: jax.config.update("jax_numpy_rank_promotion", "raise"))
+    jax.config.update("jax_numpy_rank_promotion", "allow")
     mark_chunks("stopped/custom")
     record = repeat("custom")
     assert_same_results(read_results("finished/custom"), read_results("stopped/custom"))

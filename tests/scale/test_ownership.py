@@ -110,7 +110,7 @@ def test_a_report_goes_with_the_results_that_it_shows(run, with_indexes):
 
 
 @pytest.mark.parametrize("with_indexes", [True, False])
-def test_a_report_goes_when_an_edited_function_changes_a_result(run, with_indexes):
+def test_a_report_goes_when_an_edited_function_changes_a_result(run, with_indexes, caplog):
     run(analyze, analyses=[], custom=lambda seen: seen.length)
     run(analyze, analyses=[], custom=lambda seen: seen.length, report=False)
     assert Path("out/report.html").exists()
@@ -118,6 +118,7 @@ def test_a_report_goes_when_an_edited_function_changes_a_result(run, with_indexe
         index.unlink()
     run(analyze, analyses=[], custom=lambda seen: -seen.length, report=False)
     assert not Path("out/report.html").exists()
+    assert "so the report in out is removed" in caplog.text
 
 
 def test_a_users_json_with_a_results_name_is_not_read_as_one(run):

@@ -30,6 +30,14 @@ def test_shards_merge_into_what_one_process_gives(
     assert_same(command, tmp_path, expected)
 
 
+def test_a_merge_without_a_report_does_not_bind_the_next(cli, corpus, tmp_path, drawn):
+    assert cli(*arguments("analyze", corpus, tmp_path, "--shard=0/1", "--report"))[0] == 0
+    assert cli("merge", tmp_path, "--noreport")[0] == 0
+    assert not (tmp_path / "report.html").exists()
+    assert cli("merge", tmp_path)[0] == 0
+    assert (tmp_path / "report.html").exists()
+
+
 def test_merge_names_the_missing_shards_and_a_plain_run_does_them(
     cli, corpus, uninterrupted, tmp_path
 ):

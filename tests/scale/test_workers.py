@@ -162,7 +162,7 @@ def test_running_out_of_memory_is_retried(
 # No main guard. It stops its workers before it dies, so that only the kernel can end them.
 UNGUARDED = """
 import os, signal, sys, bert_attn_jax
-from bert_attn_jax.engine import chunks, workers
+from bert_attn_jax.runs import ledger, workers
 print("the script runs", flush=True)
 children, start = [], workers._start
 workers._start = lambda command: children.append(start(command)) or children[-1]
@@ -172,7 +172,7 @@ def die(*_):
         print("worker", child.pid, *(one for one in environment if "JAX_PLAT" in one), flush=True)
         child.send_signal(signal.SIGSTOP)
     os.kill(os.getpid(), signal.SIGKILL)
-chunks.Ledger.commit = die
+ledger.Ledger.commit = die
 os.environ["JAX_PLATFORMS"] = "no such platform"
 bert_attn_jax.extract(*sys.argv[1:3], model=sys.argv[3], max_length=16, chunk_size=160, workers=2)
 """

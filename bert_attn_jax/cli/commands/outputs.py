@@ -28,8 +28,8 @@ def _merge(settings: MergeSettings) -> None:
     for name in sharded:
         given = flags.parse(name, COMMANDS[name], [f"--flagfile={folder.path_of(name)}.flags"])
         given |= {"output_dir": folder.path, "profile": False}
-        for switch in given.keys() & {"progress", "report"}:
-            given[switch] &= getattr(settings, switch)
+        for switch in {"progress", "report"} & {one.name for one in COMMANDS[name].flags}:
+            given[switch] = given.get(switch, True) and getattr(settings, switch)
         COMMANDS[name].run(given, Role(is_merge=True))
 
 
