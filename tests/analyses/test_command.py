@@ -162,16 +162,18 @@ def test_the_documented_analysis_of_ones_own(cli, small_model, tmp_path, monkeyp
     status, out, err = cli(*command.split(), SMALL, "--noreport")
     assert status == 0, err
 
-    def reach(maps):
+    def leftward(maps):
         size = maps.shape[-1]
-        return sum(maps[:, :, i, j] * abs(i - j) for i, j in np.ndindex(size, size)) / size
+        return sum(maps[:, :, i, j] for i in range(size) for j in range(i)) / size
 
-    expected = np.mean([reach(attend(t, model=small_model).attention) for t in texts], axis=0)
-    result = json.loads(Path("out/custom_reach.json").read_text("utf-8"))
+    expected = np.mean([leftward(attend(t, model=small_model).attention) for t in texts], axis=0)
+    result = json.loads(Path("out/custom_leftward.json").read_text("utf-8"))
     np.testing.assert_allclose(result["means"]["value"], expected, rtol=1e-4)
-    assert float(rows(Path("out/custom_reach.csv"))[1]["mean"]) == result["means"]["value"][0][1]
+    assert float(rows(Path("out/custom_leftward.csv"))[1]["mean"]) == result["means"]["value"][0][1]
     assert f"{expected.max():.3f}" in out
-    assert f"--custom={Path('mine.py').absolute()}:reach" in Path("out/analyze.flags").read_text()
+    assert (
+        f"--custom={Path('mine.py').absolute()}:leftward" in Path("out/analyze.flags").read_text()
+    )
 
 
 def test_an_edited_function_is_run_again_and_nan_leaves_an_input_out(run):
