@@ -121,3 +121,9 @@ def drawn(monkeypatch):
 
     monkeypatch.setattr("bert_attn_jax.report.drawing.render", render)
     return calls
+
+
+@pytest.fixture
+def dry_running(monkeypatch):
+    """A dry run puts shapes in the place of arrays, which jaxtyping would refuse."""
+    monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)

@@ -3,7 +3,6 @@
 import dataclasses
 
 import jax
-import jaxtyping
 import numpy as np
 import pytest
 
@@ -31,9 +30,7 @@ def test_surface_and_syntax_keep_no_maps_however_deep_the_model(small_model):
 
 
 @pytest.mark.slow
-def test_bert_large_at_512_pieces_fits_the_default_budget(small_model, monkeypatch):
-    # A dry run puts shapes in the place of the maps.
-    monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)
+def test_bert_large_at_512_pieces_fits_the_default_budget(small_model, dry_running):
     sizes = {"layers": 24, "heads": 16, "dim": 1024, "feed_forward_dim": 4096}
     total = peak_bytes(
         dataclasses.replace(small_model.config, **sizes), distances=True, value_norms=True

@@ -13,7 +13,7 @@ JOBS = programs.jobs(CONFIG, 512)
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_each_program_of_the_engine_lowers_for_a_tpu(name, monkeypatch):
+def test_each_program_of_the_engine_lowers_for_a_tpu(name, monkeypatch, dry_running):
     lowered = []
 
     def lower(programs, program, *arguments):
