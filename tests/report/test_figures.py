@@ -154,7 +154,8 @@ def test_no_label_covers_another(size, tmp_path, drawn, monkeypatch):
     names = folder.read_json("distances.json")["names"]
     edit(folder, "distances", behaviours={n: [one] for n, one in zip(names, labels, strict=False)})
     make_report(folder.path)
-    assert [label_faults(draw, monkeypatch) for draw in drawn] == [[]] * 7
+    # Figure 5 shows hits only, and a lone random head has none.
+    assert [label_faults(draw, monkeypatch) for draw in drawn] == [[]] * (7 - (size == (1, 1)))
 
 
 @pytest.mark.parametrize(
