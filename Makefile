@@ -9,7 +9,7 @@ demo: $(VENV)/.with-base
 	$(BIN)/bert-attn demo
 
 test: $(VENV)/.with-test
-	$(BIN)/pytest -q -n auto --maxprocesses=4
+	$(BIN)/pytest -q -n auto --maxprocesses=4 --dist=loadfile
 
 # Large models, many processes, PyTorch and the pages. Needs Chromium on the PATH.
 test-extra: $(addprefix $(VENV)/.with-,test browser peers test-adapters test-s3 umap)

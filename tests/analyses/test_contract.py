@@ -37,6 +37,7 @@ def test_the_defaults_are_those_of_the_first_release():
     assert defaults == {"surface", "syntax", "coreference", "distances"}
 
 
+@pytest.mark.slow
 def test_results_come_in_the_order_of_the_first_release(small_model, treebank, tmp_path):
     names, given = ["syntax", "distances", "surface"], {"report": False, "max_inputs": 3}
     results = analyze(treebank, tmp_path, model=small_model, analyses=names, custom=length, **given)

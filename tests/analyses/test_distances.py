@@ -37,6 +37,7 @@ def test_tiled_divergences_equal_scipys(heads):
         assert found[0, -1] == 0
 
 
+@pytest.mark.slow
 def test_both_forms_find_each_input_of_a_packed_batch():
     """Empty slots, an empty bin, and more runs than one step takes, with an input across steps."""
     heads, size, random = 100, 96, np.random.default_rng(0)

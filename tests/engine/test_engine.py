@@ -79,7 +79,13 @@ def test_batches_and_devices_change_nothing(
 
 
 @pytest.mark.parametrize(
-    ("pooling", "platform"), [("mean", "cpu"), ("first", "cpu"), ("mean", "gpu"), ("first", "tpu")]
+    ("pooling", "platform"),
+    [
+        ("mean", "cpu"),
+        ("first", "cpu"),
+        ("mean", "gpu"),
+        pytest.param("first", "tpu", marks=pytest.mark.slow),
+    ],
 )
 def test_word_pooling_equals_a_loop(small_model, sequences, alone, pooling, platform):
     reducer = Extraction(Needs((2,), (2,), (1,)), "word", pooling, "float32")
@@ -93,6 +99,7 @@ def test_word_pooling_equals_a_loop(small_model, sequences, alone, pooling, plat
             np.testing.assert_allclose(ours["attention"][0, 0, row], expected, 0, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("words", "most"), [(6, 1 / 8), (120, 1)])
 def test_an_accelerator_sends_few_of_a_bins_empty_entries(small_model, words, most):
     random = np.random.default_rng(0)

@@ -118,6 +118,7 @@ def test_without_a_file_the_models_embeddings_serve(common, splits, small_model,
     assert uas(gold, [one.heads for one in parses]) == pytest.approx(entry["test"]["tree_uas"])
 
 
+@pytest.mark.slow
 def test_edge_probes_agree_with_scikit_learn(common, splits, maps, cli, tmp_path):
     # One batch, a steady rate and dev = train: the minimum that scikit-learn finds is ours too.
     training = {"batch_size": 200, "learning_rate": 0.1, "rate_decay": 1, "patience": 30}

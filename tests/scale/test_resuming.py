@@ -178,6 +178,7 @@ def test_running_out_of_memory_shrinks_the_batches_and_counts_nothing_twice(
     assert_same("analyze", tmp_path, expected, tolerance=1e-6)
 
 
+@pytest.mark.slow
 def test_one_sentence_is_retried_too_and_there_is_an_end_to_it(small_model, monkeypatch):
     expected = attend("the cat saw the dog", model=small_model).attention
     with monkeypatch.context() as patch:

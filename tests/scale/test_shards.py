@@ -30,6 +30,7 @@ def test_shards_merge_into_what_one_process_gives(
     assert_same(command, tmp_path, expected)
 
 
+@pytest.mark.slow
 def test_a_merge_without_a_report_does_not_bind_the_next(cli, corpus, tmp_path, drawn):
     assert cli(*arguments("analyze", corpus, tmp_path, "--shard=0/1", "--report"))[0] == 0
     assert cli("merge", tmp_path, "--noreport")[0] == 0
