@@ -3,6 +3,7 @@ import functools
 import pytest
 
 from bert_attn_jax.cli.main import run
+from bert_attn_jax.model.loading import Model
 from tests.scale.processes import LAUNCHER_VARIABLES
 from tests.scale.runs import arguments, write_treebank
 
@@ -27,8 +28,11 @@ def uninterrupted(corpus, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _model_loaded_once(small_model, monkeypatch):
+    def load(model):
+        return model if isinstance(model, Model) else small_model
+
     for module in ("extract", "analyze"):
-        monkeypatch.setattr(f"bert_attn_jax.pipelines.{module}.load_model", lambda _: small_model)
+        monkeypatch.setattr(f"bert_attn_jax.pipelines.{module}.load_model", load)
 
 
 @pytest.fixture(autouse=True)
