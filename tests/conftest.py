@@ -26,7 +26,8 @@ ARRAY_CODE = {
     "compat": "hewitt pickles",
     "engine": "batching extraction reducer step",
     "geometry": "context_maps means projection tree_embeddings tree_fit",
-    "model": "block encoder",
+    "model": "block encoder heads layers positions shared_blocks",
+    "model.families": "deberta mpnet",
     "probes": "attention attention_parsers devices edge_pairs edges examples structural trees",
     "report.viewer": "maps page",
     "store": "item",
@@ -107,6 +108,17 @@ def miniature(tmp_path_factory):
 
     return functools.cache(
         lambda family: load_model(make_miniature(family, tmp_path_factory.mktemp(family)))
+    )
+
+
+@pytest.fixture(scope="session")
+def architecture(tmp_path_factory):
+    """A function from a name in `tests.model.architectures.FAMILIES` to its tiny seeded model."""
+    from bert_attn_jax import load_model
+    from tests.model.architectures import write_architecture
+
+    return functools.cache(
+        lambda family: load_model(write_architecture(family, tmp_path_factory.mktemp(family)))
     )
 
 

@@ -29,6 +29,8 @@ class ChoiceReducer(Reducer):
     def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
         by_word = bin_.word_attention(maps.weighted, self.pooling)
         kinds = self.candidates(bin_, labels)
+        if (permitted := bin_.permitted_rows(self.pooling)) is not None:
+            kinds = [(allowed & permitted, axis) for allowed, axis in kinds]
         rows = jnp.stack([most_attended(by_word, *kind, bin_.platform) for kind in kinds], 1)
         before_first = jnp.arange(len(bin_.ids)) - bin_.positions + bin_.opening - 1
         words = jnp.where(rows < 0, -1, rows - before_first[None, None, :])

@@ -127,8 +127,7 @@ class Preparation:
 
 def dense_flops(config: EncoderConfig) -> int:
     """For one token, up to the last layer's queries and keys."""
-    block = 4 * config.dim**2 + 2 * config.dim * config.feed_forward_dim
-    return 2 * ((config.layers - 1) * block + 2 * config.dim**2)
+    return 2 * ((config.layers - 1) * config.block_weights + config.query_and_key_weights)
 
 
 def _record(sequence: Encoded) -> Record:

@@ -147,7 +147,7 @@ class Engine:
                 )
         if needs.gradients and self.model.encoder.head is None:
             raise BertAttnError(
-                f"{self.model.name} has no masked-LM head, so there is no loss to differentiate"
+                f"{self.model.name} has no language-model head, so it has no loss to differentiate"
             )
         return needs
 
@@ -182,17 +182,16 @@ def batch_budget(
     memory_bytes: int,
 ) -> Budget:
     needs = Needs.of_all(reducers)
-    floats = 2 * config.feed_forward_dim + 8 * config.dim
+    floats = (2 + config.design.gated) * config.feed_forward_dim + 8 * config.dim
     if needs.gradients:
         floats += 3 * config.vocabulary_size + config.layers * config.dim
-    block_weights = 4 * config.dim**2 + 2 * config.dim * config.feed_forward_dim
     return Budget(
         tokens=tokens,
         devices=devices,
         platform=platform,
         alone=any(reducer.alone for reducer in reducers),
         maps=needs.depth(config.layers) * config.heads,
-        flops=needs.depth(config.layers) * 2 * block_weights,
+        flops=needs.depth(config.layers) * 2 * config.block_weights,
         memory_bytes=max(0, memory_bytes - sum(one.scratch_bytes(platform) for one in reducers)),
         piece_bytes=4 * floats,
         bin_bytes=functools.partial(_bin_bytes, config, reducers),

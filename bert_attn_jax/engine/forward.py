@@ -17,6 +17,7 @@ from bert_attn_jax.engine.devices import Device
 from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Needs, Reducer
 from bert_attn_jax.model.block import as_factor
 from bert_attn_jax.model.encoder import Encoder
+from bert_attn_jax.model.layers import Matrix
 
 _SHARDED = PartitionSpec("device")
 _REPLICATED = PartitionSpec()
@@ -30,14 +31,17 @@ class Programs:
     def __init__(self, devices: Sequence[Device], precision: str, platform: str) -> None:
         self._mesh = Mesh(np.array(devices), ("device",))
         self._precision, self.platform = precision, platform
-        self._placed: dict[int, tuple[Any, list[jax.Array]]] = {}
+        self._placed: dict[tuple[int, ...], tuple[Any, list[jax.Array]]] = {}
         self._placing = threading.Lock()
 
     def put(self, arrays: Any, *, replicated: bool = False) -> Any:
         return jax.device_put(arrays, self._sharding(replicated))
 
     def call(self, function: Callable[..., Any], module: Any, *arrays: Any, **options: Any) -> Any:
-        """`module` is the function's first argument, unless it is None. `options` are `Work`'s."""
+        """`module`, or a tuple of them, is the first argument unless it is None.
+
+        `options` are `Work`'s.
+        """
         structure, weights = self._weights(module, exact=function is step.embed)
         work = step.Work(self._precision, self.platform, **options)
         return self._run(_compiled(self._mesh, function, structure, work), weights, arrays)
@@ -52,14 +56,20 @@ class Programs:
         """They are split off and placed once."""
         if module is None:
             return None, []
+        key = (0, *map(id, module)) if isinstance(module, tuple) else (id(module),)
         with self._placing:
-            if id(module) not in self._placed:
+            if key not in self._placed:
                 graph, state = nnx.split(module)
+                if self._precision == "bfloat16" and not exact:
+                    state = nnx.map_state(_rounded, state)
                 weights, tree = jax.tree.flatten(state)
-                if not exact:
-                    weights = [as_factor(w, self._precision) if w.ndim == 2 else w for w in weights]
-                self._placed[id(module)] = (graph, tree), self.put(weights, replicated=True)
-            return self._placed[id(module)]
+                self._placed[key] = (graph, tree), self.put(weights, replicated=True)
+            return self._placed[key]
+
+
+def _rounded(_: Any, variable: Any) -> Any:
+    is_factor = isinstance(variable, Matrix)
+    return variable.replace(as_factor(variable[...], "bfloat16")) if is_factor else variable
 
 
 @functools.lru_cache(maxsize=256)
@@ -124,6 +134,8 @@ def forward(
 
     def reduce_hidden(number: int, x: jax.Array) -> None:
         if any(served := those(lambda one: number in one.needs.hidden_layers)):
+            if number == len(encoder.blocks) and encoder.final_norm is not None:
+                x = programs.call(step.final_norm, encoder.final_norm, x)
             results, is_finite = programs.call(
                 step.hidden, None, arrays.packing, x, reducers=served
             )
@@ -165,7 +177,8 @@ def forward(
             programs.call(step.all_layers, None, arrays.packing.bins, kept, states, reducers=served)
         )
     if needs.gradients:
-        gradient = programs.call(step.loss_gradient, encoder.head, arrays.buffer, x)
+        top = tuple(part for part in (encoder.final_norm, encoder.head) if part is not None)
+        gradient = programs.call(step.loss_gradient, top, arrays.buffer, x)
         for number in range(depth, min(needs.layers) - 1, -1):
             gradient, found, pending.is_finite = programs.call(
                 step.layer_backward,

@@ -93,6 +93,8 @@ class Bin:
     opening: int = dataclasses.field(metadata={"static": True})
     # "cpu", "gpu" or "tpu": whose forms of the arithmetic to use. A CPU can run any of them.
     platform: str = dataclasses.field(metadata={"static": True})
+    # Within a layer's `reduce`: the pairs that its mask lets attend, if it has a mask.
+    permitted: Bool[Any, "*bin piece piece"] | None = None
 
     @property
     def mask(self) -> Bool[Any, "*bin piece"]:
@@ -104,6 +106,12 @@ class Bin:
         """True for two words of one input."""
         together = self.slot_of_piece[:, None] == self.slot_of_piece[None, :]
         return together & self.is_word[:, None] & self.is_word[None, :]
+
+    def permitted_rows(self, pooling: str) -> Bool[Array, "row row"] | None:
+        """`permitted` at word level: where `word_attention` can be other than zero."""
+        if self.permitted is None:
+            return None
+        return self.word_attention(self.permitted[None].astype(jnp.float32), pooling)[0] > 0
 
     def sum_by_slot(self, values: Float[Array, "*any piece"]) -> Float[Array, "*any slot"]:
         in_slot = self.slot_of_piece[:, None] == jnp.arange(len(self.lengths))[None, :]
@@ -160,7 +168,7 @@ class Maps:
     attention: Float[Array, "*head piece piece"]
     # ‖W_O^h v_j^h‖ of each attended piece j, if asked for.
     value_norms: Float[Array, "*head piece"] | None = None
-    # ∂L/∂attention, if asked for. L is each input's mean masked-LM loss over its targets.
+    # ∂L/∂attention, if asked for. L is each input's mean loss over its targets.
     gradients: Float[Array, "*head piece piece"] | None = None
 
     @property

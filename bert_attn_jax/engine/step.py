@@ -7,7 +7,7 @@ anywhere. The maps never leave `layer`, unless a reducer needs all layers at onc
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +20,8 @@ from bert_attn_jax.model.block import Block, Hidden, Pairs, block_forward, mix_v
 
 # Entries of maps that a CPU works on at once. Larger arrays leave its cache, and are paged in anew.
 _ENTRIES_IN_CACHE = 2**22
+# The same for an accelerator, which only inputs of thousands of pieces reach.
+_ENTRIES_ON_A_DEVICE = 2**27
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def layer(
     block: Block, arrays: BatchArrays, x: Hidden, whole: Bool[Array, ""], *, work: Work
 ) -> tuple[Hidden, Found, Bool[Array, ""]]:
     """A block with its reducers inside, and whether its maps are finite."""
-    packing = arrays.packing
+    packing = _with_mask(block, arrays.packing)
     norms = _value_norms(block, packing, x, work)
 
     def of_heads(numbers: Array, by_head: tuple[Any, ...]) -> tuple[Array, Found]:
@@ -73,6 +75,10 @@ def layer(
     if norms is not None:
         is_finite &= _is_finite(norms)
     return x, _chosen_heads(found, work), is_finite
+
+
+def final_norm(norm: Callable[..., Hidden], x: Hidden, *, work: Work) -> Hidden:
+    return norm(x, work.precision)
 
 
 def hidden(packing: Packing, x: Hidden, *, work: Work) -> tuple[dict[int, Arrays], Bool[Array, ""]]:
@@ -115,12 +121,18 @@ def gather(
     }
 
 
-def loss_gradient(head: Callable[..., Array], buffer: Buffer, x: Hidden, *, work: Work) -> Hidden:
-    """∂L/∂x, where L adds up each input's mean cross-entropy over its targets."""
+def loss_gradient(
+    top: Sequence[Callable[..., Array]], buffer: Buffer, x: Hidden, *, work: Work
+) -> Hidden:
+    """∂L/∂x, where L adds up each input's mean cross-entropy over its targets.
+
+    `top` leads from the last block's output to scores: the final norm, if any, and the head.
+    """
 
     def loss(x: Hidden) -> Float[Array, ""]:
-        scores = jax.nn.log_softmax(head(x, work.precision))
-        chosen = jnp.take_along_axis(scores, buffer.targets[:, None], axis=1)
+        for part in top:
+            x = part(x, work.precision)
+        chosen = jnp.take_along_axis(jax.nn.log_softmax(x), buffer.targets[:, None], axis=1)
         return -(chosen[:, 0] * buffer.target_weights).sum()
 
     return jax.grad(loss)(x)
@@ -130,7 +142,7 @@ def layer_backward(
     block: Block, arrays: BatchArrays, x: Hidden, output_gradient: Hidden, *, work: Work
 ) -> tuple[Hidden, Found, Bool[Array, ""]]:
     """The gradient at a block's input, with the reducers of the gradient at its maps inside."""
-    packing = arrays.packing
+    packing = _with_mask(block, arrays.packing)
 
     def forward(x: Hidden, offsets: Array) -> tuple[Hidden, Array]:
         def attend(queries: Array, keys: Array, values: Array) -> tuple[Array, Array]:
@@ -192,6 +204,7 @@ class _ByBin:
     block: Block
 
     maps = property(lambda self: self.block.maps)
+    permitted = property(lambda self: self.block.permitted)
     value_norms = property(lambda self: self.block.value_norms)
 
     def queries_and_keys(self, x: Array, positions: Array, precision: str) -> tuple[Array, Array]:
@@ -200,8 +213,14 @@ class _ByBin:
     def values(self, x: Array, precision: str) -> Array:
         return jax.vmap(lambda x: self.block.values(x, precision))(x)
 
-    def finish(self, x: Array, context: Array, precision: str) -> Array:
-        return jax.vmap(lambda x, context: self.block.finish(x, context, precision))(x, context)
+    def finish(self, x: Array, context: Array, positions: Array, precision: str) -> Array:
+        finish = functools.partial(self.block.finish, precision=precision)
+        return jax.vmap(finish)(x, context, positions)
+
+
+def _with_mask(block: Block, packing: Packing) -> Packing:
+    permitted = jax.vmap(block.permitted)(packing.bins.positions)
+    return packing._replace(bins=replace(packing.bins, permitted=permitted))
 
 
 def _in_bins(packing: Packing, flat: Float[Array, "buffer *any"]) -> Array:
@@ -247,11 +266,16 @@ def _reduce(packing: Packing, maps: Maps, work: Work) -> Found:
     return Found(results, kept)
 
 
+def heads_at_once(entries_of_a_head: int, platform: str) -> int:
+    most = _ENTRIES_IN_CACHE if platform == "cpu" else _ENTRIES_ON_A_DEVICE
+    return max(1, most // entries_of_a_head)
+
+
 def _in_groups(function: Callable[[Array, Any], Any], by_head: tuple[Any, ...], work: Work) -> Any:
     """`function` of some heads' numbers and arrays. Its results come back as [head, bin, ...]."""
     bins, heads, length, _ = by_head[0].shape
-    most = max(1, _ENTRIES_IN_CACHE // (bins * length**2))
-    if work.platform != "cpu" or heads <= most:
+    most = heads_at_once(bins * length**2, work.platform)
+    if heads <= most:
         return _heads_first(function(jnp.arange(heads), by_head))
     size = max(size for size in range(1, most + 1) if heads % size == 0)
 

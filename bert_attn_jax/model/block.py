@@ -47,6 +47,9 @@ class Block(Protocol):
     def values(self, x: Hidden, precision: str) -> ByHead:
         """What each head carries from each piece."""
 
+    def permitted(self, positions: Int[Array, " piece"]) -> Bool[Array, "piece piece"] | None:
+        """Which pieces of one input may attend to which, by row and column. None if all may."""
+
     def maps(
         self,
         queries: Float[Array, "head piece head_dim"],
@@ -56,7 +59,9 @@ class Block(Protocol):
     ) -> Float[Array, "head piece piece"]:
         """Exactly zero between two inputs, and in the rows and columns of padding."""
 
-    def finish(self, x: Hidden, context: ByHead, precision: str) -> Hidden:
+    def finish(
+        self, x: Hidden, context: ByHead, positions: Int[Array, " piece"], precision: str
+    ) -> Hidden:
         """All that follows attention, given the block's input and each head's context."""
 
     def value_norms(self, x: Hidden, precision: str) -> Float[Array, "piece head"]:
@@ -89,7 +94,7 @@ def block_forward(
     values = _either(whole, lambda: as_factor(block.values(x, precision), precision), keys)
     context, found = attend(queries, keys, values)
     context = as_factor(edit(context), precision)
-    return _either(whole, lambda: block.finish(x, context, precision), x), found
+    return _either(whole, lambda: block.finish(x, context, positions, precision), x), found
 
 
 def _either(choice: bool | Bool[Array, ""], compute: Callable[[], Array], other: Array) -> Array:
@@ -100,7 +105,7 @@ def _either(choice: bool | Bool[Array, ""], compute: Callable[[], Array], other:
 
 def as_factor(x: Factor, precision: str) -> Factor:
     """Rounded as `product` would round it. Doing so early halves what has to be moved."""
-    return x.astype(jnp.bfloat16) if precision == "bfloat16" else x
+    return x.astype(jnp.bfloat16 if precision == "bfloat16" else jnp.float32)
 
 
 def product(formula: str, left: Array, right: Array, precision: str) -> Array:
@@ -115,15 +120,23 @@ def product(formula: str, left: Array, right: Array, precision: str) -> Array:
     )
 
 
-def softmax_maps(
+def scaled_scores(
     queries: Float[Array, "head piece head_dim"],
     keys: Float[Array, "head piece head_dim"],
-    pairs: Pairs,
     precision: str,
 ) -> Float[Array, "head piece piece"]:
-    """softmax(q·k / √head_dim) over the pieces of the same input."""
-    scores = product("hid,hjd->hij", queries, keys, precision) / math.sqrt(queries.shape[-1])
+    """q·k / √head_dim."""
+    return product("hid,hjd->hij", queries, keys, precision) / math.sqrt(queries.shape[-1])
+
+
+def softmax_maps(
+    scores: Float[Array, "head piece piece"],
+    pairs: Pairs,
+    permitted: Bool[Array, "piece piece"] | None,
+) -> Float[Array, "head piece piece"]:
+    """The softmax over the permitted pieces of the same input."""
     together = pairs.inputs[:, None] == pairs.inputs[None, :]
+    together = together if permitted is None else together & permitted
     scores = jnp.where(together[None], scores, jnp.finfo(jnp.float32).min)
     return jax.nn.softmax(scores) * (pairs.inputs >= 0)[None, :, None]
 

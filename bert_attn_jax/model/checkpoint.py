@@ -1,28 +1,19 @@
-"""Weight files → arrays under their PyTorch names → an encoder."""
+"""Weight files → arrays under their PyTorch names."""
 
 import importlib.metadata
-import logging
 import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
-from jaxtyping import Array
 from safetensors import SafetensorError, safe_open
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.config import EncoderConfig
-from bert_attn_jax.model.encoder import Encoder
-from bert_attn_jax.model.families import FAMILIES
 from bert_attn_jax.model.repository import ADAPTER, Repository, first_line, refuse_hub_adapter
 from bert_attn_jax.model.tokenization.loading import tokenizer_files
-
-logger = logging.getLogger(__name__)
 
 _PYTORCH_NAME_OF_LEAF = {
     "gamma": "weight",
@@ -33,7 +24,6 @@ _PYTORCH_NAME_OF_LEAF = {
 }
 # Before this version, a file could get code past the weights_only reader.
 _SAFE_PYTORCH = (2, 6)
-_INDEX_BUFFERS = ("position_ids", "token_type_ids")
 
 
 def read_checkpoint(repository: Repository) -> dict[str, np.ndarray]:
@@ -152,85 +142,3 @@ def _damaged(path: Path, error: Exception) -> BertAttnError:
     return BertAttnError(
         f"can't read {path} ({first_line(error)}). It may be cut short, or a Git LFS pointer"
     )
-
-
-def build_encoder(tensors: Mapping[str, np.ndarray], config: EncoderConfig, model: str) -> Encoder:
-    """Fills every parameter from the tensors, by the family's names for them."""
-    family = FAMILIES[config.family]
-    prefix = _encoder_prefix(tensors, f"{family.names['words']}.weight", model)
-    placed: dict[str, Array] = {}
-
-    def source(name: str, shape: tuple[int, ...]) -> Array:
-        candidates = checkpoint_names(name, prefix, config)
-        key = next((candidate for candidate in candidates if candidate in tensors), None)
-        if key is None:
-            raise BertAttnError(f"{model} lacks the tensor {candidates[0]}")
-        if tensors[key].shape != shape:
-            raise BertAttnError(
-                f"{model}: {key} has shape {tensors[key].shape}, but config.json implies {shape}"
-            )
-        if not jnp.issubdtype(tensors[key].dtype, jnp.floating):
-            raise BertAttnError(f"{model}: {key} is {tensors[key].dtype}, not floating point")
-        if key not in placed:
-            placed[key] = jax.device_put(np.asarray(tensors[key], np.float32))
-        return placed[key]
-
-    with_head = any(key.startswith(family.names["head.transform"]) for key in tensors)
-    encoder = family.build(source, config, with_head=with_head)
-    _refuse_unused(sorted(tensors.keys() - placed.keys()), prefix, config, model)
-    return encoder
-
-
-def random_encoder(config: EncoderConfig, seed: int, kept: Mapping[str, Array]) -> Encoder:
-    """An encoder as before training, but for the `kept` parameters: weights are N(0, 0.02²)."""
-    generator = np.random.default_rng(seed)
-
-    def source(name: str, shape: tuple[int, ...]) -> Array:
-        if name in kept:
-            return kept[name]
-        if len(shape) == 2:
-            return jax.device_put(generator.standard_normal(shape, np.float32) * np.float32(0.02))
-        return jax.device_put(np.full(shape, name.endswith("norm.weight"), np.float32))
-
-    return FAMILIES[config.family].build(source, config, with_head=False)
-
-
-def _encoder_prefix(tensors: Mapping[str, np.ndarray], words: str, model: str) -> str:
-    """Such as "bert.", in a checkpoint that has a task's head beside the encoder."""
-    found = sorted(key for key in tensors if key.endswith(words))
-    if not found:
-        raise BertAttnError(f"{model} lacks the tensor {words}")
-    if len(found) > 1:
-        raise BertAttnError(f"{model} holds several encoders: {', '.join(found)}")
-    return found[0].removesuffix(words)
-
-
-def checkpoint_names(name: str, prefix: str, config: EncoderConfig) -> list[str]:
-    """What checkpoints may call one of our parameters, the likeliest first."""
-    names = FAMILIES[config.family].names
-    module, _, leaf = name.rpartition(".")
-    if module.startswith("block."):
-        _, layer, part = module.split(".")
-        return [f"{prefix}{names['block']}.{layer}.{names[f'block.{part}']}.{leaf}"]
-    own = f"{names[module]}.{leaf}"
-    if name == "head.decoder.bias":
-        return [own, own.replace(".decoder", "")]
-    if name == "head.decoder.weight" and config.tied_output:
-        return [own, f"{prefix}{names['words']}.weight"]
-    return [own if module.startswith("head.") else prefix + own]
-
-
-def _refuse_unused(unused: list[str], prefix: str, config: EncoderConfig, model: str) -> None:
-    """A tensor inside the encoder that we have no place for means arithmetic that we don't do."""
-    inside = tuple(f"{prefix}{part}." for part in ("embeddings", "encoder", "transformer"))
-    has_more_layers = False
-    for key in unused:
-        layer = re.search(r"\.layer\.(\d+)\.", key)
-        if layer and int(layer[1]) >= config.layers:
-            has_more_layers = True
-        elif key.startswith(inside) and not key.endswith(_INDEX_BUFFERS):
-            raise BertAttnError(
-                f"{model} is not supported: a plain {config.family} has no tensor {key}"
-            )
-    if has_more_layers:
-        logger.warning("%s: using only the %d layers that config.json names", model, config.layers)

@@ -14,10 +14,12 @@ import numpy as np
 from flax import nnx
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model import checkpoint
+from bert_attn_jax.model import building, checkpoint
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoder import Encoder
 from bert_attn_jax.model.families import parse_config
+from bert_attn_jax.model.heads import Classifier
+from bert_attn_jax.model.layers import Constant
 from bert_attn_jax.model.repository import Repository, with_revision
 from bert_attn_jax.model.tokenization.loading import load_tokenizer
 from bert_attn_jax.model.tokenization.tokenizer import Tokenizer
@@ -40,6 +42,8 @@ class Model:
     config: EncoderConfig
     encoder: Encoder = field(repr=False)
     tokenizer: Tokenizer = field(repr=False)
+    # A sequence classifier's head, if the checkpoint has one. It is no part of `identity`.
+    classifier: Classifier | None = field(default=None, repr=False)
     _hashed: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -55,31 +59,28 @@ class Model:
         tensors = {
             key: array.copy() for key, array in checkpoint.with_pytorch_names(weights).items()
         }
-        encoder = checkpoint.build_encoder(tensors, self.config, name)
-        return dataclasses.replace(self, name=name, revision=None, encoder=encoder)
+        encoder, classifier = building.from_tensors(tensors, self.config, name)
+        parts: dict[str, Any] = {"encoder": encoder, "classifier": classifier}
+        return dataclasses.replace(self, name=name, revision=None, **parts)
 
     def randomized(self, seed: int = 0, *, keep_embeddings: bool = False) -> "Model":
         """This model before training, with or without its word and position embeddings."""
         embeddings = self.encoder.embeddings
-        kept = {
-            "words.weight": embeddings.words[...],
-            "positions.weight": embeddings.positions[...],
-        }
-        encoder = checkpoint.random_encoder(self.config, seed, kept if keep_embeddings else {})
+        tables = {"words.weight": embeddings.words, "positions.weight": embeddings.positions}
+        kept = {name: table[...] for name, table in tables.items() if table is not None}
+        encoder = building.random_encoder(self.config, seed, kept if keep_embeddings else {})
         name = f"{self.name} with random weights"
-        return dataclasses.replace(self, name=name, revision=None, encoder=encoder)
+        return dataclasses.replace(self, name=name, revision=None, encoder=encoder, classifier=None)
 
     def identity(self) -> dict[str, str]:
         """Hashes that are equal when two models compute the same, wherever they came from."""
-        arrays = jax.tree.leaves(nnx.state(self.encoder))
+        arrays = jax.tree.leaves(nnx.state(self.encoder, nnx.Not(Constant)))
         # The encoder is a Flax module, so its owner may have updated it since the last call.
         if list(map(id, arrays)) != list(map(id, self._hashed.get("arrays", ()))):
             distinct = {id(array): array for array in arrays}
             with ThreadPoolExecutor(4) as pool:
                 hashes = dict(zip(distinct, pool.map(_hash, distinct.values()), strict=True))
-            config = self.config
-            arithmetic = (config.heads, config.first_position, config.activation)
-            digest = hashlib.sha256(repr((*arithmetic, config.layer_norm_epsilon)).encode())
+            digest = hashlib.sha256(repr(self.config.arithmetic()).encode())
             digest.update(b"".join(hashes[id(array)] for array in arrays))
             self._hashed.update(arrays=arrays, sha256=digest.hexdigest())
         return {
@@ -89,6 +90,7 @@ class Model:
 
     def provenance(self) -> dict[str, Any]:
         shape = {key: getattr(self.config, key) for key in ("family", "layers", "heads", "dim")}
+        shape |= {"causal": True} if self.config.causal else {}
         return {"name": self.name, "revision": self.revision, **shape, **self.identity()}
 
 
@@ -114,8 +116,8 @@ def load_model(model: ModelSource = DEFAULT_MODEL) -> Model:
         )
     repository = Repository(os.fspath(model))
     config = parse_config(repository.read_json("config.json"), repository.name)
-    tokenizer = load_tokenizer(repository)
-    encoder = checkpoint.build_encoder(
+    tokenizer = load_tokenizer(repository, causal=config.causal)
+    encoder, classifier = building.from_tensors(
         checkpoint.read_checkpoint(repository), config, repository.name
     )
     # JAX would clamp an id that has no embedding. The special tokens' may be in no vocabulary.
@@ -125,8 +127,8 @@ def load_model(model: ModelSource = DEFAULT_MODEL) -> Model:
             f"{repository.name}: the tokenizer has {pieces:,} pieces, but the model has"
             f" embeddings for {config.vocabulary_size:,}. They don't belong together"
         )
-    return Model(repository.name, repository.revision, config, encoder, tokenizer)
+    return Model(repository.name, repository.revision, config, encoder, tokenizer, classifier)
 
 
 def _hash(array: jax.Array) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(array).data).digest()
+    return hashlib.sha256(np.ascontiguousarray(array, np.float32).data).digest()

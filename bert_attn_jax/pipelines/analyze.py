@@ -126,7 +126,7 @@ def _header(setup: Setup, analysis: Analysis[Any], files: Collection[str]) -> He
         "heads": model.config.heads,
         "weighting": "norm" if analysis.reducer.needs.value_norms else "attention",
         "packed": analysis.inputs(setup).items == setup.packs.items,
-        "special_tokens": model.tokenizer.special_names(),
+        "special_tokens": setup.aligner.special_names(),
     }
     if any(Path(file).absolute() == SAMPLE_PATH.absolute() for file in files):
         header["notice"] = SAMPLE_NOTICE

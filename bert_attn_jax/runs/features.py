@@ -143,6 +143,8 @@ def fill_features(
     scan = scan_items(items, run.settings, run.output.role, hashed=True)
     deciding = {key: getattr(run.settings, key) for key in _DECIDING_SETTINGS}
     deciding |= {"max_length": run.aligner.max_length, "pooling": run.settings.pooling}
+    # Left out by default, so that the features of earlier releases keep their names.
+    deciding |= {} if run.settings.opening_token else {"opening_token": False}
     content = key_of([model.identity(), deciding, scan.summary.content_sha256, tagged_only])
 
     cache = Folder(getattr(run.settings, "cache_dir", None) or run.folder / "features")

@@ -97,6 +97,10 @@ class TokenSettings(Settings):
     keep_mask: Annotated[
         bool, Help("Read [MASK] or <mask> in the text as the mask token, not as ordinary text.")
     ] = False
+    opening_token: Annotated[
+        bool,
+        Help("Open a decoder's inputs with its beginning-of-text token, so no word is the sink."),
+    ] = True
 
 
 @dataclass(frozen=True, kw_only=True)

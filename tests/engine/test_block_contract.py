@@ -35,6 +35,9 @@ class CausalBlock(nnx.Module):
         normed = x / jnp.sqrt(jnp.square(x).mean(axis=-1, keepdims=True))
         return (normed @ self.matrix[...]).reshape(len(x), HEADS, -1)
 
+    def permitted(self, positions):
+        return positions[:, None] >= positions[None, :]
+
     def maps(self, queries, keys, pairs, precision):
         back = pairs.positions[:, None] - pairs.positions[None, :]
         allowed = (pairs.inputs[:, None] == pairs.inputs[None, :]) & (back >= 0)
@@ -42,7 +45,7 @@ class CausalBlock(nnx.Module):
         maps = jax.nn.softmax(jnp.where(allowed[None], scores, -1e30))
         return maps * (pairs.inputs >= 0)[None, :, None]
 
-    def finish(self, x, context, precision):
+    def finish(self, x, context, positions, precision):
         return x + context.reshape(x.shape)
 
     def value_norms(self, x, precision):

@@ -241,5 +241,5 @@ def test_diverged_weights_are_an_error_not_a_result(small_model, sequences, bloc
 def test_needs_are_checked_on_the_host(small_model):
     with pytest.raises(BertAttnError, match="range 1 to 2"):
         Engine(small_model, ModelSettings()).check([Counting(Needs((3,), (1,)))])
-    with pytest.raises(BertAttnError, match="no masked-LM head"):
+    with pytest.raises(BertAttnError, match="no language-model head"):
         Engine(small_model.randomized(), ModelSettings()).check([Counting(Needs(gradients=True))])

@@ -36,6 +36,12 @@ INPUTS = (
 )
 
 
+def seeded_tensor(name, shape):
+    # RandomState's stream is frozen, so the saved answers hold for every NumPy.
+    noise = np.random.RandomState(zlib.crc32(name.encode())).uniform(-0.6, 0.6, shape)
+    return (noise + (len(shape) == 1 and name.endswith("weight"))).astype(np.float32)
+
+
 def make_miniature(family, folder):
     """Writes the model's folder. The tensors' names are spelled out apart from the loader's."""
     source, activation = MINIATURES[family]
@@ -77,12 +83,7 @@ def make_miniature(family, folder):
     for name, shape in modules.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
 
-    def values(name, shape):
-        # RandomState's stream is frozen, so the saved answers hold for every NumPy.
-        noise = np.random.RandomState(zlib.crc32(name.encode())).uniform(-0.6, 0.6, shape)
-        return (noise + (len(shape) == 1 and name.endswith("weight"))).astype(np.float32)
-
-    tensors = {name: values(name, shape) for name, shape in shapes.items()}
+    tensors = {name: seeded_tensor(name, shape) for name, shape in shapes.items()}
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     (folder / "config.json").write_text(json.dumps(config))
     return folder

@@ -1,14 +1,15 @@
-"""Writes pytorch_answers.npz. Needs PyTorch: python -m tests.model.make_pytorch_answers"""
+"""Writes the two files of answers. Needs PyTorch: python -m tests.model.make_pytorch_answers"""
 
+import json
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from tests.model import families
+from tests.model import architectures, families
 
 
-def main():
+def write_answers():
     answers = {}
     with tempfile.TemporaryDirectory() as scratch:
         models = {name: name for name in (families.SMALL, *families.REAL)}
@@ -21,5 +22,19 @@ def main():
     np.savez_compressed(families.ANSWERS, **answers)
 
 
+def write_architecture_answers():
+    answers = {}
+    for family in architectures.FAMILIES:
+        with tempfile.TemporaryDirectory() as scratch:
+            shapes = architectures.pytorch_shapes(family, Path(scratch))
+            answers[f"{family} shapes"] = json.dumps(shapes)
+            folder = architectures.write_architecture(family, Path(scratch), shapes)
+            for number, arrays in enumerate(architectures.run_pytorch(family, folder)):
+                kept = architectures.excerpt(arrays)
+                answers |= {f"{family} {number} {key}": value for key, value in kept.items()}
+    np.savez_compressed(architectures.ANSWERS, **answers)
+
+
 if __name__ == "__main__":
-    main()
+    write_answers()
+    write_architecture_answers()

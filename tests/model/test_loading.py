@@ -98,7 +98,7 @@ def test_an_uncased_vocabulary_alone_lower_cases(small_model):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "gpt2"}, "model_type 'gpt2'"),
+        ({"model_type": "t5"}, "model_type 't5'"),
         ({"model_type": None}, 'add "model_type": "bert"'),
         ({"position_embedding_type": "relative_key"}, "'relative_key'"),
         ({"is_decoder": True}, "is a decoder"),

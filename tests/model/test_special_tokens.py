@@ -68,7 +68,7 @@ def test_the_aligner_frames_inputs_as_the_tokenizer_does(model):
         assert count_unknown([ours], 100) == (0, theirs.special_tokens_mask.count(0))
     single = by_hand(model, *INPUTS[0])[0].tokens
     ends = {"cls": single[0], "sep": single[-1]}
-    assert model.tokenizer.special_names() == {k: v for k, v in ends.items() if v[0] == "["}
+    assert aligner.special_names() == {k: v for k, v in ends.items() if v[0] == "["}
 
 
 def test_ready_made_pieces_may_have_their_special_tokens(model):

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.corpora.sentence import Sentence
-from bert_attn_jax.model.checkpoint import checkpoint_names
+from bert_attn_jax.model.building import checkpoint_names
 from bert_attn_jax.model.families import parse_config
 from bert_attn_jax.model.families.bert import BERT
 from bert_attn_jax.sample import SAMPLE_PATH

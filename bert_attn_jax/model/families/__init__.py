@@ -6,7 +6,15 @@ from typing import Any
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.config import ConfigFile, EncoderConfig
+from bert_attn_jax.model.families.albert import ALBERT
 from bert_attn_jax.model.families.bert import BERT, DISTILBERT, ROBERTA, XLM_ROBERTA
+from bert_attn_jax.model.families.deberta import DEBERTA
+from bert_attn_jax.model.families.electra import ELECTRA
+from bert_attn_jax.model.families.gpt2 import GPT2
+from bert_attn_jax.model.families.gpt_neox import GPT_NEOX
+from bert_attn_jax.model.families.llama import LLAMA, QWEN2, QWEN3
+from bert_attn_jax.model.families.modernbert import MODERNBERT
+from bert_attn_jax.model.families.mpnet import MPNET
 
 # By the model_type in config.json.
 FAMILIES = {
@@ -15,12 +23,24 @@ FAMILIES = {
     "xlm-roberta": XLM_ROBERTA,
     "camembert": XLM_ROBERTA,
     "distilbert": DISTILBERT,
+    "modernbert": MODERNBERT,
+    "deberta-v2": DEBERTA,
+    "mpnet": MPNET,
+    "albert": ALBERT,
+    "electra": ELECTRA,
+    "gpt2": GPT2,
+    "llama": LLAMA,
+    "qwen2": QWEN2,
+    "qwen3": QWEN3,
+    "gpt_neox": GPT_NEOX,
 }
 _UNSUPPORTED = {
-    "is_decoder": "is a decoder",
     "add_cross_attention": "has cross-attention",
     "pruned_heads": "has pruned heads",
     "quantization_config": "is quantized",
+    "per_layer_config": "has settings for single layers",
+    "rope_interleaved": "turns neighbouring dimensions together",
+    "use_bidirectional_attention": "is a decoder that was made bidirectional",
     "auto_map": "is defined by its repository's own code, which is never run",
 }
 
@@ -37,15 +57,30 @@ def parse_config(raw: Mapping[str, Any], model: str) -> EncoderConfig:
             f"{model} has model_type {model_type!r} in its config.json; the supported ones are"
             f" {', '.join(FAMILIES)}"
         )
+    file, family = ConfigFile(raw, model), FAMILIES[model_type]
     for key, problem in _UNSUPPORTED.items():
         if raw.get(key):
-            raise BertAttnError(f"{model} is not supported: it {problem} ({key} in config.json)")
-    if (positions := raw.get("position_embedding_type") or "absolute") != "absolute":
-        raise BertAttnError(
-            f"{model} is not supported: its position_embedding_type is {positions!r},"
-            " and only absolute positions are computed"
-        )
-    config = FAMILIES[model_type].read_config(ConfigFile(raw, model))
-    if config.dim % config.heads:
+            file.refuse(f"it {problem} ({key} in config.json)")
+    config = family.read_config(file)
+    if not config.causal and (flag := next(filter(raw.get, ("is_decoder", "is_causal")), None)):
+        file.refuse(f"it is a decoder made of a {model_type}'s layers ({flag} in config.json)")
+    if config.causal and raw.get("is_causal") is False:
+        file.refuse("it is a decoder that was made bidirectional (is_causal in config.json)")
+    if config.dim % config.heads and not config.stated_head_dim:
         raise BertAttnError(f"{model}: {config.heads} heads don't divide {config.dim} dimensions")
-    return replace(config, tied_output=bool(raw.get("tie_word_embeddings", True)))
+    if config.heads % config.key_value_heads:
+        raise BertAttnError(
+            f"{model}: {config.heads} heads can't share {config.key_value_heads} key-value heads"
+        )
+    is_tied = bool(raw.get("tie_word_embeddings", config.tied_output))
+    return replace(config, tied_output=is_tied, labels=_labels(raw))
+
+
+def _labels(raw: Mapping[str, Any]) -> tuple[str, ...]:
+    """A token classifier's tensors have the same names, so only the architecture tells."""
+    if "ForSequenceClassification" not in str(raw.get("architectures")):
+        return ()
+    names, count = raw.get("id2label"), raw.get("num_labels")
+    names = names if isinstance(names, Mapping) else {}
+    numbers = range(len(names) or (count if isinstance(count, int) else 2))
+    return tuple(str(names.get(str(number), f"LABEL_{number}")) for number in numbers)

@@ -1,32 +1,27 @@
 """BERT, and the families that have its layers under other names: RoBERTa and DistilBERT."""
 
-import dataclasses
 import functools
+from typing import Any
 
 from bert_attn_jax.model.config import ConfigFile, EncoderConfig
-from bert_attn_jax.model.encoder import BertBlock, Embeddings, MaskedLMHead
 from bert_attn_jax.model.families.family import Family
+from bert_attn_jax.model.heads import Classifier, MaskedLMHead
+from bert_attn_jax.model.shared_blocks import BertBlock
 from bert_attn_jax.model.tokenization.vocabulary import MERGES, SENTENCEPIECE, WORDPIECE
 
 
-def _bert_config(file: ConfigFile) -> EncoderConfig:
-    return EncoderConfig(
-        family="bert",
-        activation=file.activation("hidden_act"),
-        layers=file.size("num_hidden_layers"),
-        heads=file.size("num_attention_heads"),
-        dim=file.size("hidden_size"),
-        feed_forward_dim=file.size("intermediate_size"),
-        vocabulary_size=file.size("vocab_size"),
-        positions=file.size("max_position_embeddings", 512),
-        segments=file.size("type_vocab_size", 2),
-        layer_norm_epsilon=file.raw.get("layer_norm_eps", 1e-12),
-    )
+def bert_config(file: ConfigFile, family: str = "bert", **more: Any) -> EncoderConfig:
+    file.choice("position_embedding_type", "absolute", ["absolute"])
+    usual = {
+        "activation": file.activation("hidden_act"),
+        "segments": file.size("type_vocab_size", 2, least=0),
+        "layer_norm_epsilon": file.number("layer_norm_eps", 1e-12),
+    }
+    return file.shape(family, **usual | more)
 
 
 def _roberta_config(file: ConfigFile) -> EncoderConfig:
-    after_pad = file.size("pad_token_id", 1, least=0) + 1
-    return dataclasses.replace(_bert_config(file), family="roberta", first_position=after_pad)
+    return bert_config(file, "roberta", first_position=file.size("pad_token_id", 1, least=0) + 1)
 
 
 def _distilbert_config(file: ConfigFile) -> EncoderConfig:
@@ -43,7 +38,7 @@ def _distilbert_config(file: ConfigFile) -> EncoderConfig:
 
 
 BERT = Family(
-    read_config=_bert_config,
+    read_config=bert_config,
     vocabulary=WORDPIECE,
     names={
         "words": "embeddings.word_embeddings",
@@ -62,10 +57,12 @@ BERT = Family(
         "head.transform": "cls.predictions.transform.dense",
         "head.norm": "cls.predictions.transform.LayerNorm",
         "head.decoder": "cls.predictions.decoder",
+        "classifier.transform": "pooler.dense",
+        "classifier.output": "classifier",
     },
-    embeddings=Embeddings,
     block=BertBlock,
     head=MaskedLMHead,
+    classifier=Classifier,
 )
 ROBERTA = BERT._replace(
     read_config=_roberta_config,
@@ -75,6 +72,8 @@ ROBERTA = BERT._replace(
         "head.transform": "lm_head.dense",
         "head.norm": "lm_head.layer_norm",
         "head.decoder": "lm_head.decoder",
+        "classifier.transform": "classifier.dense",
+        "classifier.output": "classifier.out_proj",
     },
     # Whatever its blocks have.
     head=functools.partial(MaskedLMHead, activation="gelu"),
@@ -96,5 +95,7 @@ DISTILBERT = BERT._replace(
         "head.transform": "vocab_transform",
         "head.norm": "vocab_layer_norm",
         "head.decoder": "vocab_projector",
+        "classifier.transform": "pre_classifier",
     },
+    classifier=functools.partial(Classifier, activation="relu"),
 )

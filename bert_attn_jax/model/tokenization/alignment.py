@@ -25,6 +25,7 @@ from bert_attn_jax.settings.common import TokenSettings
 _WORD_WITH_ITS_SPACE = re.compile(f"[{SPACES}]*+[^{SPACES}]++(?:[{SPACES}]++\\Z)?")
 
 NO_PIECES = "a word gave no piece, so the unknown token stands in"
+ONLY_A_SPACE = "a word gave no piece, so a bare space stands in"
 
 
 class Aligner:
@@ -33,6 +34,13 @@ class Aligner:
     def __init__(self, model: Model, settings: TokenSettings) -> None:
         config, tokenizer = model.config, model.tokenizer
         self._special, self.unknown_id = tokenizer.special_tokens, tokenizer.unknown_id
+        if not settings.opening_token:
+            if not config.causal:
+                raise BertAttnError(
+                    f"--noopening_token is for decoders. {model.name} was trained with its special"
+                    " tokens, and would give misleading maps without them"
+                )
+            self._special = self._special._replace(opening=())
         self.max_length = config.max_length if settings.max_length is None else settings.max_length
         if not (least := self.special_count() + 1) <= self.max_length <= config.max_length:
             raise BertAttnError(
@@ -96,6 +104,14 @@ class Aligner:
         """How many special tokens an input gets. Each is one piece."""
         opening, separating, closing = map(len, self._special)
         return opening + separating * pair + closing
+
+    def special_names(self) -> dict[str, str]:
+        """How the token that opens an input ("cls") and the one that closes it ("sep") are spelled.
+
+        A token that is not added has no entry.
+        """
+        ids = {"cls": self._special.opening[:1], "sep": self._special.closing[-1:]}
+        return {role: self._tokenizer.pieces([*one])[0] for role, one in ids.items() if one}
 
     def count_pieces(self, sentence: Sentence) -> int:
         """Its pieces without the special tokens. Counting may stop once past `max_length`."""
@@ -194,9 +210,10 @@ class Aligner:
         else:
             words = tuple([word.strip(SPACES) for word in first + second])
         if missing := pieces.count(()):
-            pieces = [ids or (self._tokenizer.unknown_id,) for ids in pieces]
+            pieces = [ids or (self._tokenizer.blank_id,) for ids in pieces]
         text = "".join(first) + ("\n" + "".join(second) if second else "")
-        sentence = self._noted(sentence, text, (NO_PIECES,) * missing)
+        note = NO_PIECES if self.unknown_id >= 0 else ONLY_A_SPACE
+        sentence = self._noted(sentence, text, (note,) * missing)
         separators = self._special.separating if second else ()
         return Segments(sentence, words, pieces, len(first), separators)
 

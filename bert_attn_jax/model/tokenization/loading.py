@@ -20,6 +20,7 @@ from bert_attn_jax.files import Folder, user_cache
 from bert_attn_jax.model.families import FAMILIES
 from bert_attn_jax.model.families.bert import BERT
 from bert_attn_jax.model.repository import Repository, first_line
+from bert_attn_jax.model.tokenization.decoders import for_decoder
 from bert_attn_jax.model.tokenization.tokenizer import TRIAL_TEXTS, UNFRAMED, USUAL_NAMES, Tokenizer
 from bert_attn_jax.model.tokenization.vocabulary import (
     MERGES,
@@ -42,7 +43,7 @@ _PIECES_TRIED = 2000
 _USUAL = {name for names in USUAL_NAMES.values() for name in names}
 
 
-def load_tokenizer(repository: Repository) -> Tokenizer:
+def load_tokenizer(repository: Repository, *, causal: bool = False) -> Tokenizer:
     vocabulary = _vocabulary(repository)
     digest = hashlib.sha256(
         f"{_CACHE_VERSION} {importlib.metadata.version('transformers')}"
@@ -70,8 +71,11 @@ def load_tokenizer(repository: Repository) -> Tokenizer:
             repository.name,
             " or ".join(sorted(repository.unasked)),
         )
-    tokenizer = Tokenizer(built["definition"], built["special"], repository.name, built["digest"])
-    # Every family here was trained with both, and would give misleading maps without them.
+    definition, special = built["definition"], built["special"]
+    if causal:
+        return Tokenizer(*for_decoder(repository, definition, special), repository.name)
+    tokenizer = Tokenizer(definition, special, repository.name, built["digest"])
+    # Every encoder here was trained with both, and would give misleading maps without them.
     if (len(tokenizer.special_tokens.opening), len(tokenizer.special_tokens.closing)) != (1, 1):
         raise BertAttnError(UNFRAMED.format(repository.name))
     return tokenizer

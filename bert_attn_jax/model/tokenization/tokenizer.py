@@ -26,8 +26,7 @@ TRIAL_TEXTS = (
     "Zoë's cafe\u0301 «ÉTÉ» \ufb01ne ½ 東京 へ ようこそ 한국어 Привет العربية",
 )
 UNFRAMED = (
-    "{} is not supported: its tokenizer must have an unknown token, and put one special token"
-    " before a sentence and one after"
+    "{} is not supported: its tokenizer must put one special token before a sentence and one after"
 )
 
 
@@ -64,10 +63,14 @@ class Tokenizer:
         unknown_id, self.mask_id, self.pad_id = (
             self.backend.token_to_id(special[name] or "") for name in ("unk", "mask", "pad")
         )
-        if unknown_id is None:
-            raise BertAttnError(UNFRAMED.format(model))
-        self.unknown_id: int = unknown_id
-        self.special_tokens = _special_tokens(self.backend)
+        # A vocabulary of bytes spells any text, so it may have no unknown token.
+        self.unknown_id: int = -1 if unknown_id is None else unknown_id
+        blank = self.backend.token_to_id(self.space_mark) if unknown_id is None else unknown_id
+        if blank is None:
+            raise BertAttnError(f"{model} is not supported: its tokenizer has no unknown token")
+        # What stands for a word that gives no piece: the unknown token, or else a bare space.
+        self.blank_id: int = blank
+        self.special_tokens = special_tokens_of(self.backend)
         self.marks_second_segment = any(self.backend.encode("a", "a").type_ids[-1:])
         self._require_word_boundaries(model)
 
@@ -115,14 +118,6 @@ class Tokenizer:
     def pieces(self, ids: list[int]) -> list[str]:
         return [self.backend.id_to_token(piece_id) or "" for piece_id in ids]
 
-    def special_names(self) -> dict[str, str]:
-        """How it spells the token that opens an input ("cls") and the one that closes it ("sep").
-
-        A token that it doesn't add has no entry.
-        """
-        ids = {"cls": self.special_tokens.opening[:1], "sep": self.special_tokens.closing[-1:]}
-        return {role: self.pieces([*one])[0] for role, one in ids.items() if one}
-
     def starts_word(self, piece: str) -> bool:
         return piece.startswith(self.space_mark) if self.space_mark else not piece.startswith("##")
 
@@ -167,7 +162,7 @@ def _added_tokens(definition: str) -> tuple[list[dict[str, Any]], slice]:
     return added, slice(start, end)
 
 
-def _special_tokens(backend: tokenizers.Tokenizer) -> SpecialTokens:
+def special_tokens_of(backend: tokenizers.Tokenizer) -> SpecialTokens:
     """As it frames one word, and a pair of them."""
     single, pair = backend.encode("a"), tuple(backend.encode("a", "a").ids)
     ids, is_added = tuple(single.ids), single.special_tokens_mask

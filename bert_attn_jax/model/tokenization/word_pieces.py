@@ -94,9 +94,10 @@ class WordPieces:
         """Finds what changes the next word's pieces in this tokenizer, if anything does.
 
         A marker may swallow the space after it. And a tokenizer that puts a space before its
-        input would put one before a word that follows a tab.
+        input would put one before a word that follows a tab. Qwen's joins a line break to the
+        punctuation before it.
         """
-        trials = [(gap, ["a", f"{gap}a"]) for gap in (*SPACES[1:], "  ")]
+        trials = [(gap, [end, f"{gap}a"]) for gap in (*SPACES[1:], "  ") for end in ("a", "a.")]
         trials += [
             (token.content, ["a", f" {token.content}", " a"])
             for token in self._backend.get_added_tokens_decoder().values()
