@@ -37,6 +37,7 @@ class Cases:
         self._theirs: dict[str, Any] = {
             "model": work.model,
             "revision": work.revision,
+            "opener": work.opener,
             "platform": work.platform,
             "devices": work.devices,
             "precision": settings.precision,
@@ -96,6 +97,8 @@ class Cases:
         inputs = self._work.part
         if not self._work.part_has_trees:
             return "--input has no trees"
+        if self._work.opener is not None:
+            return "the peer's analyses are an encoder's, and this model is a decoder"
         two, bare = "surface + syntax only", "bare forward pass"
         theirs = self._tuned("pytorch", "analyses")
         entries = (

@@ -14,7 +14,7 @@ from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.loading import load_model
-from bert_attn_jax.model.tokenization.alignment import NO_PIECES, Aligner
+from bert_attn_jax.model.tokenization.alignment import NO_PIECES, ONLY_A_SPACE, Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.processor import BFLOAT16_UNITS, this_processor, usable_cores
 from bert_attn_jax.runs.provenance import library_versions
@@ -84,6 +84,7 @@ class Preparation:
             source=model.source,
             model=model.name,
             revision=model.revision,
+            opener=model.tokenizer.special_tokens.opening[0] if config.causal else None,
             heads=config.layers * config.heads,
             flops_per_token=dense_flops(config),
             batch_tokens=engine.batch_tokens,
@@ -104,7 +105,7 @@ class Preparation:
             elif (
                 len(one.words) > one.first_segment_words
                 or one.sentence.tokens
-                or NO_PIECES in one.sentence.notes
+                or {NO_PIECES, ONLY_A_SPACE} & {*one.sentence.notes}
             ):
                 self._left_out["a pair, ready-made pieces or a word with none: no peer's job"] += 1
             else:

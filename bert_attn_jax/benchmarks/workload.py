@@ -52,6 +52,8 @@ class Workload:
     source: str
     model: str
     revision: str | None
+    # The id that opens a decoder's inputs; None for an encoder.
+    opener: int | None
     heads: int
     flops_per_token: int
     batch_tokens: int

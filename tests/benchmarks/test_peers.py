@@ -1,13 +1,15 @@
+import functools
 import threading
 from unittest import mock
 
 import numpy as np
 import pytest
 
-from bert_attn_jax import BertAttnError
+from bert_attn_jax import BertAttnError, attend
 from bert_attn_jax.benchmarks.peers import tuning
 from bert_attn_jax.benchmarks.peers.tuning import Tuning, cut_batches
 from tests.conftest import SMALL_MODEL
+from tests.model.architectures import DECODERS, FAMILIES
 
 RECORDS = [{"words": text.split()} for text in ("An unflappable cat sat .", "It left .")]
 
@@ -70,6 +72,27 @@ def test_stopping_early_changes_no_map(family, miniature, tmp_path):
     whole = AutoModel.from_pretrained(folder, attn_implementation="eager")
     expected = whole(torch.tensor([one.ids]), output_attentions=True).attentions
     np.testing.assert_allclose(maps, torch.cat(expected, dim=1).detach(), atol=1e-6)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("family", FAMILIES)
+def test_both_peers_give_our_maps_for_each_family(family, architecture, tmp_path):
+    import torch
+
+    from bert_attn_jax.benchmarks.peers.encoders import PyTorchEncoder
+    from bert_attn_jax.benchmarks.peers.onnx_runtime import OnnxEncoder
+
+    model, opener = architecture(family), 0 if family in DECODERS else None
+    # Longer than the windows, and so close in length that they share a padded batch.
+    texts = ["the unflappable committee had met twice" + end for end in (" .", " a")]
+    expected = [attend(f" {text}", model=model).attention for text in texts]
+    for kind, more in ((PyTorchEncoder, {}), (OnnxEncoder, {"exported": tmp_path / "model.onnx"})):
+        encoder = peer(kind, model.name, tmp_path, opener=opener, **more)
+        inputs = encoder.tokenize([{"words": text.split()} for text in texts])
+        (maps,) = encoder.each_batch(functools.partial(encoder.maps, dtype=torch.float32), inputs)
+        for theirs, ours in zip(maps, expected, strict=True):
+            size = ours.shape[-1]
+            np.testing.assert_allclose(theirs[:, :size, :size], np.concatenate(ours), atol=1e-4)
 
 
 @pytest.mark.torch

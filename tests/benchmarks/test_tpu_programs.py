@@ -1,5 +1,7 @@
 """What `make tpu-check` compiles, as far as that goes without libtpu."""
 
+from itertools import product
+
 import jax
 import pytest
 
@@ -12,9 +14,12 @@ CONFIG = programs.bert(2, 2, 1024)
 JOBS = programs.jobs(CONFIG, 512)
 
 
-@pytest.mark.parametrize("name", JOBS)
-def test_each_program_of_the_engine_lowers_for_a_tpu(name, monkeypatch, dry_running):
-    lowered = []
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [*product(["bert"], JOBS), *product(programs.families(), programs.FAMILY_JOBS)],
+)
+def test_each_program_of_the_engine_lowers_for_a_tpu(family, name, monkeypatch, dry_running):
+    lowered, config = [], programs.families().get(family, CONFIG)
 
     def lower(programs, program, *arguments):
         traced = program.trace(*arguments)
@@ -23,7 +28,8 @@ def test_each_program_of_the_engine_lowers_for_a_tpu(name, monkeypatch, dry_runn
         return programs.put(traced.out_info)
 
     monkeypatch.setattr(dry_run._Compiling, "_run", lower)
-    cost = dry_run.cost_of(JOBS[name], CONFIG, jax.devices()[0], programs.MEMORY_BYTES, "tpu")
+    job = programs.jobs(config, 512)[name]
+    cost = dry_run.cost_of(job, config, jax.devices()[0], programs.MEMORY_BYTES, "tpu")
     assert cost.pieces == 512
     assert len(lowered) > CONFIG.layers and not any("callback" in text for text in lowered)
 

@@ -21,7 +21,7 @@ from bert_attn_jax.benchmarks.peers.tuning import Positions, Tuning, cut_batches
 from bert_attn_jax.benchmarks.workload import Record, read_records
 from bert_attn_jax.processor import usable_cores
 
-_QUERIES_AND_KEYS = ("query", "key", "q_lin", "k_lin")
+_QUERIES_AND_KEYS = ("query", "key", "q_lin", "k_lin", "query_proj", "key_proj", ".q", ".k")
 
 
 class Tokenized(NamedTuple):
@@ -47,7 +47,10 @@ class Batch(NamedTuple):
 
 
 class PyTorchEncoder:
-    """`tuned` is a file that keeps the tuning, for later cases with like inputs."""
+    """`tuned` is a file that keeps the tuning, for later cases with like inputs.
+
+    A decoder has an `opener`: the id that stands before each input, in place of any other.
+    """
 
     def __init__(
         self,
@@ -57,16 +60,19 @@ class PyTorchEncoder:
         devices: int,
         precision: str,
         tuned: Path | str,
+        opener: int | None = None,
     ) -> None:
         self.platform, self.devices = platform, torch_devices(platform, devices)
         self.cores, self._tuned = torch.get_num_threads(), Path(tuned)
         torch.set_float32_matmul_precision("high" if precision == "tensorfloat32" else "highest")
         self.tokenizer = AutoTokenizer.from_pretrained(
-            model, revision=revision, add_prefix_space=True, split_special_tokens=True
+            model, revision=revision, split_special_tokens=True
         )
-        framed = self.tokenizer("a").word_ids()
+        self.opener, framed = opener, self.tokenizer("a").word_ids()
         # How many special tokens stand before an input's words, and after them.
-        self.opening, self.closing = framed.index(0), framed[::-1].index(0)
+        self.opening, self.closing = (
+            (framed.index(0), framed[::-1].index(0)) if opener is None else (1, 0)
+        )
         network = AutoModel.from_pretrained(
             model,
             revision=revision,
@@ -74,6 +80,7 @@ class PyTorchEncoder:
             dtype=torch.bfloat16 if precision == "bfloat16" else torch.float32,
             use_safetensors=True,
         )
+        network.config.use_cache = False
         _stop_after_last_maps(network)
         self.config = network.config
         self._lanes: Lanes | None = None
@@ -86,7 +93,8 @@ class PyTorchEncoder:
 
     def _layers(self, batch: Batch) -> Sequence[Float[Tensor, "input head i j"]]:
         network = self._networks[batch.ids.device]
-        return network(batch.ids, (batch.rows >= 0).long(), output_attentions=True).attentions
+        mask = (batch.rows >= 0).long()
+        return network(batch.ids, attention_mask=mask, output_attentions=True).attentions
 
     def maps(self, batch: Batch, dtype: torch.dtype) -> Float[Tensor, "input head i j"]:
         """All layers' heads along one axis, joined and converted in one pass."""
@@ -94,20 +102,22 @@ class PyTorchEncoder:
         return torch.cat(self._layers(batch), dim=1, out=joined)
 
     def tokenize(self, records: Sequence[Record]) -> list[Tokenized]:
-        encoded = self.tokenizer([one["words"] for one in records], is_split_into_words=True)
+        spaced = [[f" {word}" for word in one["words"]] for one in records]
+        first = [] if self.opener is None else [self.opener]
+        encoded = self.tokenizer(spaced, is_split_into_words=True, add_special_tokens=not first)
         inputs = []
         for position, (record, ids) in enumerate(zip(records, encoded["input_ids"], strict=True)):
-            words = encoded.word_ids(position)[self.opening : len(ids) - self.closing]
+            words = (word for word in encoded.word_ids(position) if word is not None)
             rows = [*range(self.opening), *(self.opening + word for word in words)]
             rows += range(rows[-1] + 1, rows[-1] + 1 + self.closing)
-            inputs.append(Tokenized(record, ids, rows))
+            inputs.append(Tokenized(record, first + ids, rows))
         return inputs
 
     def each_batch(
         self, work: Callable[[Batch], Result], inputs: Sequence[Tokenized]
     ) -> list[Result]:
         def in_lane(positions: Positions, device: torch.device) -> Result:
-            ids = np.full((len(positions), lengths[positions[0]]), self.tokenizer.pad_token_id)
+            ids = np.zeros((len(positions), lengths[positions[0]]), np.int64)
             rows = np.full_like(ids, -1)
             for slot, position in enumerate(positions):
                 one = inputs[position]
@@ -181,6 +191,12 @@ class InMemory(Contender):
 def _stop_after_last_maps(network: torch.nn.Module) -> None:
     """No map depends on the last layer's other dense layers, so they pass their input on."""
     layers = next(one for one in network.modules() if isinstance(one, torch.nn.ModuleList))
+    if network.config.model_type == "albert":
+        # Its last layer's weights serve the others too.
+        return
+    if hasattr(layers[-1], "mlp"):
+        layers[-1].mlp = torch.nn.Identity()
+        return
     for name, module in list(layers[-1].named_modules()):
         if isinstance(module, torch.nn.Linear) and not name.endswith(_QUERIES_AND_KEYS):
             layers[-1].set_submodule(name, torch.nn.Identity())

@@ -14,6 +14,7 @@ from torch import Tensor
 from bert_attn_jax.benchmarks.peers.encoders import Batch, PyTorchEncoder
 from bert_attn_jax.benchmarks.peers.tuning import Tuning
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.config import FULL, SLIDING
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
@@ -26,7 +27,7 @@ class OnnxEncoder(PyTorchEncoder):
 
     def _load(self, network: torch.nn.Module) -> None:
         if not self._exported.exists():
-            _export(network, self._exported)
+            _export(_MapsOnly(network, causal=self.opener is not None), self._exported)
 
     def use(self, chosen: Tuning) -> None:
         super().use(chosen)
@@ -88,20 +89,38 @@ def run_on_device(
 class _MapsOnly(torch.nn.Module):
     """The export keeps only what the maps need."""
 
-    def __init__(self, network: torch.nn.Module) -> None:
+    def __init__(self, network: torch.nn.Module, *, causal: bool) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.causal = network, causal
 
     def forward(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
-        additive = (1 - mask[:, None, None, :].float()) * torch.finfo(torch.float32).min
-        return self.network(ids, additive, output_attentions=True).attentions
+        return self.network(
+            ids, attention_mask=self._prepared(mask), output_attentions=True
+        ).attentions
+
+    def _prepared(self, mask: Tensor) -> Tensor | dict[str, Tensor]:
+        """The masks that transformers would make, with code that can't be exported."""
+        config, real = self.network.config, mask[:, None, None, :] > 0
+        if config.model_type == "deberta-v2":
+            return mask
+        places = torch.arange(mask.shape[1])
+        back = places[:, None] - places[None, :]
+        permitted = real & (back >= 0) if self.causal else real
+        if not (window := getattr(config, "sliding_window", None)):
+            return _additive(permitted)
+        near = back < window if self.causal else back.abs() <= window
+        return {FULL: _additive(permitted), SLIDING: _additive(permitted & near)}
+
+
+def _additive(permitted: Tensor) -> Tensor:
+    return (1 - permitted.float()) * torch.finfo(torch.float32).min
 
 
 def _export(network: torch.nn.Module, path: Path) -> None:
     ids = torch.ones((2, 8), dtype=torch.long)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            _MapsOnly(network).eval(),
+            network.eval(),
             (ids, torch.ones_like(ids)),
             str(path),
             input_names=["ids", "mask"],

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from jax.experimental import topologies
 
-from bert_attn_jax.benchmarks.dry_run import cost_of
+from bert_attn_jax.benchmarks.dry_run import Cost, cost_of
 from bert_attn_jax.benchmarks.tpu import programs
 from bert_attn_jax.files import readable_size
+from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.processor import usable_cores
 
 
@@ -22,6 +23,12 @@ def main(*, tiny: bool) -> None:
     chips = topologies.get_topology_desc("v5e:2x2", "tpu").devices
     name = "a tiny BERT" if tiny else "BERT-base"
     _print(f"The TPU v5e compiler's estimates for {name}. Nothing is run.\n")
+    small = programs.families()
+
+    def of_family(config: EncoderConfig) -> list[Cost]:
+        jobs = map(programs.jobs(config, 512).__getitem__, programs.FAMILY_JOBS)
+        return [cost_of(job, config, chips[0], programs.MEMORY_BYTES) for job in jobs]
+
     with ThreadPoolExecutor(usable_cores()) as pool:
         jobs, trained = programs.jobs(config, 512 if tiny else 4096), programs.probes()
         costs = pool.map(
@@ -38,6 +45,12 @@ def main(*, tiny: bool) -> None:
             )
             if cost.peak_bytes > programs.MEMORY_BYTES:
                 sys.exit(f"{name} takes more memory than the engine allows a batch")
+
+        _print(f"\n{'a small model':<34}", "M cycles", "memory")
+        for family, costs_of_it in zip(small, pool.map(of_family, small.values()), strict=True):
+            cycles = sum(cost.cycles for cost in costs_of_it)
+            memory = readable_size(max(cost.peak_bytes for cost in costs_of_it))
+            _print(family, f"{cycles / 1e6:.2f}", memory)
 
         _print(f"\n{f'a probe on {len(chips)} chips':<34}", "step cycles", "dev cycles", "memory")
         for name, (step, dev) in zip(trained, steps, strict=True):

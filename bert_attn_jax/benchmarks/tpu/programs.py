@@ -36,12 +36,38 @@ from bert_attn_jax.word_senses import semantic
 _PIECES = 4096
 # What the engine takes by default: a quarter of a v5e's memory, shared by the batches in flight.
 MEMORY_BYTES = 16 * 10**9 // 4 // LANES
+_GROUPED = {"num_key_value_heads": 2}
+_FAMILIES: dict[str, dict[str, Any]] = {
+    "modernbert": {"local_attention": 16},
+    "deberta-v2": {"relative_attention": True, "pos_att_type": "p2c|c2p", "position_buckets": 256}
+    | {"conv_kernel_size": 3},
+    "mpnet": {"max_position_embeddings": 514},
+    "albert": {},
+    "electra": {},
+    "gpt2": {},
+    "llama": _GROUPED,
+    "qwen2": _GROUPED | {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 1},
+    "qwen3": _GROUPED,
+    "gpt_neox": {},
+}
+# Between them they take a family's blocks forwards, backwards and through its final norm.
+FAMILY_JOBS = ("importance", "word-level maps and vectors")
 
 
 def bert(layers: int, heads: int, vocabulary: int) -> EncoderConfig:
     sizes = {"num_hidden_layers": layers, "num_attention_heads": heads, "vocab_size": vocabulary}
     widths = {"hidden_size": 64 * heads, "intermediate_size": 256 * heads}
     return parse_config({"model_type": "bert", **sizes, **widths}, "BERT")
+
+
+def families() -> dict[str, EncoderConfig]:
+    """A small model of each family whose layers are not BERT's, with all of its unusual parts."""
+    shape = {"num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 1024}
+    shape |= {"hidden_size": 256, "intermediate_size": 512}
+    return {
+        name: parse_config({"model_type": name, **shape, **more}, name)
+        for name, more in _FAMILIES.items()
+    }
 
 
 def _own_analysis(activations: Activations) -> jax.Array:
