@@ -162,6 +162,31 @@ def chosen_layout(settings: ArraySettings, config: EncoderConfig, dtype: str) ->
     return Layout(settings.level, layers, heads if layers else (), hidden_layers, config.dim, dtype)
 
 
+def feature_layout(
+    model: Model,
+    *,
+    attention: bool = False,
+    hidden_layers: Sequence[int] = (),
+    tagged_only: bool = False,
+) -> Layout:
+    """Of the word-level arrays that probes and centroids learn from, and are later given."""
+    config = model.config
+    return Layout(
+        level="word",
+        layers=tuple(range(1, config.layers + 1)) if attention else (),
+        heads=tuple(range(1, config.heads + 1)) if attention else (),
+        hidden_layers=tuple(sorted(set(hidden_layers))),
+        dim=config.dim,
+        dtype="float32" if hidden_layers and has_unbounded_states(model) else "float16",
+        tagged_only=tagged_only,
+    )
+
+
+def has_unbounded_states(model: Model) -> bool:
+    """Whether its layers are plain sums, with no norm after them. Those reach tens of thousands."""
+    return model.encoder.final_norm is not None
+
+
 logger = logging.getLogger(__name__)
 
 

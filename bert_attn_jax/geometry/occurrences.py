@@ -33,9 +33,9 @@ class Occurrence(NamedTuple):
     sense: str | None = None
     pos: str | None = None
 
-    def context(self) -> set[str]:
-        """The sentence's other words, in lower case."""
-        around = f"{self.text[: self.start]} {self.text[self.end :]}".lower()
+    def context(self, *, causal: bool = False) -> set[str]:
+        """The sentence's other words, in lower case. A decoder has seen only the earlier ones."""
+        around = f"{self.text[: self.start]} {'' if causal else self.text[self.end :]}".lower()
         return set(_CONTEXT_WORD.findall(around)) - {self.text[self.start : self.end].lower()}
 
     def described(self) -> Context:
@@ -49,6 +49,14 @@ class Occurrence(NamedTuple):
             "source": self.sentence.source,
             "line": self.sentence.line,
         }
+
+
+def witnesses(occurrences: Sequence[Occurrence], *, causal: bool) -> list[str]:
+    """Each one's sentence. To a decoder, those that are alike up to the word are one sentence."""
+    if not causal:
+        return [one.text for one in occurrences]
+    first: dict[str, str] = {}
+    return [first.setdefault(one.text[: one.end], one.text) for one in occurrences]
 
 
 class Finder:

@@ -6,7 +6,7 @@ from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.geometry import projection
 from bert_attn_jax.geometry.context_maps import map_layers
-from bert_attn_jax.geometry.occurrences import encode_sample, search
+from bert_attn_jax.geometry.occurrences import encode_sample, search, witnesses
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose
 from bert_attn_jax.report import draw_report
@@ -51,7 +51,8 @@ def atlas(settings: AtlasSettings) -> Atlas:
             if len(kept) < projection.FEWEST_POINTS:
                 logger.warning("%r has only %d usable occurrences: no map", word, len(kept))
                 continue
-            contexts, texts, maps = [one.context() for one in kept], [one.text for one in kept], []
+            contexts = [one.context(causal=model.config.causal) for one in kept]
+            texts, maps = witnesses(kept, causal=model.config.causal), []
             by_layer = map_layers(
                 vectors, layers, contexts, texts, method, settings.labels, settings.seed
             )

@@ -12,7 +12,8 @@ from bert_attn_jax.store.item import Item
 def attend(settings: AttendSettings) -> Item:
     """One sentence's attention and hidden states, as a store's item would have them.
 
-    A head's map is softmax(QKᵀ/√d), in float32, and each of its rows sums to 1. Nothing is written.
+    A head's map is the softmax of its scores, QKᵀ/√d in BERT, in float32. Each row sums to 1, and
+    is zero where the model's mask forbids a pair. Nothing is written.
 
     Example:
         >>> attend("The cat sat.").attention.shape  # [layer, head, from, to]

@@ -24,7 +24,8 @@ def concatenation(settings: ConcatenationSettings) -> Concatenation:
 
     Two sentences share a word in different senses. An occurrence's ratio is cos(v, own centroid) /
     cos(v, other centroid): alone, joined to the other sentence, and joined to a random one, each
-    with and without a semantic probe (Coenen et al. 2019, section 4.3).
+    with and without a semantic probe (Coenen et al. 2019, section 4.3). In a decoder, the other
+    sentence always comes first.
 
     Example:
         result = concatenation(train="semcor", sense_index="dict", layers=12, output_dir="out")
@@ -64,13 +65,15 @@ def concatenation(settings: ConcatenationSettings) -> Concatenation:
             "scores": [row for one, p in by_layer for row in one.scores(p, settings.leave_out)],
             "examples": [one.example() for one in joined[:_EXAMPLES]],
         }
+        if model.config.causal:
+            result["other_sentence"] = "before"
         result = run.write_result(CONCATENATION, result)
         keys = ("layer", "probe", "condition", "median_ratio", "undefined_ratios")
         table = as_table(result["scores"], *keys, means=("ratio", "change", "nearer_wrong"))
         run.folder.write_csv("concatenation.csv", *table)
         run.folder.write_csv(
             "concatenation_pairs.csv",
-            ("first_sense", "second_sense", "joined", "first_and_control", "control_and_second"),
+            ("first_sense", "second_sense", *joined[0].inputs),
             ([*one.example()["senses"], *one.texts] for one in joined),
         )
     draw_report(run)

@@ -31,6 +31,7 @@ def probe_attention(settings: ProbeAttentionSettings) -> AttentionProbes:
     corpora, path = open_treebanks(settings), settings.word_vectors
     from_file = None if path is None else parsers.read_vectors(path, corpora)
     model = load_model(settings.model)
+    parsers.require_root(names, model, settings)
 
     with start_probing(
         "probe_attention", ATTENTION_PROBE, settings, model, corpora, word_vectors=path

@@ -19,7 +19,8 @@ _COLUMNS = ("name", "split", "pairs", "accuracy", "majority")
 def probe_edges(settings: ProbeEdgesSettings) -> EdgeProbes:
     """Trains the attention probes of Coenen et al. (2019); returns edge_probe.json.
 
-    A pair of words is the vector a of all layers × heads weights from the first to the second.
+    A pair of words is the vector a of all layers × heads weights from the first to the second;
+    in a decoder, which sees each pair in one direction only, the weights back follow those.
     Two classifiers softmax(aW + b), with an L2 penalty, tell whether it is an edge, and which.
 
     Example:
@@ -50,7 +51,8 @@ def probe_edges(settings: ProbeEdgesSettings) -> EdgeProbes:
             arrays = {"weights": weights, "bias": parameters["bias"] - mean @ weights}
             kind, names = f"edge_{task}", classes[task]
             scores = [
-                edge_pairs.score(task, parameters, examples[s], names) for s in probing.scored
+                edge_pairs.score(task, parameters, pairs[split], examples[split], names)
+                for split in probing.scored
             ]
             entry: EdgeProbe = {
                 "name": task,
@@ -60,8 +62,9 @@ def probe_edges(settings: ProbeEdgesSettings) -> EdgeProbes:
                 "file": probing.save(kind, kind, arrays, {"classes": names}),
             }
             if settings.cross_check:
-                theirs = edge_pairs.cross_check(probing, task, examples, settings.l2, history)
-                entry["scikit_learn"] = theirs
+                entry["scikit_learn"] = edge_pairs.cross_check(
+                    probing, task, pairs["dev"], examples, settings.l2, history
+                )
             entries.append(entry)
 
         result: EdgeProbes = {

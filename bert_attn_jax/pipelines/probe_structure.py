@@ -1,8 +1,8 @@
 """Treebanks → distance and depth probes for a whole sweep, with their scores and baselines."""
 
+from bert_attn_jax.engine.extraction import has_unbounded_states
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.probes.probing import open_treebanks, start_probing
-from bert_attn_jax.probes.structural import COMPILE_COST
 from bert_attn_jax.probes.sweep import drawn_trees, plan_sweep, projections
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.probes import STRUCTURAL_PROBE, StructuralProbes
@@ -28,9 +28,8 @@ def probe_structure(settings: ProbeStructureSettings) -> StructuralProbes:
     model = load_model(settings.model)
     sweep = plan_sweep(settings, model.config)
     with start_probing("probe_structure", STRUCTURAL_PROBE, settings, model, corpora) as probing:
-        examples = sweep.read(probing)
-        trainees = [one.trainee(model.config.dim, probing.schedule()) for one in sweep.members]
-        trained = probing.train(trainees, examples, COMPILE_COST)
+        examples, rescaled = sweep.read(probing), has_unbounded_states(model)
+        trained = sweep.train(probing, examples, rescaled=rescaled)
 
         entries = sweep.score(probing, examples, trained)
         for one in sweep.probes:
@@ -46,6 +45,8 @@ def probe_structure(settings: ProbeStructureSettings) -> StructuralProbes:
             "best": {task: one.as_json() for task, one in best.items()},
             "examples": [],
         }
+        if rescaled:
+            result["rescaled"] = True
         if "distance" in best:
             dev = probing.treebanks["dev"]
             result["examples"] = drawn_trees(settings, dev, best["distance"], trained)

@@ -3,6 +3,7 @@
 Each gives every word a score for each candidate head: the root first, then every word. They see
 `example["mask"]`, true on real words; `example["attention"]`, word-level maps of shape
 [head, row, row] as `treebank.framed_maps` lays them out, then padded; and `example["vectors"]`.
+If a model's windows hide some pairs from all its heads, `example["candidates"]` marks the others.
 """
 
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from bert_attn_jax.probes.devices import Example, Forward, Parameters
+from bert_attn_jax.probes.trees import FORBIDDEN
 
 HIDDEN_UNITS = 256
 _OFFSETS = (-2, -1, 0, 1, 2)
@@ -33,6 +35,7 @@ def attention_scores(parameters: Parameters, example: Example) -> Float[Array, "
 
     With word vectors, w_k = b_k + u_k·v_d + u'_k·v_h. The root's vector is zero, and its feature
     is r1·M_k[d, before] + r2·M_k[d, after], for the tokens around the words: BERT's [CLS], [SEP].
+    A decoder has only the first of these, and sees each pair of words in one direction.
     """
     if "word_weights" in parameters:
         forward, backward = (terms.sum(axis=-1) for terms in _weighted_maps(parameters, example))
@@ -40,7 +43,7 @@ def attention_scores(parameters: Parameters, example: Example) -> Float[Array, "
         maps = example["attention"].astype(jnp.float32)
         sums = parameters["weights"] @ maps.reshape(len(maps), -1)
         forward, backward = sums.reshape(2, *maps.shape[1:])
-    return _by_candidate(forward + backward.T, parameters["root"], example["mask"])
+    return _by_candidate(forward + backward.T, parameters["root"], example)
 
 
 def heads_without_each(parameters: Parameters, example: Example) -> Int[Array, "head word"]:
@@ -48,7 +51,7 @@ def heads_without_each(parameters: Parameters, example: Example) -> Int[Array, "
     forward, backward = _weighted_maps(parameters, example)
     shares = forward.transpose(2, 0, 1) + backward.transpose(2, 1, 0)
     scores = jax.vmap(_by_candidate, (0, None, None))(
-        shares.sum(axis=0, keepdims=True) - shares, parameters["root"], example["mask"]
+        shares.sum(axis=0, keepdims=True) - shares, parameters["root"], example
     )
     return scores.argmax(axis=-1)
 
@@ -68,19 +71,20 @@ def _weighted_maps(parameters: Parameters, example: Example) -> list[Float[Array
 
 
 def _by_candidate(
-    scores: Float[Array, "row row"], root: Float[Array, " 2"], mask: Bool[Array, " word"]
+    scores: Float[Array, "row row"], root: Float[Array, " 2"], example: Example
 ) -> Float[Array, "word candidate"]:
-    from_words = scores[1:-1]
+    from_words, mask = scores[1:-1], example["mask"]
     is_last = jnp.arange(len(scores)) == mask.sum() + 1
     to_root = root[0] * from_words[:, 0] + root[1] * (from_words * is_last[None, :]).sum(axis=1)
-    return _masked(jnp.column_stack([to_root, from_words[:, 1:-1]]), mask)
+    found = _masked(jnp.column_stack([to_root, from_words[:, 1:-1]]), mask)
+    return jnp.where(example["candidates"], found, FORBIDDEN) if "candidates" in example else found
 
 
 def _masked(
     scores: Float[Array, "word candidate"], mask: Bool[Array, " word"]
 ) -> Float[Array, "word candidate"]:
     is_candidate = jnp.pad(mask, (1, 0), constant_values=True)
-    return jnp.where(is_candidate[None, :], scores, -1e30)
+    return jnp.where(is_candidate[None, :], scores, FORBIDDEN)
 
 
 def distance_parameters(vector_dim: int, seed: int) -> Parameters:
@@ -141,4 +145,7 @@ class HeadLoss:
     def __call__(self, parameters: Parameters, example: Example) -> Float[Array, ""]:
         log_probabilities = jax.nn.log_softmax(self.scores(parameters, example), axis=-1)
         is_gold = example["heads"][:, None] == jnp.arange(log_probabilities.shape[1])[None, :]
+        if "candidates" in example:
+            # A head that no map shows can't be learned.
+            is_gold &= example["candidates"]
         return -jnp.where(is_gold & example["mask"][:, None], log_probabilities, 0).sum()

@@ -21,8 +21,8 @@ from bert_attn_jax.probes.devices import Predictor, predictions
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.probing import Probing, by_split
 from bert_attn_jax.probes.training import Trained, Trainee
-from bert_attn_jax.probes.treebank import Treebank
-from bert_attn_jax.probes.trees import attached_as_punctuation, best_tree, punctuation
+from bert_attn_jax.probes.treebank import Treebank, candidates, widest_window
+from bert_attn_jax.probes.trees import FORBIDDEN, attached_as_punctuation, best_tree, punctuation
 from bert_attn_jax.results.probes import (
     AttachmentScores,
     AttentionProbe,
@@ -43,6 +43,22 @@ INPUTS = {
 TYPICAL_NORM = 5.0
 # The loss is in nats a sentence, so this is some thousandths of a nat a word.
 _LEAST_GAIN = 0.02
+_OUT_OF_REACH = "a word's head lies beyond every layer's window, so the probes on attention miss it"
+
+
+def inputs_of(name: str, config: EncoderConfig) -> dict[str, str]:
+    is_limited = "attention" in INPUTS[name] and widest_window(config) is not None
+    return INPUTS[name] | ({"candidates": "candidates"} if is_limited else {})
+
+
+def require_root(names: Iterable[str], model: Model, settings: TokenSettings) -> None:
+    on_attention = [name for name in names if "attention" in INPUTS.get(name, ())]
+    if on_attention and model.config.causal and not settings.opening_token:
+        raise BertAttnError(
+            f"--noopening_token leaves {', '.join(on_attention)} no way to score the root, for"
+            f" which they read the attention to the token that opens {model.name}'s input. Leave"
+            " out that flag"
+        )
 
 
 def read_vectors(path: PathLike, corpora: Mapping[str, Corpus]) -> WordVectors:
@@ -65,11 +81,11 @@ def embedding_vectors(model: Model, words: Iterable[str]) -> WordVectors:
     distinct = sorted({word.lower() for word in words})
     aligner = Aligner(model, TokenSettings(long_inputs="truncate"))
     table = np.asarray(model.encoder.embeddings.words[...])
-    vectors = np.zeros((len(distinct), model.config.dim), np.float32)
+    vectors = np.zeros((len(distinct), table.shape[1]), np.float32)
     for one in aligner.encode([Sentence(words=(word,)) for word in distinct]):
         if isinstance(one, Encoded):
             is_word = np.isin(np.arange(len(one.row_sizes)), one.word_rows).repeat(one.row_sizes)
-            vectors[one.index] = table[np.array(one.ids)[is_word]].mean(axis=0)
+            vectors[one.index] = table[np.array(one.ids)[is_word]].astype(np.float32).mean(axis=0)
     return WordVectors({word: row for row, word in enumerate(distinct)}, vectors)
 
 
@@ -110,6 +126,11 @@ def read(
         }
         if random:
             fields["random attention"] = bank.attention(random_stores[split])
+        if (window := widest_window(run.model.config)) is not None:
+            fields["candidates"] = Field(lambda index: candidates(bank.item(index), window), (0, 1))
+            seen = map(fields["candidates"].read, range(len(bank)))
+            of_gold = (s[range(len(s)), t.heads] for s, t in zip(seen, bank.trees, strict=True))
+            run.account.note(split, {_OUT_OF_REACH: sum((~one).sum() for one in of_gold)})
         return Examples(bank.sizes, fields)
 
     about = VectorSource(source="model embeddings", dim=vectors.dim, scale=scale, coverage=coverage)
@@ -121,7 +142,8 @@ def read(
 
 
 def trainee(probing: Probing, name: str, vector_dim: int) -> Trainee:
-    config, inputs = probing.run.model.config, INPUTS[name]
+    config = probing.run.model.config
+    inputs = inputs_of(name, config)
     if "attention" in inputs:
         dim = vector_dim if "vectors" in inputs else None
         start = attention.attention_parameters(config.layers * config.heads, dim)
@@ -165,7 +187,8 @@ def score(
 ) -> dict[str, AttentionProbe]:
     """`uas` takes each word's best head; `tree_uas` takes the best tree with one root."""
     probes = [
-        Predictor(attention.scores_of(n), t.parameters, INPUTS[n]) for n, t in trained.items()
+        Predictor(attention.scores_of(name), parameters, inputs_of(name, probing.run.model.config))
+        for name, (parameters, _) in trained.items()
     ]
     scores, shown = defaultdict(list), probing.settings.progress
     for split, truth in gold.items():
@@ -174,7 +197,9 @@ def score(
             for name, batch in zip(trained, outputs, strict=True):
                 for index, padded in zip(indices.tolist(), batch, strict=True):
                     own = padded[: sizes[index], : sizes[index] + 1]
-                    hits[name] += truth.hits(index, np.stack([own.argmax(axis=1), best_tree(own)]))
+                    chosen = np.stack([own.argmax(axis=1), best_tree(own)])
+                    is_allowed = own[range(len(own)), chosen] > FORBIDDEN / 2
+                    hits[name] += truth.hits(index, np.where(is_allowed, chosen, -1))
         if "right_branching" in names:
             for index, size in enumerate(sizes.tolist()):
                 hits["right_branching"] += truth.hits(index, attention.right_branching(size))
@@ -195,7 +220,7 @@ def reliance(
     if not names or not gold.words:
         return {}
     without = attention.heads_without_each
-    ablated = [Predictor(without, trained[name].parameters, INPUTS[name]) for name in names]
+    ablated = [Predictor(without, trained[n].parameters, inputs_of(n, config)) for n in names]
     hits = np.zeros((len(names), config.layers * config.heads), int)
     for indices, outputs in predictions(ablated, dev):
         for row, index in enumerate(indices.tolist()):

@@ -5,16 +5,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.probes import edges
 from bert_attn_jax.probes.devices import Parameters, Predictor, predictions
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.probing import Probing
 from bert_attn_jax.probes.schedule import History
-from bert_attn_jax.probes.treebank import Treebank
+from bert_attn_jax.probes.treebank import Treebank, widest_window
 from bert_attn_jax.results.probes import CrossCheck, PairScores
+from bert_attn_jax.store.masks import permitted_rows
 
 # scikit-learn holds its data in memory, so the cross-check takes a sample of a large treebank.
 MOST_CROSS_CHECK_PAIRS = 200_000
@@ -33,34 +35,69 @@ def commonest_relations(treebank: Treebank, count: int) -> list[str]:
 
 
 class Pairs:
-    """The negatives are drawn once, so every epoch and the cross-check see the same pairs."""
+    """The negatives are drawn once, so every epoch and the cross-check see the same pairs.
+
+    An edge that lies beyond every layer's window is in `gold`, as a miss, but not in `labels`.
+    """
 
     def __init__(
-        self, treebank: Treebank, relations: Sequence[str], random: np.random.Generator
+        self,
+        treebank: Treebank,
+        relations: Sequence[str],
+        random: np.random.Generator,
+        config: EncoderConfig,
+        pooling: str,
     ) -> None:
-        self._treebank = treebank
-        self._partners = [edges.partners(tree.heads, random) for tree in treebank.trees]
+        self._treebank, self.both_ways = treebank, config.causal
+        self._partners, is_seen = [], []
+        for index, tree in enumerate(treebank.trees):
+            seen = self._seen(index, widest_window(config), pooling)
+            self._partners.append(edges.partners(tree.heads, random, seen))
+            is_seen.append(np.take_along_axis(seen, self._partners[-1], axis=1))
         classes = {name: number for number, name in enumerate(relations)}
-        self.labels = {
+        self.gold = {
             "binary": [edges.edge_labels(partners) for partners in self._partners],
             "multiclass": [
                 edges.relation_labels(tree.heads, sentence.relations, classes)
                 for tree, sentence in zip(treebank.trees, treebank.sentences, strict=True)
             ],
         }
-        self.edges = sum(int((partners[:, 0] >= 0).sum()) for partners in self._partners)
-        self.counts = {
-            task: sum(int((one >= 0).sum()) for one in labels)
-            for task, labels in self.labels.items()
+        self.labels = {
+            task: [np.where(*one, edges.UNUSED) for one in zip(is_seen, gold, strict=True)]
+            for task, gold in self.gold.items()
         }
+        has_head = [partners[:, 0] >= 0 for partners in self._partners]
+        self.edges = sum(int(one.sum()) for one in has_head)
+        self.unseen = sum(int((~s[h, 0]).sum()) for s, h in zip(is_seen, has_head, strict=True))
+        self.counts = {task: _count(labels) for task, labels in self.labels.items()}
 
-    def features(self, index: int) -> Float[np.ndarray, "word 2 head"]:
-        """Every head's attention from a word to each of its two partners."""
+    def _seen(self, index: int, window: int | None, pooling: str) -> Bool[np.ndarray, "word word"]:
+        rows = self._treebank.rows[index]
+        if window is None:
+            return np.ones((len(rows), len(rows)), bool)
+        sizes = np.array(self._treebank.item(index).row_sizes)
+        seen = permitted_rows(sizes, causal=self.both_ways, window=window, pooling=pooling)
+        return (seen | seen.T if self.both_ways else seen)[np.ix_(rows, rows)]
+
+    def features(self, index: int) -> Float[np.ndarray, "word 2 feature"]:
+        """Every head's attention from a word to each of its two partners.
+
+        In a decoder that is zero for a later partner, so the attention back to the word follows.
+        """
         maps, rows = self._treebank.item(index).attention, np.array(self._treebank.rows[index])
         maps = maps.reshape(-1, *maps.shape[2:]).transpose(1, 2, 0)
-        return maps[rows[:, None], rows[self._partners[index]]].astype(np.float32)
+        own, other = rows[:, None], rows[self._partners[index]]
+        ways = [maps[own, other], maps[other, own]] if self.both_ways else [maps[own, other]]
+        return np.concatenate(ways, axis=-1, dtype=np.float32)
 
-    def moments(self) -> tuple[Float[np.ndarray, " head"], Float[np.ndarray, " head"]]:
+    def by_order(self, task: str) -> float:
+        """The accuracy of answering with the commonest class on the partner's side of the word."""
+        gold = np.concatenate(self.gold[task])
+        is_later = np.concatenate([one > np.arange(len(one))[:, None] for one in self._partners])
+        sides = (gold[(gold >= 0) & side] for side in (is_later, ~is_later))
+        return float(sum(np.bincount(one).max(initial=0) for one in sides) / (gold >= 0).sum())
+
+    def moments(self) -> tuple[Float[np.ndarray, " feature"], Float[np.ndarray, " feature"]]:
         """Each feature's mean and deviation over all edges and negatives; 1 if it is constant."""
         count, total, squares = 0, np.zeros(1), np.zeros(1)
         for index, partners in enumerate(self._partners):
@@ -82,16 +119,20 @@ class Pairs:
         return Examples(self._treebank.sizes, fields)
 
 
+def _count(labels: Sequence[np.ndarray]) -> int:
+    return sum(int((one >= 0).sum()) for one in labels)
+
+
 def draw_pairs(probing: Probing, relations: list[str]) -> dict[str, Pairs]:
     if len(relations) < 2:
         raise BertAttnError(
             f"--train has fewer than two kinds of relation ({', '.join(relations) or 'none'}),"
             " so there are none to tell apart. Give a treebank with labelled edges"
         )
-    pairs = {}
+    pairs, config = {}, probing.run.model.config
     for number, (split, treebank) in enumerate(probing.treebanks.items()):
         random = np.random.default_rng([probing.settings.seed, number])
-        one = pairs[split] = Pairs(treebank, relations, random)
+        one = pairs[split] = Pairs(treebank, relations, random, config, probing.settings.pooling)
         if not one.counts["binary"]:
             raise BertAttnError(
                 f"--{split} has no sentence long enough to hold a pair with no edge"
@@ -103,32 +144,47 @@ def draw_pairs(probing: Probing, relations: list[str]) -> dict[str, Pairs]:
             )
         left_out = {
             "an edge has no unconnected word to pair with, so the binary probe leaves it out": (
-                one.edges - one.counts["binary"] // 2
+                one.edges - _count(one.gold["binary"]) // 2
             ),
             "an edge's relation is not among --relations, so the multiclass probe leaves it out": (
-                one.edges - one.counts["multiclass"]
+                one.edges - _count(one.gold["multiclass"])
             ),
+            "an edge lies beyond every layer's window, so both probes miss it": one.unseen,
         }
         probing.run.account.note(split, left_out)
     return pairs
 
 
-def score(task: str, parameters: Parameters, examples: Examples, names: list[str]) -> PairScores:
-    counts = np.zeros((len(names), len(names)), int)
+def score(
+    task: str, parameters: Parameters, pairs: Pairs, examples: Examples, names: list[str]
+) -> PairScores:
+    counts = np.zeros((len(names), len(names) + 1), int)
     predictor = Predictor(edges.predicted_labels, parameters, {"pairs": "pairs"})
     for indices, (batch,) in predictions([predictor], examples):
         for index, predicted in zip(indices, batch, strict=True):
-            gold = examples.fields[task].read(index)
-            np.add.at(counts, (gold[gold >= 0], predicted[: len(gold)][gold >= 0]), 1)
-    return edges.class_scores(counts, names)
+            gold = pairs.gold[task][index]
+            answers = np.where(pairs.labels[task][index] >= 0, predicted[: len(gold)], len(names))
+            np.add.at(counts, (gold[gold >= 0], answers[gold >= 0]), 1)
+    scores = edges.class_scores(counts, names)
+    if pairs.both_ways:
+        # Which half of the features is zero gives the order away, whatever the model has learned.
+        scores["by_order"] = pairs.by_order(task)
+    return scores
 
 
 def cross_check(
-    probing: Probing, task: str, examples: Mapping[str, Examples], l2: float, history: History
+    probing: Probing,
+    task: str,
+    dev: Pairs,
+    examples: Mapping[str, Examples],
+    l2: float,
+    history: History,
 ) -> CrossCheck:
     """scikit-learn's minimum of the same objective. Cautions if our probe stopped short of it."""
     with probing.run.progress(f"scikit-learn, {task}", 1):
         theirs = _fit(task, examples["train"], examples["dev"], l2, probing.settings.seed)
+    # It misses the same unseen edges.
+    theirs["dev_accuracy"] *= dev.counts[task] / _count(dev.gold[task])
     if (ours := min(history.dev_loss)) > theirs["dev_loss"] * _TOLERATED_LOSS_RATIO:
         probing.run.account.caution(
             f"the {task} probe stopped short: its dev loss is {ours:.3f}, and scikit-learn reaches"

@@ -1,7 +1,7 @@
 """Coenen et al.'s edge probes: linear classifiers on the attention from one word to another.
 
 A sentence has two pairs for each word: (word, its head) and (word, an unconnected word).
-`example["pairs"]` is [word, 2, attention head], and a label of -1 marks a pair that is not used.
+`example["pairs"]` is [word, 2, feature], and a label of -1 marks a pair that is not used.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from bert_attn_jax.probes.devices import Example, Parameters
 from bert_attn_jax.results.probes import PairScores
@@ -18,11 +18,18 @@ from bert_attn_jax.results.probes import PairScores
 UNUSED = -1
 
 
-def partners(heads: Sequence[int], random: np.random.Generator) -> Int[np.ndarray, "word 2"]:
-    """Each word's head and a random unconnected word, counted from 0; -1 where there is none."""
+def partners(
+    heads: Sequence[int],
+    random: np.random.Generator,
+    seen: Bool[np.ndarray, "word word"] | bool = True,
+) -> Int[np.ndarray, "word 2"]:
+    """Each word's head and a random unconnected word, counted from 0; -1 where there is none.
+
+    The second is drawn among the pairs that are `seen` by some attention head.
+    """
     parents = np.asarray(heads) - 1
     is_head = parents[:, None] == np.arange(len(parents))[None, :]
-    unconnected = ~(is_head | is_head.T | np.eye(len(parents), dtype=bool))
+    unconnected = ~(is_head | is_head.T | np.eye(len(parents), dtype=bool)) & seen
     drawn = np.where(unconnected, random.random(unconnected.shape), -1).argmax(axis=1)
     return np.stack([parents, np.where(unconnected.any(axis=1), drawn, UNUSED)], axis=1)
 
@@ -74,7 +81,10 @@ class PairLoss:
 
 
 def class_scores(confusion: Int[np.ndarray, "gold predicted"], names: Sequence[str]) -> PairScores:
-    """Accuracy, and each class's precision, recall and F1; None where the divisor is zero."""
+    """Accuracy, and each class's precision, recall and F1; None where the divisor is zero.
+
+    A further column counts the pairs that got no answer.
+    """
 
     def share(part: np.integer, whole: np.integer) -> float | None:
         return float(part / whole) if whole else None

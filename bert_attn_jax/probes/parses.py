@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -13,7 +14,13 @@ from jaxtyping import Float
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.corpora.word_vectors import WordVectors, read_word_vectors
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.extraction import Extraction, as_sentence, encode_all, items_of
+from bert_attn_jax.engine.extraction import (
+    Extraction,
+    as_sentence,
+    encode_all,
+    feature_layout,
+    items_of,
+)
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import Model, load_model
 from bert_attn_jax.model.tokenization.alignment import Aligner
@@ -27,16 +34,16 @@ from bert_attn_jax.probes.devices import Predictor, predict_each
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.saved import SavedProbe, read_probe
 from bert_attn_jax.probes.structural import TASKS, Structural
-from bert_attn_jax.probes.treebank import framed_maps, word_states
+from bert_attn_jax.probes.treebank import candidates, framed_maps, widest_window, word_states
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.runs.chunks import cut_chunks
 from bert_attn_jax.runs.provenance import Account, fingerprint
 from bert_attn_jax.settings.attention import TextOrWords
 from bert_attn_jax.settings.base import PathLike
 from bert_attn_jax.settings.common import ModelSettings, ModelSource
+from bert_attn_jax.settings.flagfile import as_flag
 from bert_attn_jax.settings.probes import ParseSettings
 from bert_attn_jax.store.item import Item
-from bert_attn_jax.store.layout import Layout
 
 _CLITIC = re.compile(r"(.+?)(n['’]t|['’](?:s|m|d|re|ve|ll))", re.IGNORECASE)
 _INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}")
@@ -243,14 +250,15 @@ def _file_vectors(saved: SavedProbe, given: PathLike | None) -> WordVectors | No
 
 def as_trained(settings: ParseSettings, probe: Probe) -> ParseSettings:
     """The settings, with those that shaped the probe's features."""
-    trained = dict(probe._saved.settings)
+    trained: dict[str, Any] = {"opening_token": True} | probe._saved.settings
     # A probe that never saw a mask may still be asked to parse one.
     if trained.pop("keep_mask", False) and not settings.keep_mask:
         raise BertAttnError(f"{settings.probe} was trained with --keep_mask. Pass --keep_mask")
     for name, value in trained.items():
         if (given := getattr(settings, name)) not in (None, value):
             raise BertAttnError(
-                f"{settings.probe} was trained with --{name}={value}, not {given}. Drop --{name}"
+                f"{settings.probe} was trained with {as_flag(name, value)}. Drop"
+                f" {as_flag(name, given)}"
             )
     return dataclasses.replace(settings, **trained)
 
@@ -299,13 +307,12 @@ def _in_words(sentence: Sentence, tokenizer: Tokenizer) -> Sentence:
 
 
 def _parse_encoded(probe: Probe, engine: Engine, sequences: Sequence[Encoded]) -> list[Parse]:
-    """In the order given. Features are rounded to float16, as they were for training."""
-    saved, config = probe._saved, probe.model.config
+    """In the order given. Features are rounded as they were for training."""
+    saved = probe._saved
     if saved.layer is None:
-        layers, heads = (tuple(range(1, n + 1)) for n in (config.layers, config.heads))
-        layout = Layout("word", layers, heads, (), config.dim)
+        layout = feature_layout(probe.model, attention=True)
     else:
-        layout = Layout("word", (), (), (saved.layer,), config.dim)
+        layout = feature_layout(probe.model, hidden_layers=[saved.layer])
     parses = {}
     for batch in engine.run(sequences, [Extraction.of(layout, saved.settings["pooling"])]):
         items = items_of(batch, layout, probe.model.tokenizer)
@@ -321,6 +328,8 @@ def _parse_encoded(probe: Probe, engine: Engine, sequences: Sequence[Encoded]) -
 def _attention_parses(probe: Probe, items: list[Item]) -> list[Parse]:
     saved, words = probe._saved, [item.words for item in items]
     fields = {"attention": Field(lambda i: framed_maps(items[i], items[i].word_positions), (1, 2))}
+    if (window := widest_window(probe.model.config)) is not None and "weights" in saved.arrays:
+        fields["candidates"] = Field(lambda index: candidates(items[index], window), (0, 1))
     if about := saved.details.get("word_vectors"):
         vectors = probe._vectors or embedding_vectors(probe.model, chain(*words))
         fields["vectors"] = Field(lambda index: vectors.lookup(words[index]) * about["scale"])

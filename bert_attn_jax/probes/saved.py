@@ -21,6 +21,7 @@ from bert_attn_jax.probes.treebank import why_unusable
 from bert_attn_jax.runs.run import Run
 from bert_attn_jax.settings.base import PathLike, Paths
 from bert_attn_jax.settings.common import ModelSettings, RunSettings
+from bert_attn_jax.settings.flagfile import as_flag
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +116,7 @@ def read_probe(path: str | os.PathLike[str]) -> SavedProbe:
 
 
 # New text must be read with the same values of these.
-_READING = ("segment_ids", "keep_mask", "pooling")
+_READING = ("segment_ids", "keep_mask", "pooling", "opening_token")
 
 
 def write_learned(
@@ -128,6 +129,9 @@ def write_learned(
 ) -> None:
     model = run.model
     settings = {name: getattr(run.settings, name) for name in _READING}
+    if not model.config.causal:
+        # An encoder has no choice, and release 0.1.0 could not read a probe that had this key.
+        del settings["opening_token"]
     probe = SavedProbe(kind, arrays, model.source, model.identity(), layer, settings, dict(details))
     probe.write(run.folder, file)
 
@@ -138,8 +142,8 @@ def require_same_reading(probe: SavedProbe, settings: ModelSettings) -> None:
         ours = getattr(settings, name)
         if (theirs := probe.settings.get(name, ours)) != ours:
             raise BertAttnError(
-                f"{probe.path} was trained with --{name}={theirs}, but this run has {ours}."
-                f" Pass --{name}={theirs}"
+                f"{probe.path} was trained with {as_flag(name, theirs)}, but this run has"
+                f" {as_flag(name, ours)}. Pass {as_flag(name, theirs)}"
             )
 
 

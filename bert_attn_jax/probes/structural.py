@@ -59,11 +59,15 @@ squared_distances.defvjp(lambda points: (squared_distances(points), points), _di
 
 
 def decayed(
-    vectors: Float[Array, "word dim"], mask: Bool[Array, " word"]
+    vectors: Float[Array, "word dim"], mask: Bool[Array, " word"], causal: bool = False
 ) -> Float[Array, "word dim"]:
-    """Each word's mean over the sentence, with weights that halve with each word of distance."""
+    """Each word's mean over the sentence, with weights that halve with each word of distance.
+
+    If `causal`, later words have no weight, as in the decoder that this is a baseline for.
+    """
     position = jnp.arange(len(mask))
     weights = jnp.exp2(-jnp.abs(position[:, None] - position[None, :]).astype(jnp.float32))
+    weights = jnp.tril(weights) if causal else weights
     weights = jnp.where(mask[None, :] | ~mask[:, None], weights, 0)
     return weights / weights.sum(axis=1, keepdims=True) @ vectors
 
@@ -74,13 +78,14 @@ class Structural:
 
     task: str
     decay: bool = False
+    causal: bool = False
 
     def __call__(self, parameters: Parameters, example: Example) -> Array:
         hidden = example["hidden"].astype(jnp.float32)
         points = jnp.einsum("wd,rd->wr", hidden, parameters["matrix"])
         if self.decay:
             # Both maps are linear, and averaging after the projection is the cheaper order.
-            points = decayed(points, example["mask"])
+            points = decayed(points, example["mask"], self.causal)
         if self.task == "depth":
             return jnp.square(points).sum(axis=-1)
         return squared_distances(points)

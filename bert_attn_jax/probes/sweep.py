@@ -14,8 +14,10 @@ from bert_attn_jax.probes.devices import Parameters, Predictor
 from bert_attn_jax.probes.examples import Examples
 from bert_attn_jax.probes.parses import structural_parses
 from bert_attn_jax.probes.probing import Probing, by_split
+from bert_attn_jax.probes.rescaling import fit_rescalings, rescaled_examples
 from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.structural import (
+    COMPILE_COST,
     MAIN_METRIC,
     TASKS,
     Structural,
@@ -49,6 +51,8 @@ class Member:
     seed: int
     # "decay", "random", or nothing for a probe on the model's own hidden states.
     variant: str = ""
+    # Whether "decay" leaves out the later words.
+    causal: bool = False
 
     @property
     def name(self) -> str:
@@ -58,16 +62,21 @@ class Member:
     def as_json(self) -> SweepPoint:
         return {"task": self.task, "layer": self.layer, "rank": self.rank, "seed": self.seed}
 
+    @property
+    def field(self) -> str:
+        return hidden_field(self.layer, random=self.variant == "random")
+
+    @property
+    def forward(self) -> Structural:
+        return Structural(self.task, self.variant == "decay", self.causal)
+
     def predictor(self, parameters: Parameters) -> Predictor:
-        field = hidden_field(self.layer, random=self.variant == "random")
-        return Predictor(
-            Structural(self.task, self.variant == "decay"), parameters, {"hidden": field}
-        )
+        return Predictor(self.forward, parameters, {"hidden": self.field})
 
     def trainee(self, dim: int, schedule: Schedule) -> Trainee:
-        loss = StructuralLoss(Structural(self.task, self.variant == "decay"))
-        _, start, inputs = self.predictor(initial_parameters(dim, self.rank, self.seed))
-        return Trainee(self.name, loss, start, {**inputs, "gold": self.task}, schedule)
+        start = initial_parameters(dim, self.rank, self.seed)
+        inputs = {"hidden": self.field, "gold": self.task}
+        return Trainee(self.name, StructuralLoss(self.forward), start, inputs, schedule)
 
 
 @dataclass(frozen=True)
@@ -96,6 +105,22 @@ class Sweep:
                 fields |= {hidden_field(layer, random=True): field for layer, field in of_random}
             examples[split] = Examples(treebank.sizes, fields | gold_fields(treebank.trees))
         return examples
+
+    def train(
+        self, probing: Probing, examples: Mapping[str, Examples], *, rescaled: bool
+    ) -> dict[str, Trained]:
+        """The matrices are for the hidden states as they are, even if trained on rescaled ones."""
+        dim, schedule = probing.run.model.config.dim, probing.schedule()
+        trainees = [one.trainee(dim, schedule) for one in self.members]
+        if not rescaled:
+            return probing.train(trainees, examples, COMPILE_COST)
+        maps = fit_rescalings(examples["train"], {one.field for one in self.members})
+        scaled = {split: rescaled_examples(one, maps) for split, one in examples.items()}
+        trained = probing.train(trainees, scaled, COMPILE_COST)
+        for one in self.members:
+            parameters = trained[one.name].parameters
+            parameters["matrix"] = maps[one.field](parameters["matrix"])
+        return trained
 
     def score(
         self, probing: Probing, examples: Mapping[str, Examples], trained: Mapping[str, Trained]
@@ -176,7 +201,9 @@ def plan_sweep(settings: ProbeStructureSettings, config: EncoderConfig) -> Sweep
 
     def grid(layers: tuple[int, ...], ranks: tuple[int, ...], variant: str) -> tuple[Member, ...]:
         points = itertools.product(tasks, layers, ranks, seeds)
-        return tuple(Member(*point, variant) for point in points)
+        return tuple(
+            Member(*point, variant, config.causal and variant == "decay") for point in points
+        )
 
     baselines = {
         "chain": (),

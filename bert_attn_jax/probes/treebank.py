@@ -5,13 +5,15 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.files import Folder
+from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.probes.examples import Field
 from bert_attn_jax.probes.trees import Tree
 from bert_attn_jax.store.item import Item
+from bert_attn_jax.store.masks import permitted_rows
 from bert_attn_jax.store.store import Store
 
 NO_TREE = "no tree"
@@ -97,3 +99,19 @@ def framed_maps(item: Item, rows: list[int]) -> Float[np.ndarray, "head row row"
         return maps
     # An index just outside the map, on either side, finds these zeros.
     return np.pad(maps, ((0, 0), (0, 1), (0, 1)))[:, order][:, :, order]
+
+
+def widest_window(config: EncoderConfig) -> int | None:
+    """None unless every layer has a window, since only then is any pair hidden from all heads."""
+    limited = [window for window in config.windows if window is not None]
+    return max(limited) if len(limited) == config.layers else None
+
+
+def candidates(item: Item, window: int) -> Bool[np.ndarray, "word candidate"]:
+    """For each word, which of the root and the words lie within `window` of it, either way.
+
+    The root stands for the tokens around the words.
+    """
+    seen = permitted_rows(np.array(item.row_sizes), causal=False, window=window)[item.word_rows]
+    to_root = np.delete(seen, item.word_rows, axis=1).any(axis=1)
+    return np.column_stack([to_root, seen[:, item.word_rows]])

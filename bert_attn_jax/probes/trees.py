@@ -15,6 +15,8 @@ _PENN_PUNCTUATION = frozenset(
     {"``", "''", ",", ".", ":", "(", ")", "-LRB-", "-RRB-", "-LSB-", "-RSB-", "-LCB-", "-RCB-"}
 )
 PUNCTUATION_RELATION = "punct"
+# The score of a candidate that is not to be chosen.
+FORBIDDEN = -1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +106,14 @@ def heads_from_edges(edges: Bool[np.ndarray, "word word"], root: int) -> Int[np.
 def best_tree(scores: Float[np.ndarray, "word candidate"]) -> Int[np.ndarray, " word"]:
     """The CoNLL heads with the highest total score that form a tree with one root.
 
-    Candidate 0 is the root, and candidate k is word k, counted from 1.
+    Candidate 0 is the root, and candidate k is word k, counted from 1. A `FORBIDDEN` one is taken
+    only if there is no tree without.
     """
     size = len(scores) + 1
+    if (is_forbidden := scores <= FORBIDDEN / 2).any():
+        # Low enough to outweigh all else, but not so low that sums would lose the other scores.
+        allowed = np.where(is_forbidden, 0, scores).astype(np.float64)
+        scores = np.where(is_forbidden, allowed.min() - size * np.ptp(allowed) - 1, allowed)
     arcs = np.full((size, size), -np.inf)
     arcs[1:] = scores
     np.fill_diagonal(arcs, -np.inf)

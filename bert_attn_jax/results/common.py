@@ -34,6 +34,8 @@ class Accounted(TypedDict):
     # By step, and then by reason.
     skipped_inputs: NotRequired[dict[str, dict[str, int]]]
     cautions: NotRequired[list[str]]
+    # Only in a decoder's results.
+    causal: NotRequired[bool]
 
 
 class Result(Accounted):

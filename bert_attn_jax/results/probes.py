@@ -70,6 +70,8 @@ class StructuralProbes(ProbeResult):
     baselines: list[StructuralProbe | Chain]
     best: dict[Task, SweepPoint]
     examples: list[DrawnTree]
+    # Whether the probes were trained on rescaled vectors, as those of a pre-norm model are.
+    rescaled: NotRequired[bool]
 
 
 class Reliance(TypedDict):
@@ -120,6 +122,8 @@ class PairScores(TypedDict):
     accuracy: float | None
     # The accuracy of always answering with this split's commonest class.
     majority: float | None
+    # Of a decoder: that of the commonest class among the earlier partners, and among the later.
+    by_order: NotRequired[float]
     pairs: int
     classes: list[ClassScores]
 
@@ -183,10 +187,11 @@ def attachment_columns(result: AttentionProbes) -> dict[str, list[float | None]]
 
 
 def accuracies(result: EdgeProbes, probe: EdgeProbe) -> list[float | None]:
-    """On each scored split, and then scikit-learn's and the commonest class's on dev."""
+    """On each scored split, and then scikit-learn's and the baselines' on dev."""
     theirs = probe["scikit_learn"]["dev_accuracy"] if "scikit_learn" in probe else None
     return [
         *(probe[s]["accuracy"] for s in scored_splits(result)),
         theirs,
         probe["dev"]["majority"],
+        *([probe["dev"]["by_order"]] if "by_order" in probe["dev"] else []),
     ]

@@ -1,6 +1,6 @@
 """What the commands on word senses write."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from bert_attn_jax.results.common import Format, Interval, Result
 from bert_attn_jax.results.geometry import Mean, NoMean
@@ -134,6 +134,8 @@ class Concatenation(Result):
     rank: int
     scores: list[ConditionScores]
     examples: list[JoinedExample]
+    # Of a decoder. In an encoder it follows the first sentence, and precedes the second.
+    other_sentence: NotRequired[Literal["before"]]
 
 
 SENSES = Format("senses", Senses, 1)

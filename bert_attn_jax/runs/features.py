@@ -10,7 +10,7 @@ from typing import Any
 from bert_attn_jax.distributed import hosts
 from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.engine import Engine
-from bert_attn_jax.engine.extraction import Extraction, rows_of, stored_bytes
+from bert_attn_jax.engine.extraction import Extraction, feature_layout, rows_of, stored_bytes
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import DamagedFile, Folder, readable_size
 from bert_attn_jax.model.loading import Model
@@ -81,6 +81,8 @@ class NewStore:
             "model": self._engine.model.provenance(),
             "shards": shards,
         }
+        if any(window is not None for window in self._engine.model.config.windows):
+            manifest["windows"] = self._engine.model.config.windows
         self._folder.write_json(MANIFEST, manifest, indent=1)
 
     def _require_space(self) -> None:
@@ -106,6 +108,10 @@ def _write_rows(
 
 
 _DECIDING_SETTINGS = ("long_inputs", "segment_ids", "keep_mask", "precision")
+_SINK = (
+    "with --noopening_token, each input's first word is the attention sink. Its vector may be"
+    " hundreds of times as long as the others, and says little of the word"
+)
 
 
 def features(run: Run, name: str, items: Items, **wanted: Any) -> Store:
@@ -131,15 +137,11 @@ def fill_features(
     tokenizer.
     """
     model = model or run.model
-    config = model.config
-    layout = Layout(
-        level="word",
-        layers=tuple(range(1, config.layers + 1)) if attention else (),
-        heads=tuple(range(1, config.heads + 1)) if attention else (),
-        hidden_layers=tuple(sorted(set(hidden_layers))),
-        dim=config.dim,
-        tagged_only=tagged_only,
+    layout = feature_layout(
+        model, attention=attention, hidden_layers=hidden_layers, tagged_only=tagged_only
     )
+    if hidden_layers and not run.settings.opening_token:
+        run.account.caution(_SINK)
     scan = scan_items(items, run.settings, run.output.role, hashed=True)
     deciding = {key: getattr(run.settings, key) for key in _DECIDING_SETTINGS}
     deciding |= {"max_length": run.aligner.max_length, "pooling": run.settings.pooling}

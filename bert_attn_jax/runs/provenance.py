@@ -152,8 +152,9 @@ class Account:
 
     def caution(self, text: str) -> None:
         """A doubt about the run's numbers, for the terminal, each result and the report."""
-        logger.warning("%s", text)
-        self._cautions.append(text)
+        if text not in self._cautions:
+            logger.warning("%s", text)
+            self._cautions.append(text)
 
     def add_chunks(self, step: str, ledger: Ledger, count: int, locate: Locate) -> None:
         """Takes in what the chunks skipped and noted."""

@@ -55,6 +55,7 @@ class Run:
     ) -> Content:
         """Saves and returns it, with what a reader must know of one step's inputs or of all."""
         whole = {**cast(Any, content), **self.account.for_result(step)}
+        whole |= {"causal": True} if self.model.config.causal else {}
         return format_.write(self.folder, whole, indent=indent)
 
     def progress(self, title: str, total: float | None, unit: str = "steps") -> Progress:

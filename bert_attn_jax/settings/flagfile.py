@@ -60,6 +60,13 @@ def flag_text(value: Any) -> str:
     return join_values(value) if isinstance(value, list | tuple) else str(value)
 
 
+def as_flag(name: str, value: Any) -> str:
+    """As a person would type it."""
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no{name}"
+    return f"--{name}={flag_text(value)}"
+
+
 def _absolute(path: str) -> str:
     return path if path == "-" or "://" in path else os.path.abspath(os.path.expanduser(path))
 

@@ -105,12 +105,12 @@ class ProbeStructureSettings(ProbeSettings):
         Sequence[Baseline] | Baseline,
         Help(
             "A left-to-right chain, and probes of the largest rank on layer 0, on layer 0 averaged"
-            " with decaying weights, and on an encoder with random weights (a second extraction)."
+            " with decaying weights, and on the model with random weights (a second extraction)."
         ),
     ] = ("chain", "layer0", "decay", "random")
     random_layers: Annotated[
         Numbers | None,
-        Help("The random encoder's layers to probe. By default, the middle one of --layers."),
+        Help("The random model's layers to probe. By default, the middle one of --layers."),
     ] = None
     examples: Annotated[
         int,
@@ -143,3 +143,4 @@ class ParseSettings(RunSettings):
         Literal["pairs", "zeros", "ones"] | None, Help("As in training; any other is refused.")
     ] = None  # type: ignore[assignment]
     pooling: Annotated[Pooling | None, Help("As in training; any other is refused.")] = None  # type: ignore[assignment]
+    opening_token: Annotated[bool | None, Help("As in training; the other is refused.")] = None  # type: ignore[assignment]

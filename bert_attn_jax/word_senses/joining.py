@@ -1,5 +1,6 @@
 """The inputs of the concatenation experiment, and the model's vectors for them."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,21 +20,23 @@ from bert_attn_jax.word_senses.tagged_corpus import TrainingTags, vector_blocks
 
 class JoinedPair(NamedTuple):
     pair: SensePair
-    # Together, the first with the control, and the control with the second. So their tags, in
-    # order, are the pair's two occurrences, twice.
-    inputs: list[Sentence]
+    # By their column in the CSV file. Their tags, in order, are the pair's two occurrences with
+    # each other's sentence, and then with the control.
+    inputs: dict[str, Sentence]
+    # The first sentence and then the second, with both tags.
+    together: Sentence
 
     @property
     def texts(self) -> list[str]:
-        return [" ".join(sentence.words or ()) for sentence in self.inputs]
+        return [" ".join(sentence.words or ()) for sentence in self.inputs.values()]
 
     def example(self) -> JoinedExample:
-        tags = self.inputs[0].senses
+        tags = self.together.senses
         return {
             "lemma": tags[0].lemma,
             "senses": [tag.keys[0] for tag in tags],
             "positions": [tag.word for tag in tags],
-            "joined": self.texts[0],
+            "joined": " ".join(self.together.words or ()),
         }
 
 
@@ -52,11 +55,11 @@ def join_pairs(
     for pair in drawn:
         first, second = only(pair.first), only(pair.second)
         control = Sentence(words=tuple(tags.store[pair.control].words))
-        parts = ((first, second), (first, control), (control, second))
-        inputs = [_joined(*two, settings.link) for two in parts]
+        parts = _parts(first, second, control, causal=run.model.config.causal)
+        inputs = {name: _joined(*two, settings.link) for name, two in parts.items()}
         # Cutting an input would take away the very context whose effect is measured.
-        if all(_fits(run.aligner, sentence) for sentence in inputs):
-            joined.append(JoinedPair(pair, inputs))
+        if all(_fits(run.aligner, sentence) for sentence in inputs.values()):
+            joined.append(JoinedPair(pair, inputs, _joined(first, second, settings.link)))
         else:
             too_long.append(first.skipped("its pair is longer than --max_length when joined"))
     run.account.skip("joined", too_long)
@@ -67,6 +70,24 @@ def join_pairs(
             f" senses and can be joined. {advice}"
         )
     return joined
+
+
+def _parts(
+    first: Sentence, second: Sentence, control: Sentence, *, causal: bool
+) -> dict[str, tuple[Sentence, Sentence]]:
+    if not causal:
+        return {
+            "joined": (first, second),
+            "first_and_control": (first, control),
+            "control_and_second": (control, second),
+        }
+    # Nothing that follows a word can change its vector, so each is measured after the other text.
+    return {
+        "second_and_first": (dataclasses.replace(second, senses=()), first),
+        "first_and_second": (dataclasses.replace(first, senses=()), second),
+        "control_and_first": (control, first),
+        "control_and_second": (control, second),
+    }
 
 
 def _joined(first: Sentence, second: Sentence, link: str) -> Sentence:
@@ -83,7 +104,7 @@ def _fits(aligner: Aligner, sentence: Sentence) -> bool:
 def encode_pairs(
     run: Run, tags: TrainingTags, joined: Sequence[JoinedPair], layers: Sequence[int]
 ) -> Iterator[LayerVectors]:
-    inputs = [sentence for one in joined for sentence in one.inputs]
+    inputs = [sentence for one in joined for sentence in one.inputs.values()]
     store = features(run, "joined", inputs, hidden_layers=layers, tagged_only=True)
     in_context = np.concatenate(list(vector_blocks(store, range(len(layers)))))
     together, control = in_context.reshape(len(joined), 2, 2, len(layers), -1).swapaxes(0, 1)

@@ -199,8 +199,9 @@ class TrainingTags:
         Training reads at random, which would fetch a remote store piecemeal, and draw all the
         layers of a local one into memory.
         """
+        dtype = self.store.manifest["layout"]["dtype"]
         with tempfile.TemporaryFile() as file:
             for block in vector_blocks(self.store, [layer]):
-                file.write(block.astype(np.float16, copy=False).tobytes())
+                file.write(block.tobytes())
             file.flush()
-            return np.asarray(np.memmap(file, np.float16, "r", shape=(len(self.words), self._dim)))
+            return np.asarray(np.memmap(file, dtype, "r", shape=(len(self.words), self._dim)))

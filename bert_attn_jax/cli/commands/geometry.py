@@ -53,6 +53,8 @@ def probe_senses(result: SemanticProbes, settings: geometry.ProbeSensesSettings)
 def concatenation(result: Concatenation, settings: geometry.ConcatenationSettings) -> None:
     header = ("layer", "alone", "joined", "control", "probe: alone", "joined", "control")
     by_layer = {n: [row for row in result["scores"] if row["layer"] == n] for n in result["layers"]}
+    if "other_sentence" in result:
+        print("This is a decoder, so each word is measured with the other sentence before its own.")
     print(f"Mean similarity ratio over {result['pairs']:,} pairs of sentences:")
     print_table(header, ([n, *(r["ratio"]["mean"] for r in own)] for n, own in by_layer.items()))
     print("\nIts median, which a cosine near 0 can't inflate:")

@@ -78,7 +78,7 @@ def probe_edges(result: "EdgeProbes", settings: probes.ProbeEdgesSettings) -> No
     rows = [(titles[probe["name"]], *accuracies(result, probe)) for probe in result["probes"]]
     header = ("accuracy", *scored_splits(result), "scikit-learn, dev", "commonest class, dev")
     print()
-    print_table(header, rows)
+    print_table((*header, *["word order, dev"] * result.get("causal", False)), rows)
     _print_where(settings, "edge_probe")
 
 

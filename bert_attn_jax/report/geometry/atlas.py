@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import Block, Figure, Link, Note, Score, Section
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, printable
+from bert_attn_jax.report.geometry import about_decoder
 from bert_attn_jax.report.labels import label_places, square_panel
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.geometry import Atlas, Context, MappedWord
@@ -24,6 +25,7 @@ def section(result: Atlas, results: Results) -> Section:
     blocks: list[Block] = [
         f"Each point is one occurrence of a word, placed by {projection} from its vector at that"
         " layer. A label is a context word whose sentences lie closer together than chance allows.",
+        *about_decoder(result, "Labels come from that text alone."),
         Link("Explore every word and layer, with the sentences", "atlas.html"),
     ]
     if result["missing"]:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from bert_attn_jax.report import blocks, palette
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
-from bert_attn_jax.report.geometry import cell
+from bert_attn_jax.report.geometry import about_decoder, cell
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.senses import Concatenation, ConditionScores
 from bert_attn_jax.results.wording import number
@@ -28,6 +28,11 @@ def section(result: Concatenation, results: Results) -> blocks.Section:
         " occurrence's ratio is its cosine to its own sense's centroid over its cosine to the"
         " other's. If context is absorbed without regard to meaning, joining the two sentences"
         f" with “{result['link']}” lowers that ratio.",
+        *about_decoder(
+            result,
+            "So each occurrence is measured with the other sentence before its own: every pair is"
+            " joined in both orders. Coenen et al. read both occurrences from one input.",
+        ),
         blocks.Figure(
             "concatenation_by_layer",
             lambda: _draw(result),
@@ -44,7 +49,7 @@ def section(result: Concatenation, results: Results) -> blocks.Section:
     ]
     if undefined := max(row["undefined_ratios"] for row in result["scores"]):
         note = f"A row leaves out up to {undefined:,} occurrences whose cosine to the other sense"
-        body.insert(3, blocks.Note(f"{note} is not above 0."))
+        body.insert(-2, blocks.Note(f"{note} is not above 0."))
     ratio = {
         row["condition"]: number(row["ratio"]["mean"], ".3f")
         for row in _last_layer(result)

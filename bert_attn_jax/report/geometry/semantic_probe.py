@@ -15,6 +15,7 @@ from bert_attn_jax.report.blocks import (
     Table,
 )
 from bert_attn_jax.report.drawing import NARROW, WIDE, Canvas, layer_axis, new_figure, percent_axis
+from bert_attn_jax.report.geometry import about_decoder
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.geometry import Mean
 from bert_attn_jax.results.senses import ScoredProbe, SemanticProbes, Subspaces
@@ -37,6 +38,7 @@ def section(result: SemanticProbes, results: Results) -> Section:
         f" its epoch were chosen on {training['held_out_occurrences']:,} others, from held-out"
         f" documents of the same corpus. F1 is that of the nearest centroid on"
         f" {result['instances']:,} test words.",
+        *about_decoder(result),
         Figure(
             "semantic_probe_f1",
             lambda: _draw_scores(result),

@@ -2,6 +2,7 @@
 
 from bert_attn_jax.report import blocks, palette
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
+from bert_attn_jax.report.geometry import about_decoder
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.common import ends
 from bert_attn_jax.results.senses import PartScores, Senses
@@ -18,6 +19,7 @@ def section(result: Senses, results: Results) -> blocks.Section:
         f" {result['training']['tags']:,} tagged words. Each of the {result['instances']:,} test"
         f" words gets the sense whose centroid has the highest cosine. The {result['fallbacks']:,}"
         " whose lemma has no centroid get WordNet's first sense.",
+        *about_decoder(result, "A sense that only later words settle is out of its reach."),
         blocks.Figure(
             "senses_by_layer",
             lambda: _draw(result),

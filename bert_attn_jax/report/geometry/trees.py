@@ -19,7 +19,7 @@ from bert_attn_jax.report.blocks import (
     Table,
 )
 from bert_attn_jax.report.drawing import NARROW, WIDE, Canvas, new_figure, printable
-from bert_attn_jax.report.geometry import cell
+from bert_attn_jax.report.geometry import about_decoder, cell
 from bert_attn_jax.report.labels import label_all_points, square_panel
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.geometry import EdgeLength, Panel, Picture, Trees
@@ -45,6 +45,7 @@ def section(result: Trees, results: Results) -> Section:
         "Every tree can be laid out so that the squared distance between two words is the number"
         " of edges between them: each child lies one step from its parent, at right angles to all"
         " other steps. A distance probe looks for this Pythagorean embedding in a model.",
+        *(about_decoder(result) if result["model"] else ()),
         _closeness(result),
     ]
     if result["edge_lengths"]:

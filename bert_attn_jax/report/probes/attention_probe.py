@@ -34,6 +34,15 @@ def section(result: AttentionProbes, results: Results) -> blocks.Section:
         " to weigh its heads.",
         *about_data(result),
     ]
+    if result.get("causal"):
+        body.append(
+            blocks.Note(
+                "This model is a decoder, so of two words only the later attends to the earlier."
+                " The probes read a head that comes first from the word's attention to it, and one"
+                " that follows from its attention to the word. The root's score comes from the"
+                " attention to the opening token."
+            )
+        )
     if result["word_vectors"]["source"] != "file":
         body.append(blocks.Note("The word vectors are the model's own embeddings, not GloVe."))
     body += [

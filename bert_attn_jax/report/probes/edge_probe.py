@@ -3,7 +3,7 @@
 import numpy as np
 
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.blocks import Block, Column, Details, Figure, Score, Section, Table
+from bert_attn_jax.report.blocks import Block, Column, Details, Figure, Note, Score, Section, Table
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis, printable
 from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
@@ -13,17 +13,24 @@ from bert_attn_jax.results.wording import number
 _TITLES = {"binary": "Edge or not", "multiclass": "Which relation"}
 _PUBLISHED = {"binary": 0.858, "multiclass": 0.719}
 _MOST_DRAWN = 40
+_ORDER_SHOWS = (
+    "This model is a decoder, so the weights from the earlier word to the later are zero, which"
+    " gives their order away. Compare its scores with “Word order”: always answering with the"
+    " commonest class of dev's pairs in that order."
+)
 
 
 def section(result: EdgeProbes, results: Results) -> Section:
     binary, multiclass = result["probes"]
     count = len(result["relations"])
+    way = "from each to the other" if result.get("causal") else "from the first to the second"
     blocks: list[Block] = [
         f"A pair of words is described by the {result['features']:,} weights with which the"
-        " model's heads attend from the first to the second. One linear classifier tells a word's"
+        f" model's heads attend {way}. One linear classifier tells a word's"
         " syntactic head from a word that it has no edge with; there are as many of each. Another"
         f" tells which of the {count} commonest relations an edge has.",
         *about_data(result),
+        *([Note(_ORDER_SHOWS)] if result.get("causal") else []),
         _accuracies(result),
         Figure(
             "edge_probe_relations",
@@ -58,7 +65,8 @@ def scores(result: EdgeProbes) -> list[Score]:
 
 def _accuracies(result: EdgeProbes) -> Table:
     splits = scored_splits(result)
-    titles = [*map(str.capitalize, splits), "scikit-learn", "Commonest class", "Published"]
+    baselines = ["Commonest class", *["Word order"] * result.get("causal", False)]
+    titles = [*map(str.capitalize, splits), "scikit-learn", *baselines, "Published"]
     rows = [[*accuracies(result, probe), _PUBLISHED[probe["name"]]] for probe in result["probes"]]
     names = Column("Accuracy", [_TITLES[probe["name"]] for probe in result["probes"]])
     return Table(

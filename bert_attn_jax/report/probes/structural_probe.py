@@ -11,6 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from bert_attn_jax.report import blocks, drawing, palette
+from bert_attn_jax.report.geometry import about_decoder
 from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.probes import (
@@ -43,7 +44,7 @@ _SYSTEMS = {
     "chain": "Chain of words",
     "layer0": "Layer 0",
     "decay": "Layer 0, averaged",
-    "random": "Random encoder",
+    "random": "Random weights",
 }
 _BASELINE_LINES = {"chain": ":", "layer0": "-", "decay": "--", "random": "-."}
 _MOST_RANKS_BY_LAYER = 4
@@ -65,7 +66,14 @@ def section(result: StructuralProbes, results: Results) -> blocks.Section:
         " squared norm its depth. UUAS is the share of the tree's edges, punctuation aside, that"
         " the predicted distances recover.",
         *about_data(result),
+        *about_decoder(result, "So has the baseline that averages layer 0, where it was run."),
     ]
+    if result.get("rescaled"):
+        body.append(
+            "This model's layers are sums with no norm after them, so for training their largest"
+            " directions were shrunk, and all were brought to one size. The saved probes take the"
+            " vectors as they are."
+        )
     has_seeds = len({probe["seed"] for probe in probes}) > 1
     seeds = " A band spans the seeds, around their mean." if has_seeds else ""
     if len({probe["layer"] for probe in probes}) > 1:
