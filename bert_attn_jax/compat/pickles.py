@@ -2,7 +2,7 @@
 
 import logging
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import IO, Any
 
 import jax
@@ -56,8 +56,25 @@ def write_pickle(value: Any, file: IO[bytes]) -> None:
     pickler.dump(value)
 
 
+def require_frame(model: str, *, causal: bool, ends: Sequence[str]) -> None:
+    """The notebooks expect [CLS] … [SEP]. `ends` are this model's first and last piece."""
+    if causal:
+        raise BertAttnError(
+            f"{model} is a decoder, but Clark et al.'s notebooks expect [CLS] … [SEP] and attention"
+            " in both directions: they would drop its last word, and score pairs that its mask"
+            " forbids. Use bert-attn analyze, or extract and open_store"
+        )
+    if list(ends) != ["[CLS]", "[SEP]"]:
+        logger.warning(
+            "General_Analysis.ipynb looks for [CLS] and [SEP] by name, so write %s there instead",
+            " and ".join(ends),
+        )
+
+
 def write_attention(folder: Folder, settings: ExportSettings, file: IO[bytes]) -> None:
     store = _with_attention(folder)
+    model, tokens = store.manifest["model"], store[0].tokens
+    require_frame(model["name"], causal=model.get("causal", False), ends=(tokens[0], tokens[-1]))
     made_with = store.manifest["settings"]
     if store.level == "word" and made_with["pooling"] != "first":
         logger.info("A word is the mean of its pieces here; the original tool has --pooling=first")
@@ -74,7 +91,13 @@ def write_distances(folder: Folder, settings: ExportSettings, file: IO[bytes]) -
         raise BertAttnError(
             f"--smoothed_sum needs the maps, but {folder} has no store. Run extract"
         )
-    items = exported(_with_attention(folder), settings)
+    store = _with_attention(folder)
+    if settings.smoothed_sum and store.manifest["model"].get("causal"):
+        raise BertAttnError(
+            f"--smoothed_sum would give weight to pairs that {store.manifest['model']['name']}, a"
+            " decoder, can't attend to. Leave out that flag"
+        )
+    items = exported(store, settings)
     write_pickle(head_distances(items, smoothed_sum=settings.smoothed_sum), file)
 
 

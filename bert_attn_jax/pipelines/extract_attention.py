@@ -11,7 +11,7 @@ from bert_attn_jax.compat.examples import (
     with_casing,
 )
 from bert_attn_jax.compat.output import OutputFile
-from bert_attn_jax.compat.pickles import StreamedList, write_pickle
+from bert_attn_jax.compat.pickles import StreamedList, require_frame, write_pickle
 from bert_attn_jax.corpora.finding import find
 from bert_attn_jax.corpora.source import STANDARD_INPUT
 from bert_attn_jax.engine.engine import Engine
@@ -32,7 +32,7 @@ def extract_attention(settings: ExtractAttentionSettings) -> str:
 
     Each example of X.json keeps its fields, and gains `tokens` and float16 `attns`, of shape
     `[layer, head, from, to]`. As in that script (Clark et al. 2019), all segment ids are 0, and at
-    word level a word attends by its first piece.
+    word level a word attends by its first piece. A decoder is refused.
 
     Example:
         >>> extract_attention("dev.json", "google-bert/bert-base-uncased", word_level=True)
@@ -60,6 +60,7 @@ def extract_attention(settings: ExtractAttentionSettings) -> str:
     level = ArraySettings(level="word" if settings.word_level else "token")
     layout = chosen_layout(level, model.config, "float16")
     aligner = Aligner(model, conventions)
+    require_frame(model.name, causal=model.config.causal, ends=[*aligner.special_names().values()])
 
     inputs = functools.partial(encoded_examples, source, aligner, word_level=settings.word_level)
     pieces, size = scan_examples(inputs(), layout, source, model.tokenizer.unknown_id)
