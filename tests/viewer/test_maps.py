@@ -28,7 +28,7 @@ def test_a_head_as_a_parser_worked_on_paper():
     attention[0, 1, 2] = [0, 0.25, 0.25, 0.25, 0.25]
     maps = made_up_maps("abc", 1, 2, attention=attention, tree=Tree((1, 2, -1), ("x", "y", "root")))
     by_word = maps.weights((0, 1), "attention")["word"]
-    assert maps.parents_found(by_word).tolist() == [True, False, False]
+    assert maps.parents_found((0, 1), by_word).tolist() == [True, False, False]
     assert maps.special_share(by_word, "word") == pytest.approx((0.5 + 0.25 + 0.4) / 3)
 
 

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from bert_attn_jax.report.viewer.corpus import Corpus
+from bert_attn_jax.report.viewer.maps import MASKED, Mask, Tree
 from bert_attn_jax.report.viewer.view import AttentionView
 from tests.browser import AWKWARD_WORDS, LAPTOP, PHONE, overlapping, scrolls_sideways
 from tests.viewer.made_up import START, TREE, WORDS, looped, made_up_maps
@@ -279,3 +280,32 @@ def test_a_long_input_keeps_to_its_size_and_its_numbers(open_view, tmp_path, pie
         page.locator(s).first.bounding_box() for s in ("#heat .frame", "#heat .focus path")
     )
     assert frame["y"] < row["y"] < frame["y"] + frame["height"]
+
+
+def test_a_masked_pair_has_no_number(open_view):
+    maps = made_up_maps("abcd", tree=Tree((1, -1, 0, 2), ("x",) * 4), mask=Mask(True, (None, 1)))
+    offsets = np.subtract.outer(range(6), range(6))
+    permitted = np.stack([offsets >= 0, (offsets >= 0) & (offsets <= 1)])
+    maps = dataclasses.replace(maps, attention=maps.attention * permitted[:, None])
+    page = open_view(maps, WORD_START)
+    for layer, parents in ((0, 1), (1, 2)):
+        page.click(f"[data-head='{layer + 1}-2']")
+        expected = np.where(permitted[layer], printed(maps.attention[layer, 1]), "masked")
+        assert shown_rows(settled(page), 6) == expected.tolist()
+        assert f"hides the parent from {parents} of them" in page.inner_text("#description")
+    page.uncheck("[name=special]")
+    assert shown_rows(settled(page), 4) == expected[1:-1, 1:-1].tolist()
+    assert page.locator("#readout b").count() == 2
+    point_at_cell(page, 0, 1, 4)
+    assert page.inner_text("#readout") == "a → b masked"
+    svg = ElementTree.parse(saved(page, "heat", "svg").path())
+    # Nine cells, and the legend's.
+    assert len(svg.findall(f".//*[@fill='{MASKED}']")) == 10
+
+
+@pytest.mark.parametrize("shape", [(22, 12), (30, 9)])
+def test_a_deep_models_heads_fit_on_the_screen(open_view, shape):
+    page = open_view(made_up_maps(WORDS, *shape))
+    box = page.locator("#grid").bounding_box()
+    assert box["y"] + box["height"] <= LAPTOP[1]
+    assert not overlapping(page, "#grid span")

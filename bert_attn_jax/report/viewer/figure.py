@@ -18,6 +18,7 @@ from bert_attn_jax.report import palette
 from bert_attn_jax.report.drawing import Canvas
 from bert_attn_jax.report.viewer.maps import (
     GOLD,
+    MASKED,
     MOST_LINES,
     RAMP,
     Arc,
@@ -34,7 +35,7 @@ _MARGIN = 8
 _SCALE_LENGTH = 130
 # Up to here, every token is labelled and every cell is a vector square.
 _MOST_LABELLED = 128
-_RAMP = LinearSegmentedColormap.from_list("weight", RAMP)
+_RAMP = LinearSegmentedColormap.from_list("weight", RAMP).with_extremes(bad=MASKED)
 # Only our own words are bold, and matplotlib complains of fallback fonts that have no bold.
 _BOLD: dict[str, Any] = {"weight": "bold", "family": ["DejaVu Sans", "sans-serif"]}
 _FOUND: dict[bool, dict[str, Any]] = {
@@ -89,7 +90,7 @@ def _rows(shown: Shown, *, under_column_labels: bool) -> _Rows:
     height = min(15, max(9.5, 420 / count)) if count <= _MOST_LABELLED else 640 / count
     font_size = 8.5 if height >= 11 else 7.5
     step = math.ceil(1.2 * font_size / height)
-    # The last token always has its label: it is a separator, and often the darkest column.
+    # The last token always has its label: in BERT it is a separator, and often the darkest column.
     labelled = [*range(0, count - step, step), count - 1]
     labels = {row: label(shown.labels[row], 20) for row in labelled}
     width = max(_width(text, font_size) for text in ["From", *labels.values()])
@@ -141,12 +142,12 @@ def _draw_tree(axes: Axes, arcs: list[Arc], rows: _Rows, x: float) -> float:
         bulge = end - 8 - step * arc.height
         points = [(end, tail), (bulge, tail), (bulge, tip), (end - 3, tip)]
         curve = Path(points, [Path.MOVETO, *[Path.CURVE4] * 3])
-        axes.add_artist(PathPatch(curve, fill=False, color=GOLD, **_FOUND[arc.found]))
+        axes.add_artist(PathPatch(curve, fill=False, color=_colour(arc), **_FOUND[arc.found]))
         arrow = [(end, tip), (end - 4, tip - 2), (end - 4, tip + 2)]
-        axes.add_artist(Polygon(arrow, color=GOLD, linewidth=0))
+        axes.add_artist(Polygon(arrow, color=_colour(arc), linewidth=0))
         if arc.dependent.start in rows.labels:
             relation = label(arc.relation, 16)
-            _text(axes, end + 2, tip, relation, 7, color=GOLD)
+            _text(axes, end + 2, tip, relation, 7, color=_colour(arc))
             widths.append(_width(relation, 7) + 4)
     return end + max(widths)
 
@@ -155,11 +156,13 @@ def _draw_heat_map(axes: Axes, shown: Shown, rows: _Rows, x: float) -> float:
     """Returns the picture's right edge."""
     count, cell, top = len(shown.labels), rows.height, rows.top
     left, side = x + 16 + rows.label_width, count * cell
-    _draw_cells(axes, np.sqrt(shown.weights / shown.top), left, top, side, side, gid="cells")
+    shades = np.where(shown.permitted, np.sqrt(shown.weights / shown.top), np.nan)
+    _draw_cells(axes, shades, left, top, side, side, gid="cells")
     for arc in shown.arcs:
         corner = (left + arc.parent.start * cell, top + arc.dependent.start * cell)
         size = (len(arc.parent) * cell, len(arc.dependent) * cell)
-        axes.add_artist(Rectangle(corner, *size, fill=False, color=GOLD, **_FOUND[arc.found]))
+        style = {"color": _colour(arc), **_FOUND[arc.found]}
+        axes.add_artist(Rectangle(corner, *size, fill=False, **style))
     ticks = []
     for row, text in rows.labels.items():
         across, down, ink = left + (row + 0.5) * cell, rows.middle(row), _ink(shown, row)
@@ -179,7 +182,12 @@ def _draw_heat_map(axes: Axes, shown: Shown, rows: _Rows, x: float) -> float:
     axes.add_collection(LineCollection(ticks, colors=palette.MUTED, linewidths=0.5))
     legend = "square-root scale"
     _text(axes, left + _SCALE_LENGTH + 5, scale_top + 3, legend, 6.5, color=palette.MUTED)
-    return left + max(side, _SCALE_LENGTH + 5 + _width(legend, 6.5))
+    right = left + _SCALE_LENGTH + 5 + _width(legend, 6.5)
+    if not shown.permitted.all():
+        _draw_cells(axes, np.full((1, 1), np.nan), right + 8, scale_top, 9, 6)
+        _text(axes, right + 20, scale_top + 3, "masked", 6.5, color=palette.MUTED)
+        right += 20 + _width("masked", 6.5)
+    return max(left + side, right)
 
 
 def _draw_cells(
@@ -203,6 +211,10 @@ def _draw_cells(
     axes.add_artist(
         Rectangle((left, top), width, height, fill=False, color=palette.MUTED, linewidth=0.5)
     )
+
+
+def _colour(arc: Arc) -> str:
+    return palette.MUTED if arc.masked else GOLD
 
 
 def _ink(shown: Shown, row: int) -> str:

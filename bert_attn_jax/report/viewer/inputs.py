@@ -18,9 +18,10 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.model.repository import with_revision
 from bert_attn_jax.model.tokenization.notes import unknown_caution
 from bert_attn_jax.numbering import choose_heads
-from bert_attn_jax.report.viewer.maps import Axis, SentenceMaps, Tree
+from bert_attn_jax.report.viewer.maps import Axis, Mask, SentenceMaps, Tree
 from bert_attn_jax.settings.base import declared
 from bert_attn_jax.settings.common import DEFAULT_MODEL, TokenSettings
+from bert_attn_jax.settings.flagfile import as_flag
 from bert_attn_jax.settings.pages import ViewSettings
 from bert_attn_jax.store.item import Item
 from bert_attn_jax.store.layout import MANIFEST, SHARDS
@@ -113,8 +114,10 @@ def _from_model(settings: ViewSettings, sentence: Sentence) -> Viewed:
     model = load_model(settings.model)
     layers, heads = _chosen_heads(settings, model.config.layers, model.config.heads)
     item, norms = maps_and_norms(model, settings, sentence, layers, heads)
-    notes = _notes(item, model.tokenizer.pieces([model.tokenizer.unknown_id]))
-    maps = _maps(item, "token", model.name, layers, heads, settings.pooling)
+    unknown = model.tokenizer.unknown_id
+    notes = _notes(item, model.tokenizer.pieces([unknown] if unknown >= 0 else []))
+    mask = Mask(model.config.causal, tuple(model.config.windows))
+    maps = _maps(item, "token", model.name, layers, heads, settings.pooling, mask)
     made_with = _made_with(model.name, model.revision, settings.as_json())
     maps = dataclasses.replace(maps, value_norms=norms, notes=_for_page(notes), made_with=made_with)
     return Viewed(maps, model.identity)
@@ -132,12 +135,13 @@ def _store(settings: ViewSettings) -> "Store | None":
 
 
 def _from_store(settings: ViewSettings, store: "Store") -> Viewed:
-    model, stored = store.manifest["model"], store.manifest["settings"]
+    # Release 0.1.0 had no such setting.
+    model, stored = store.manifest["model"], {"opening_token": True} | store.manifest["settings"]
     for name in _FORWARD_PASS + ["pooling"] * (store.level == "word"):
         if (value := getattr(settings, name)) not in (getattr(ViewSettings, name), stored[name]):
             raise BertAttnError(
-                f"{store.path} was made with --{name}={stored[name]}, not {value}. Leave out that"
-                " flag, or give the corpus itself as --input"
+                f"{store.path} was made with {as_flag(name, stored[name])}. Leave out"
+                f" {as_flag(name, value)}, or give the corpus itself as --input"
             )
     if not store.layers:
         raise BertAttnError(f"{store.path} holds no attention. Extract it again with --layers=all")
@@ -147,7 +151,8 @@ def _from_store(settings: ViewSettings, store: "Store") -> Viewed:
 
     item = _chosen(settings, store)
     pooling = stored["pooling"] if store.level == "word" else settings.pooling
-    maps = _maps(item, store.level, model["name"], layers, heads, pooling)
+    mask = Mask(model.get("causal", False), tuple(store.manifest.get("windows", ())))
+    maps = _maps(item, store.level, model["name"], layers, heads, pooling, mask)
     places = np.ix_(np.searchsorted(store.layers, layers), np.searchsorted(store.heads, heads))
     notes = _notes(item, _USUAL_UNKNOWN)
     for one in notes:
@@ -182,7 +187,9 @@ def _for_page(notes: Iterable[str]) -> tuple[str, ...]:
 
 def _made_with(model: str, revision: str | None, settings: Mapping[str, Any]) -> str:
     flags = [f"--model={with_revision(model, revision)}"]
-    flags += [f"--{name}={settings[name]}" for name in _FORWARD_PASS if settings[name]]
+    for name in _FORWARD_PASS:
+        is_usual = settings[name] if name == "opening_token" else not settings[name]
+        flags += [] if is_usual else [as_flag(name, settings[name])]
     return f"Made by bert-attn-jax {metadata.version('bert-attn-jax')} with {' '.join(flags)}"
 
 
@@ -211,11 +218,14 @@ def _maps(
     layers: tuple[int, ...],
     heads: tuple[int, ...],
     pooling: str,
+    mask: Mask,
 ) -> SentenceMaps:
     sentence, words = item.sentence, item.words
     word_of_row = np.full(len(item.row_sizes), -1)
     word_of_row[item.word_rows] = range(len(words))
-    axes = {"word": Axis(tuple(item.row_labels), tuple(word_of_row.tolist()))}
+    axes = {
+        "word": Axis(tuple(item.row_labels), tuple(word_of_row.tolist()), tuple(item.row_sizes))
+    }
     if level == "token":
         axes["token"] = Axis(tuple(item.tokens), tuple(item.word_of_token))
     tree = None
@@ -230,6 +240,7 @@ def _maps(
         heads=heads,
         attention=item.attention,
         pooling=pooling,
+        mask=mask,
         tree=tree,
         source=f"{os.path.basename(sentence.source)}, line {sentence.line}" * bool(sentence.source),
     )

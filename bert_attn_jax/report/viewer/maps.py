@@ -2,7 +2,7 @@
 
 import functools
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,10 @@ from jaxtyping import Bool, Float, Int
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.report import palette
+from bert_attn_jax.report.viewer.pieces import readable_pieces
+from bert_attn_jax.results.wording import counted
 from bert_attn_jax.store.item import word_attention
+from bert_attn_jax.store.masks import permitted_rows
 
 # Array indices into `SentenceMaps.attention`, which need not hold all of a model's heads.
 HeadIndex = tuple[int, int]
@@ -22,6 +25,16 @@ class Axis(NamedTuple):
 
     labels: tuple[str, ...]
     word: tuple[int, ...]
+    # How many pieces each one has, unless all have one.
+    sizes: tuple[int, ...] = ()
+
+
+class Mask(NamedTuple):
+    """Which pairs the model lets attend. By default, all."""
+
+    causal: bool = False
+    # The greatest distance in each of the model's layers, or None for any.
+    windows: tuple[int | None, ...] = ()
 
 
 class Tree(NamedTuple):
@@ -56,6 +69,7 @@ class SentenceMaps:
     attention: Float[np.ndarray, "layer head piece piece"]
     value_norms: Float[np.ndarray, "layer head piece"] | None = None
     pooling: str = "mean"
+    mask: Mask = field(default=Mask())
     tree: Tree | None = None
     source: str = ""
     notes: tuple[str, ...] = ()
@@ -94,6 +108,32 @@ class SentenceMaps:
     def row_sizes(self) -> Int[np.ndarray, " row"]:
         return np.diff(self.row_starts, append=self.attention.shape[-1])
 
+    def shown_labels(self, level: str) -> list[str]:
+        axis = self.axes[level]
+        if level == "word":
+            return list(axis.labels)
+        rows = zip(self.row_starts, self.row_sizes, self.axes["word"].labels, strict=True)
+        return [one for at, n, word in rows for one in readable_pieces(axis.labels[at:][:n], word)]
+
+    def window_of(self, head: HeadIndex) -> int | None:
+        return self.mask.windows[self.layers[head[0]] - 1] if self.mask.windows else None
+
+    def permitted(self, head: HeadIndex, level: str) -> Bool[np.ndarray, "n n"]:
+        """Elsewhere a weight is zero by construction, and was not measured."""
+        axis, window = self.axes[level], self.window_of(head)
+        sizes = np.array(axis.sizes or (1,) * len(axis.word))
+        return permitted_rows(sizes, causal=self.mask.causal, window=window, pooling=self.pooling)
+
+    def about_mask(self, head: HeadIndex, level: str) -> str:
+        """A sentence, if the mask hides any pair of this input."""
+        if self.permitted(head, level).all():
+            return ""
+        axis, window = self.axes[level], self.window_of(head)
+        limits = ["to a later one"] * self.mask.causal
+        if window is not None and window + 1 < sum(axis.sizes or (len(axis.word),)):
+            limits.append(f"more than {counted(window, 'piece')} away")
+        return f"Masked pairs were not measured: no piece may attend {', or '.join(limits)}."
+
     def weights(self, head: HeadIndex, weighting: str) -> dict[str, Float[np.ndarray, "_n _n"]]:
         """One head's map at each level, special tokens included; rows sum to 1.
 
@@ -108,13 +148,29 @@ class SentenceMaps:
             return {"word": pieces}
         return {"token": pieces, "word": word_attention(pieces, self.row_sizes, self.pooling)}
 
-    def parents_found(self, by_word: Float[np.ndarray, "row row"]) -> Bool[np.ndarray, " word"]:
+    def parents_found(
+        self, head: HeadIndex, by_word: Float[np.ndarray, "row row"]
+    ) -> Bool[np.ndarray, " word"]:
         """Whether a word's most-attended other word is its gold parent. Ties go left."""
         assert self.tree is not None
-        rows = np.flatnonzero(np.array(self.axes["word"].word) >= 0)
-        among_words = by_word[np.ix_(rows, rows)]
+        among_words = np.where(self.permitted(head, "word"), by_word, -np.inf)[self._word_cells]
         np.fill_diagonal(among_words, -np.inf)
-        return among_words.argmax(axis=1) == np.array(self.tree.parents)
+        return (among_words.argmax(axis=1) == self.tree.parents) & ~self.parents_masked(head)
+
+    def parents_masked(self, head: HeadIndex) -> Bool[np.ndarray, " word"]:
+        """Whether a word can't attend to its gold parent at all."""
+        assert self.tree is not None
+        parents, permitted = np.array(self.tree.parents), self.permitted(head, "word")
+        return (parents >= 0) & ~permitted[self._word_cells][range(len(parents)), parents]
+
+    @functools.cached_property
+    def _word_cells(self) -> tuple[np.ndarray, ...]:
+        rows = np.flatnonzero(np.array(self.axes["word"].word) >= 0)
+        return np.ix_(rows, rows)
+
+    @property
+    def has_special_tokens(self) -> bool:
+        return -1 in self.axes["word"].word
 
     def special_share(self, weights: Float[np.ndarray, "n n"], level: str) -> float:
         """The mean attention to special tokens, over the rows that are not special."""
@@ -123,22 +179,26 @@ class SentenceMaps:
 
     def best_parser(self, weighting: str) -> HeadIndex:
         """The first of the heads that find the most gold parents in this input."""
-        return max(
-            self.head_indices,
-            key=lambda head: int(self.parents_found(self.weights(head, weighting)["word"]).sum()),
-        )
+
+        def found(head: HeadIndex) -> int:
+            return int(self.parents_found(head, self.weights(head, weighting)["word"]).sum())
+
+        return max(self.head_indices, key=found)
 
 
 # From no weight to the largest, ever darker, so that it reads in grey too.
 RAMP = ("#ffffff", "#d3e6f3", "#7db6dc", palette.BLUE, "#08274a")
 # Dark enough for small text, and apart from the blues for every kind of colour vision.
 GOLD = "#c25400"
+# Of the cells that a mask forbids. It is warm, so that it can't pass for a small weight.
+MASKED = "#e9e4dc"
 COLOURS = {
     "INK": palette.INK,
     "MUTED": palette.MUTED,
     "GREY": palette.GREY,
     "BLUE": palette.BLUE,
     "GOLD": GOLD,
+    "MASKED": MASKED,
     "RAMP": RAMP,
 }
 # More lines than this only blur, and slow down scrolling.
@@ -167,6 +227,7 @@ class Arc(NamedTuple):
     parent: range
     relation: str
     found: bool
+    masked: bool
     height: int = 1
 
     @property
@@ -178,6 +239,7 @@ class Shown(NamedTuple):
     labels: list[str]
     is_special: Bool[np.ndarray, " n"]
     weights: Float[np.ndarray, "n n"]
+    permitted: Bool[np.ndarray, "n n"]
     # The weight that gets the darkest colour.
     top: float
     arcs: list[Arc]
@@ -194,28 +256,33 @@ def shown_map(maps: SentenceMaps, display: Display) -> Shown:
     name = "Norm-weighted attention" if display.weighting == "norm" else "Attention"
     description = f"{name} between {'words' if display.level == 'word' else 'pieces'}."
     share = f"{maps.special_share(whole, display.level):.3f} of it on average"
-    if not display.special_tokens:
+    if maps.has_special_tokens and not display.special_tokens:
         description += f" Special tokens, which get {share}, are hidden; the rest is not rescaled."
+    description = f"{description} {maps.about_mask(display.head, display.level)}".strip()
     arcs = []
     if display.arcs and maps.tree:
-        arcs = _arcs(maps.tree, word, maps.parents_found(levels["word"]))
+        found = maps.parents_found(display.head, levels["word"])
+        arcs = _arcs(maps.tree, word, found, maps.parents_masked(display.head))
     if arcs:
         description += (
             f" For {sum(arc.found for arc in arcs)} of {len(arcs)} dependents, the most-attended"
             " other word is the gold parent (solid orange; dashed if not)."
         )
-    labels = [axis.labels[row] for row in kept]
-    return Shown(labels, word < 0, weights, max(weights.max(), 0.001), arcs, description)
+    if masked := sum(arc.masked for arc in arcs):
+        description += f" The mask hides the parent from {masked} of them (grey)."
+    labels, top = maps.shown_labels(display.level), max(weights.max(), 0.001)
+    permitted = maps.permitted(display.head, display.level)[np.ix_(kept, kept)]
+    return Shown([labels[i] for i in kept], word < 0, weights, permitted, top, arcs, description)
 
 
-def _arcs(tree: Tree, word: np.ndarray, found: np.ndarray) -> list[Arc]:
+def _arcs(tree: Tree, word: np.ndarray, found: np.ndarray, masked: np.ndarray) -> list[Arc]:
     def rows(index: int) -> range:
         places = np.flatnonzero(word == index)
         return range(places[0], places[-1] + 1)
 
     flat = [
-        Arc(rows(index), rows(parent), tree.relations[index], bool(found[index]))
-        for index, parent in enumerate(tree.parents)
+        Arc(rows(at), rows(parent), tree.relations[at], bool(found[at]), bool(masked[at]))
+        for at, parent in enumerate(tree.parents)
         if parent >= 0
     ]
     stacked: list[Arc] = []

@@ -128,7 +128,7 @@ def _input_data(maps: SentenceMaps) -> dict[str, Any]:
         "layers": maps.layers,
         "heads": maps.heads,
         "axes": {
-            level: {"labels": [label(text) for text in axis.labels], "word": axis.word}
+            level: {"labels": list(map(label, maps.shown_labels(level))), "word": axis.word}
             for level, axis in maps.axes.items()
         },
         "tree": maps.tree
@@ -136,6 +136,7 @@ def _input_data(maps: SentenceMaps) -> dict[str, Any]:
             "parents": maps.tree.parents,
             "relations": [label(relation) for relation in maps.tree.relations],
         },
+        **_mask_data(maps),
         "colours": COLOURS,
         "mostLines": MOST_LINES,
     }
@@ -144,10 +145,32 @@ def _input_data(maps: SentenceMaps) -> dict[str, Any]:
     return data
 
 
+def _mask_data(maps: SentenceMaps) -> dict[str, Any]:
+    """The distinct masks, and which each layer has. A row's permitted columns lie side by side."""
+
+    def described(head: HeadIndex, level: str) -> dict[str, Any] | None:
+        if not (note := maps.about_mask(head, level)):
+            return None
+        permitted = maps.permitted(head, level)
+        starts = permitted.argmax(axis=1)
+        return {"note": note, "starts": starts, "ends": starts + permitted.sum(axis=1)}
+
+    windows = [maps.window_of((layer, 0)) for layer in range(len(maps.layers))]
+    distinct = list(dict.fromkeys(windows))
+    return {
+        "masks": [
+            {level: described((windows.index(one), 0), level) for level in maps.axes}
+            for one in distinct
+        ],
+        "maskOfLayer": list(map(distinct.index, windows)),
+    }
+
+
 def _facts(maps: SentenceMaps) -> list[str]:
     facts = [maps.model, counted(max(maps.axes["word"].word) + 1, "word")]
     if "token" in maps.axes:
-        facts.append(counted(len(maps.axes["token"].word), "piece") + " with the special tokens")
+        pieces = counted(len(maps.axes["token"].word), "piece")
+        facts.append(pieces + " with the special tokens" * maps.has_special_tokens)
     if maps.pooling == "first":
         facts.append("a word attends by its first piece")
     return [*facts, maps.source] if maps.source else facts
@@ -191,7 +214,7 @@ def _pack_head(maps: SentenceMaps, head: HeadIndex, floor: int) -> dict[str, Any
                 level: round(maps.special_share(weights, level), 3)
                 for level, weights in levels.items()
             },
-            "found": np.flatnonzero(maps.parents_found(levels["word"])).tolist()
+            "found": np.flatnonzero(maps.parents_found(head, levels["word"])).tolist()
             if maps.tree
             else [],
         }

@@ -6,6 +6,7 @@ class HeadGrid {
     const width = viewer.heads.length;
     this.root = document.getElementById("grid");
     this.root.style.setProperty("--heads", width);
+    this.root.style.setProperty("--layers", viewer.layers.length);
     this.buttons = viewer.packed.map((_, head) => {
       const name = headName(head);
       const attributes = { "data-head": name, title: `Head ${name}`, "aria-label": `Head ${name}` };

@@ -23,7 +23,7 @@ function heatPicture(map, room, smallestCell = 0) {
   const { margin, cell, step, size } = heatLayout(n, labels.width, room, smallestCell);
   const extent = cell * n;
   const at = (index) => margin + index * cell;
-  // The last token always has its label: it is a separator, and often the darkest column.
+  // The last token always has its label: in BERT it is a separator, and often the darkest column.
   const labelled = [...Array(n).keys()].filter((i) => i === n - 1 || (i % step === 0 && i < n - step));
   const side = Math.max(1, Math.min(n, Math.floor(extent * Math.max(1, devicePixelRatio))));
   const [width, height] = [Math.ceil(at(n)) + 8, Math.ceil(at(n)) + 8];
@@ -41,7 +41,7 @@ function heatPicture(map, room, smallestCell = 0) {
     ],
     arcs: map.arcs.map((arc) =>
       boxShape(at(arc.parent[0]), at(arc.dependent[0]), span(arc.parent), span(arc.dependent), {
-        stroke: GOLD,
+        stroke: arcColour(arc),
         width: Math.min(1, cell / 8) * (arc.found ? 2 : 1),
         dash: arc.found ? undefined : [3, 2],
       })),
@@ -86,6 +86,8 @@ function heatPicture(map, room, smallestCell = 0) {
   return { width, height, parts, focus, hit, place, margin, note, thinned: step > 1 };
 }
 
+const scaleWidth = (map) => (map.maskNote ? 370 : 300);
+
 /** The colour scale, from 0 to the largest weight shown. */
 function scaleShapes(map, x, y) {
   const [length, steps] = [200, 50];
@@ -104,5 +106,13 @@ function scaleShapes(map, x, y) {
       textShape(place, y + 19, text, { size: 10, anchor: "middle", fill: MUTED }),
     );
   }
-  return [...shapes, textShape(x + length + 8, y + 4, "square-root scale", { size: 10, fill: MUTED })];
+  const legend = { size: 10, fill: MUTED };
+  if (map.maskNote) {
+    shapes.push(
+      boxShape(x + 300, y, 14, 9, { fill: MASKED }),
+      boxShape(x + 300, y, 14, 9, { stroke: MUTED, width: 0.6 }),
+      textShape(x + 319, y + 4, "masked", legend),
+    );
+  }
+  return [...shapes, textShape(x + length + 8, y + 4, "square-root scale", legend)];
 }

@@ -35,7 +35,8 @@ function arcShapes(arc, x, bulge, y) {
   const curve = [["M", x, from], ["C", x - bulge, from, x - bulge, to, x - 4, to]];
   const arrow = [["M", x, to], ["L", x - 5, to - 2.6], ["L", x - 5, to + 2.6], ["Z"]];
   const stroke = arc.found ? { width: 1.6 } : { width: 1, dash: [3, 2] };
-  return [pathShape(curve, { stroke: GOLD, ...stroke }), pathShape(arrow, { fill: GOLD })];
+  const colour = arcColour(arc);
+  return [pathShape(curve, { stroke: colour, ...stroke }), pathShape(arrow, { fill: colour })];
 }
 
 /** `focus(from, to)` gives the shapes that single out a row, or else a column. */
@@ -73,7 +74,7 @@ function linesPicture(map, room) {
     ],
     arcs: arcs.flatMap((arc) => arcShapes(arc, treeEnd, 10 + arcStep * arc.height, y)),
     relations: arcs.map((arc, i) =>
-      textShape(treeEnd + 3, y(arc.dependent[0]), relations.texts[i], { size: 10, fill: GOLD })),
+      textShape(treeEnd + 3, y(arc.dependent[0]), relations.texts[i], { size: 10, fill: arcColour(arc) })),
     from: labels.texts.map((text, i) =>
       textShape(left - 5, y(i), text, { anchor: "end", fill: fill(i) })),
     to: labels.texts.map((text, i) => textShape(right + 5, y(i), text, { fill: fill(i) })),
@@ -91,7 +92,7 @@ function linesPicture(map, room) {
       if (value) shapes.push(link(i, j, value / top), band(other, k, (0.45 * value) / top));
       const style = { size: 11, anchor: "end", fill: value * 5 >= top ? INK : MUTED };
       const bold = from !== null && k === to;
-      shapes.push(textShape(width - 1, y(k), weightText(value), { ...style, bold }));
+      shapes.push(textShape(width - 1, y(k), cellText(map, i, j), { ...style, bold }));
     }
     return shapes;
   }

@@ -17,24 +17,30 @@ function describeMap(map) {
   const special = map.special
     ? `Special tokens get ${share}.`
     : `Special tokens, which get ${share}, are hidden; the rest is not rescaled.`;
-  const parsed = map.arcs.length
-    ? ` For ${map.found.length} of ${map.arcs.length} dependents, the most-attended other word is the`
-      + " gold parent (solid orange; dashed if not)."
-    : "";
-  return `${weights} between ${map.level === "word" ? "words" : "pieces"}. ${special}${parsed}`;
+  const parsed = `For ${map.found.length} of ${map.arcs.length} dependents, the most-attended other word`
+    + " is the gold parent (solid orange; dashed if not).";
+  const masked = map.arcs.filter((arc) => arc.masked).length;
+  return [
+    `${weights} between ${map.level === "word" ? "words" : "pieces"}.`,
+    viewer.axes.word.word.includes(-1) && special,
+    map.maskNote,
+    map.arcs.length && parsed,
+    masked && `The mask hides the parent from ${masked} of them (grey).`,
+  ].filter(Boolean).join(" ");
 }
 
 /** A cell's weight, or the three largest of a row or a column. */
 function readout({ from, to }) {
-  const { n, values, labels } = shownMap;
+  const { n, values, labels, isMasked } = shownMap;
   const token = (index) => element("bdi", {}, labels[index]);
-  const weight = (i, j) => element("b", {}, weightText(values[i * n + j]));
+  const weight = (i, j) => element("b", {}, cellText(shownMap, i, j));
   if (from === null && to === null) {
     return [element("span", { class: "muted" }, "Point at a token or a cell for its weights; click to keep it.")];
   }
   if (from !== null && to !== null) return [token(from), " → ", token(to), " ", weight(from, to)];
   const value = (k) => values[(from ?? k) * n + (to ?? k)];
-  const largest = [...labels.keys()].sort((a, b) => value(b) - value(a)).slice(0, 3);
+  const permitted = [...labels.keys()].filter((k) => !isMasked(from ?? k, to ?? k));
+  const largest = permitted.sort((a, b) => value(b) - value(a)).slice(0, 3);
   return [
     token(from ?? to),
     from === null ? " ← " : " → ",
@@ -93,7 +99,7 @@ function drawPictures() {
   const heatRoom = Math.min(TALLEST_FRAME, heat.root.clientWidth || room) - 2;
   heat.show(heatPicture(shownMap, heatRoom, state.labelEvery ? LABELLED_CELL : 0));
   byId("label-every").parentNode.hidden = !heat.picture.thinned && !state.labelEvery;
-  const scale = { width: 300, height: 28, parts: { scale: scaleShapes(shownMap, 6, 2) } };
+  const scale = { width: scaleWidth(shownMap), height: 28, parts: { scale: scaleShapes(shownMap, 6, 2) } };
   byId("scale").replaceChildren(svgOf(scale));
   byId("strength").textContent = `A solid line is ${weightText(shownMap.top)}.`;
   showFocus(state.focus);

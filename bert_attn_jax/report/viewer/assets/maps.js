@@ -2,6 +2,7 @@
 // Reads what packing.py wrote. Weights are whole thousandths, and are never added up here.
 
 const viewer = pageData("viewer");
+const NO_WEIGHT = -1;
 
 async function unpack(text, count) {
   const binary = atob(text);
@@ -58,35 +59,47 @@ async function loadMap(head, { level, weighting, special, arcs }) {
     }
   }
   const word = kept.map((i) => axis.word[i]);
+  const masks = viewer.masks[viewer.maskOfLayer[Math.floor(head / viewer.heads.length)]];
   return {
     head, level, weighting, special, n, values, top, word,
+    isMasked: (i, j) => forbids(masks[level], kept[i], kept[j]),
+    maskNote: masks[level]?.note ?? "",
     labels: kept.map((i) => axis.labels[i]),
     specialShare: entry.special[level],
     found: entry.found,
-    arcs: arcs && viewer.tree ? goldArcs(word, new Set(entry.found)) : [],
+    arcs: arcs && viewer.tree ? goldArcs(word, new Set(entry.found), masks.word) : [],
   };
 }
 
+function forbids(mask, row, column) {
+  return mask !== null && (column < mask.starts[row] || column >= mask.ends[row]);
+}
+
 /** Each gold edge, with the first and last row of its two words. */
-function goldArcs(word, found) {
+function goldArcs(word, found, wordMask) {
+  const wordRow = (index) => viewer.axes.word.word.indexOf(index);
   const rows = (index) => [word.indexOf(index), word.lastIndexOf(index)];
   return viewer.tree.parents.flatMap((parent, index) => parent < 0 ? [] : [{
     dependent: rows(index),
     parent: rows(parent),
     relation: viewer.tree.relations[index],
     found: found.has(index),
+    masked: forbids(wordMask, wordRow(index), wordRow(parent)),
   }]);
 }
 
-/** The map on fewer cells. Each takes its block's largest weight, so that no peak vanishes. */
-function pooled({ values, n }, side) {
-  if (side >= n) return values;
+/**
+ * The map on `side` × `side` cells. Each takes its block's largest weight, so that no peak
+ * vanishes, and is NO_WEIGHT if the mask forbids all of its block.
+ */
+function pooled({ values, n, isMasked }, side) {
   const block = Array.from({ length: n }, (_, i) => Math.floor(((i + 0.5) * side) / n));
-  const largest = new Uint16Array(side * side);
+  const largest = new Int16Array(side * side).fill(NO_WEIGHT);
   for (let i = 0; i < n; i++) {
     for (let j = 0; j < n; j++) {
       const cell = block[i] * side + block[j];
-      if (values[i * n + j] > largest[cell]) largest[cell] = values[i * n + j];
+      const value = values[i * n + j];
+      if (value > largest[cell] && (value > 0 || !isMasked(i, j))) largest[cell] = value;
     }
   }
   return largest;
@@ -95,6 +108,10 @@ function pooled({ values, n }, side) {
 function headName(head) {
   const width = viewer.heads.length;
   return `${viewer.layers[Math.floor(head / width)]}-${viewer.heads[head % width]}`;
+}
+
+function cellText({ values, n, isMasked }, i, j) {
+  return isMasked(i, j) ? "masked" : weightText(values[i * n + j]);
 }
 
 function weightText(thousandths) {

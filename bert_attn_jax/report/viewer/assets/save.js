@@ -10,7 +10,7 @@ function cellSquares(shape) {
   const cell = shape.extent / side;
   return Array.from(values).flatMap((value, index) => value === 0 ? [] : [
     boxShape(x + (index % side) * cell, y + Math.floor(index / side) * cell, cell, cell, {
-      fill: hexColour(rampColour(value / top)),
+      fill: hexColour(cellColour(value, top)),
       crisp: true,
     }),
   ]);
@@ -46,7 +46,7 @@ function sheetOf(kind, map, { from, to }, labelEvery) {
     Object.assign(parts, { links: [], focus: picture.focus(from, to) });
     note = "";
   }
-  const width = Math.max(picture.width, (picture.margin ?? 0) + 300);
+  const width = Math.max(picture.width, (picture.margin ?? 0) + scaleWidth(map));
   const small = { size: 10, fill: MUTED };
   const strength = kind === "lines" ? `A solid line is ${weightText(map.top)}.` : "";
   const caption = wrappedText(

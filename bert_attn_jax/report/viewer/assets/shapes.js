@@ -2,7 +2,7 @@
 // A picture is {width, height, parts}: named lists of paths, texts and cells. The same picture
 // goes to the screen, to SVG and to PDF.
 
-const { INK, MUTED, GREY, BLUE, GOLD, RAMP } = viewer.colours;
+const { INK, MUTED, GREY, BLUE, GOLD, MASKED, RAMP } = viewer.colours;
 const FONT = "Helvetica, Arial, sans-serif";
 const ruler = document.createElement("canvas").getContext("2d");
 
@@ -58,13 +58,18 @@ function rampColour(share) {
   return low.map((value, i) => Math.round(value + (high[i] - value) * (place - stop)));
 }
 
+const cellColour = (value, top) => (value === NO_WEIGHT ? channels(MASKED) : rampColour(value / top));
+const arcColour = (arc) => (arc.masked ? MUTED : GOLD);
+
 function cellImage({ values, side, top }) {
-  const colours = new Uint8ClampedArray(4 * (top + 1)).fill(255);
-  for (let value = 0; value <= top; value++) colours.set(rampColour(value / top), 4 * value);
+  const colours = new Uint8ClampedArray(4 * (top + 1 - NO_WEIGHT)).fill(255);
+  for (let value = NO_WEIGHT; value <= top; value++) {
+    colours.set(cellColour(value, top), 4 * (value - NO_WEIGHT));
+  }
   const packed = new Uint32Array(colours.buffer);
   const image = new ImageData(side, side);
   const pixels = new Uint32Array(image.data.buffer);
-  for (let i = 0; i < pixels.length; i++) pixels[i] = packed[values[i]];
+  for (let i = 0; i < pixels.length; i++) pixels[i] = packed[values[i] - NO_WEIGHT];
   return image;
 }
 
