@@ -63,6 +63,8 @@ class Analysis(abc.ABC, Generic[Content]):
     reducer: Reducer
 
     labels: ClassVar[Labels | None] = None
+    # False for one that makes its own inputs.
+    reads_corpus: ClassVar[bool] = True
     # Whether it runs unasked, where the corpus has its labels. A release fixes this for good: an
     # earlier one's unfinished run would lack the sums of an analysis that has become a default.
     is_default: ClassVar[bool] = False

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.results import attention
 from bert_attn_jax.results.common import rounded
+from bert_attn_jax.results.statistics import grid, uniform_by_layer
 
 THRESHOLDS: dict[attention.SurfaceStatistic, float] = {
     "next": 0.5,
@@ -18,7 +19,7 @@ THRESHOLDS: dict[attention.SurfaceStatistic, float] = {
     "sep": 0.6,
     "punctuation": 0.6,
 }
-# The paper's 3.8 nats are for 128 pieces. As a share of ln T they serve inputs of any length.
+# The paper's 3.8 nats are for 128 pieces. As a share of the uniform entropy they serve any input.
 BROAD_SHARE = 3.8 / math.log(128)
 # In the paper's table 1, these two single out pobj, det, dobj, poss and auxpass.
 SPECIALIST_ACCURACY = 0.75
@@ -84,9 +85,15 @@ def behaviours(results: Mapping[str, Any]) -> dict[str, list[str]]:
     """Labels from the surface result, and from syntax and coreference where they are there."""
     surface, syntax = attention.SURFACE.among(results), attention.SYNTAX.among(results)
     assert surface is not None
-    passing = {str(name): np.array(surface[name]) > least for name, least in THRESHOLDS.items()}
-    passing["broad"] = np.array(surface["entropy"]) > BROAD_SHARE * surface["uniform_entropy"]
-    found = [(head_name(*at), name) for name, grid in passing.items() for at in np.argwhere(grid)]
+    passing = {str(n): grid(surface[n]) > least for n, least in THRESHOLDS.items() if surface[n]}
+    if surface.get("causal"):
+        # On short inputs, the first position's attention to itself would lift any head.
+        del passing["cls"]
+        if "sink" in surface:
+            passing["cls"] = grid(surface["sink"]) > surface["sink_threshold"]
+    even = uniform_by_layer(surface, "entropy")[:, None]
+    passing["broad"] = grid(surface["entropy"]) > BROAD_SHARE * even
+    found = [(head_name(*at), name) for name, its in passing.items() for at in np.argwhere(its)]
     if coreference := attention.COREFERENCE.among(results):
         best = coreference["earlier_words"]
         if best["all"] >= coreference["nearest"]["all"] + SPECIALIST_GAIN:

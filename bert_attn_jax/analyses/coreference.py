@@ -68,9 +68,12 @@ class CoreferenceReducer(ChoiceReducer):
 def predictions(
     sequence: Encoded, scored: Sequence[Anaphor], words: Int[np.ndarray, "word head_system"]
 ) -> Int[np.ndarray, "anaphor system"]:
-    """The word chosen by each head under each of CANDIDATES, and then by each of BASELINES."""
+    """The word chosen by each head under each of CANDIDATES, and then by each of BASELINES.
+
+    It is -1 where a layer's window holds no candidate.
+    """
     mentions = mentions_in(sequence)
-    by_head = words[[anaphor.mention.head for anaphor in scored]] - 1
+    by_head = np.maximum(words[[anaphor.mention.head for anaphor in scored]] - 1, -1)
     by_rule = [baseline_choices(sequence.words, mentions, anaphor.mention) for anaphor in scored]
     return np.concatenate([by_head, np.array(by_rule, np.int64)], axis=1)
 
@@ -90,7 +93,8 @@ class Coreference(Analysis[CoreferenceResult]):
 
     def __init__(self, setup: Setup) -> None:
         self.reducer = CoreferenceReducer(setup.needs, setup.settings.pooling)
-        self._seed = setup.settings.seed
+        self._seed, self._masks = setup.settings.seed, setup.masks
+        self._pooling = setup.settings.pooling
 
     def inputs(self, setup: Setup) -> Inputs:
         return setup.windows
@@ -99,6 +103,7 @@ class Coreference(Analysis[CoreferenceResult]):
         """By either unit, [type, group, hits of each system and then the number of anaphors]."""
         totals: dict[str, np.ndarray] = {}
         hits, types, owners, guesses = [], [], [], []
+        reachable: list[np.ndarray] = []
         for place, sequence in enumerate(sequences):
             mentions = mentions_in(sequence)
             if not (scored := anaphors(mentions)):
@@ -107,8 +112,11 @@ class Coreference(Analysis[CoreferenceResult]):
             chosen = predictions(sequence, scored, outputs["words"][place])
             if sequence.index in self.sampled:
                 totals[f"{EXAMPLE}{sequence.index}"] = chosen
+            if self._masks.has_windows:
+                reachable.extend(self._reachable(sequence, scored))
             for anaphor, words in zip(scored, chosen, strict=True):
-                is_hit = np.zeros(len(sequence.words), bool)
+                # The further place is that of -1, which is no choice.
+                is_hit = np.zeros(len(sequence.words) + 1, bool)
                 is_hit[list(anaphor.antecedents)] = True
                 hits.append(np.append(is_hit[words], True))
                 types.append(TYPES.index(anaphor.mention.type))
@@ -125,7 +133,20 @@ class Coreference(Analysis[CoreferenceResult]):
             keys = np.array(types) * GROUPS + resampling.groups_of(positions, self._seed)[owners]
             sums = resampling.sum_by(keys, np.stack(hits), len(TYPES) * GROUPS)
             totals[f"by_{unit}"] = sums.reshape(len(TYPES), GROUPS, -1)
+        if reachable:
+            totals["reachable"] = resampling.sum_by(
+                np.array(types), np.stack(reachable), len(TYPES)
+            )
         return totals
+
+    def _reachable(
+        self, sequence: Encoded, scored: Sequence[Anaphor]
+    ) -> Bool[np.ndarray, "anaphor layer"]:
+        """For each anaphor, whether a layer's window holds any of its antecedents."""
+        pairs = [(one.mention.head, word) for one in scored for word in one.antecedents]
+        reached = self._masks.reach(sequence, np.array(pairs).T, self._pooling)
+        firsts = np.cumsum([0, *(len(one.antecedents) for one in scored[:-1])])
+        return np.logical_or.reduceat(reached, firsts)
 
     def finalize(
         self, totals: Totals, header: HeadResult, earlier: Mapping[str, Any]
@@ -137,6 +158,10 @@ class Coreference(Analysis[CoreferenceResult]):
         counts = {kind: values[:, -1] for kind, values in sums.items()}
         shape = (header["layers"], header["heads"])
         heads = shape[0] * shape[1]
+
+        def ceiling(kind: MentionType) -> list[float]:
+            by_kind = [totals["reachable"].sum(axis=0), *totals["reachable"]]
+            return rounded(by_kind[MENTION_TYPES.index(kind)] / counts[kind].sum())
 
         def scores(hits_of: Callable[[np.ndarray], np.ndarray]) -> MentionScores:
             """`hits_of` picks one system's hits by group from all the systems'."""
@@ -164,17 +189,26 @@ class Coreference(Analysis[CoreferenceResult]):
                         for flat, folds in resampling.times_chosen(chosen)
                     ],
                 )
-            name = head_name(*divmod(best, shape[1]))
-            return {"head": name, **scores(lambda its: its[:, first + best]), "held_out": held_out}
+            name, its_scores = (
+                head_name(*divmod(best, shape[1])),
+                scores(lambda its: its[:, first + best]),
+            )
+            found: Resolver = {"head": name, **its_scores, "held_out": held_out}
+            if self._masks.has_windows:
+                found["ceiling"] = ceiling("all")[best // shape[1]]
+            return found
 
         def table(first: int, kind: MentionType) -> Accuracies | None:
             if not counts[kind].any():
                 return None
             grids = sums[kind][:, first : first + heads].reshape(GROUPS, *shape)
-            return {
+            found: Accuracies = {
                 "accuracy": rounded(grids.sum(axis=0) / counts[kind].sum()),
                 "interval": as_band(bootstrap(grids, counts[kind], self._seed)),
             }
+            if self._masks.has_windows:
+                found["ceiling"] = ceiling(kind)
+            return found
 
         def baseline(name: Baseline) -> Resolver:
             return {**scores(lambda its: its[:, len(CANDIDATES) * heads + BASELINES.index(name)])}
@@ -207,6 +241,9 @@ class Coreference(Analysis[CoreferenceResult]):
                     f" {counted(result['count'][kind], 'mention')} that have one. Taking the"
                     f" nearest mention gets {number(baseline, '.1%')}."
                 )
+                if "ceiling" in table:
+                    most = wording.by_layer(table["ceiling"], ".1%")
+                    meaning += f" The most that a head could get is {most}."
                 is_main = (kind, among) == ("all", "earlier_words")
                 yield Statistic(
                     *("coreference", cls.title, kind, label, meaning, grid(table["accuracy"])),
@@ -220,13 +257,16 @@ class Coreference(Analysis[CoreferenceResult]):
     def tables(cls, name: str, result: CoreferenceResult) -> dict[str, list[Row]]:
         systems: dict[str, Any] = {one: result[one] for one in BASELINES + CANDIDATES}
         systems |= {f"{one}_held_out": result[one]["held_out"] for one in CANDIDATES}
-        winners = [
+        winners: list[Row] = [
             {"system": system, **head_columns(scores.get("head")), "type": kind, "count": count}
             | {"accuracy": scores[kind], **interval_columns(scores["intervals"][kind])}
             for system, scores in systems.items()
             if scores is not None
             for kind, count in result["count"].items()
         ]
+        for row in winners if "attention_windows" in result else ():
+            table = result["table"].get(row["system"], {}).get(row["type"])
+            row["ceiling"] = table["ceiling"][row["layer"] - 1] if table else None
         everyone = [
             row
             for system, by_type in result["table"].items()
@@ -240,19 +280,26 @@ class Coreference(Analysis[CoreferenceResult]):
 
     @classmethod
     def printed(cls, result: CoreferenceResult) -> Printed:
-        rows = []
+        rows, has_ceilings = [], "attention_windows" in result
         for system in BASELINES + CANDIDATES:
             scores, held_out = result[system], result[system].get("held_out")
-            overall = [scores["all"], wording.interval_text(scores["intervals"]["all"])]
+            overall: list[Any] = [scores["all"], wording.interval_text(scores["intervals"]["all"])]
             by_type = [scores[kind] for kind in MENTION_TYPES[1:]]
-            rows.append(
-                [system, scores.get("head"), *overall, held_out and held_out["all"], *by_type]
-            )
+            overall += [held_out and held_out["all"], *[scores.get("ceiling")] * has_ceilings]
+            rows.append([system, scores.get("head"), *overall, *by_type])
         return Printed(
             f"Coreference: {result['count']['all']:,} mentions in {result['windows']:,} windows",
-            ["system", "head", "all", "95% interval", "held out", *MENTION_TYPES[1:]],
+            [
+                "system",
+                "head",
+                "all",
+                "95% interval",
+                "held out",
+                *["ceiling"] * has_ceilings,
+                *MENTION_TYPES[1:],
+            ],
             rows,
-            result["heuristics"],
+            result["heuristics"] + [wording.CEILING] * has_ceilings,
         )
 
 

@@ -107,13 +107,20 @@ def _keep(kept: list[Drawn], drawn: Drawn, size: int) -> None:
 
 
 # Each panel of figure 1 shows the head that is highest in a statistic.
-_SURFACE_PANELS: dict[str, attention.SurfaceStatistic] = {
+_SURFACE_PANELS = {
     "broad": "entropy",
     "next": "next",
     "sep": "sep",
     "punctuation": "punctuation",
     "previous": "previous",
     "cls": "cls",
+}
+_DECODER_PANELS = {
+    "broad": "entropy",
+    "previous": "previous",
+    "sink": "sink",
+    "punctuation": "punctuation",
+    "self": "self",
 }
 
 
@@ -158,9 +165,12 @@ def surface_examples(
     attend: Attend,
 ) -> attention.SurfaceExamples:
     panels: list[attention.Behaviour] = []
-    for behaviour, statistic in _SURFACE_PANELS.items():
-        head, score = highest_of(result[statistic])
-        panels.append({"head": head, "behaviour": behaviour, "score": score})
+    for behaviour, statistic in (
+        _DECODER_PANELS if result.get("causal") else _SURFACE_PANELS
+    ).items():
+        if statistic in result:
+            head, score = highest_of(result.get(statistic))
+            panels.append({"head": head, "behaviour": behaviour, "score": score})
     found = attend([(drawn.sentence, [panel["head"] for panel in panels]) for drawn in sample[""]])
     examples: list[attention.ShortInput] = [
         {**_place(drawn.sentence), "tokens": maps.tokens, "attention": maps.by_piece}

@@ -1,4 +1,4 @@
-"""How much the masked-LM loss depends on attention to each class (Clark et al., figure 3)."""
+"""How much the model's own loss depends on attention to each class (Clark et al., figure 3)."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,8 @@ from jaxtyping import Int
 from bert_attn_jax.analyses.analysis import Analysis, Printed
 from bert_attn_jax.analyses.inputs import Inputs, Setup
 from bert_attn_jax.analyses.resampling import bootstrap, groups_of, sum_by
-from bert_attn_jax.analyses.targets import punctuation_ids, target_classes
+from bert_attn_jax.analyses.targets import ordinary_ids, punctuation_ids, target_classes
+from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Needs, Outputs, Reducer
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded
@@ -56,24 +57,41 @@ class Masking:
         return dataclasses.replace(sequence, ids=ids, targets=targets)
 
 
+def with_next_targets(sequence: Encoded) -> Encoded | Skipped:
+    """Each piece is to predict the one after it."""
+    if len(sequence.ids) < 2:
+        return sequence.sentence.skipped("one piece, so there is no next one to predict")
+    return dataclasses.replace(sequence, targets=[*sequence.ids[1:], -1])
+
+
 @dataclass(frozen=True)
 class ImportanceReducer(Reducer):
-    """The mean of |∂L/∂a[i,j]| over the real rows i and the pieces j of a class.
+    """The mean of |∂L/∂a[i,j]| over the pairs that may attend, with j in a class.
 
     Classes go by what the model sees, so a masked period is `other`.
     """
 
     punctuation_ids: tuple[int, ...]
+    causal: bool = False
 
     def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
         assert maps.gradients is not None
-        classes = target_classes(bin_, self.punctuation_ids)
+        classes = target_classes(bin_, self.punctuation_ids, self.causal)
         members = jnp.stack([classes[name] for name in CLASSES]).astype(jnp.float32)
-        sizes = bin_.sum_by_slot(members)
-        sums = bin_.sum_by_slot(jnp.abs(maps.gradients).sum(axis=1)[:, None, :] * members[None])
+        sizes = jnp.abs(maps.gradients)
+        if bin_.permitted is None:
+            pairs = bin_.sum_by_slot(members) * bin_.lengths[None, :]
+        else:
+            counts = bin_.permitted & (bin_.slot_of_piece[:, None] == bin_.slot_of_piece[None, :])
+            if self.causal:
+                # The last row predicts nothing, so its zeros would be all that a final period has.
+                counts &= (bin_.positions < bin_.lengths[bin_.slot_of_piece] - 1)[:, None]
+            sizes = jnp.where(counts[None], sizes, 0)
+            pairs = bin_.sum_by_slot(members * counts.sum(axis=0)[None, :])
+        sums = bin_.sum_by_slot(sizes.sum(axis=1)[:, None, :] * members[None])
         return {
-            "means": sums / jnp.maximum(sizes * bin_.lengths[None, :], 1)[None],
-            "present": jnp.broadcast_to(sizes > 0, sums.shape),
+            "means": sums / jnp.maximum(pairs, 1)[None],
+            "present": jnp.broadcast_to(pairs > 0, sums.shape),
         }
 
 
@@ -90,22 +108,25 @@ class Importance(Analysis[ImportanceResult]):
     def __init__(self, setup: Setup) -> None:
         tokenizer, self._seed = setup.model.tokenizer, setup.settings.seed
         needs = Needs.all_heads(setup.model.config, gradients=True)
-        self.reducer = ImportanceReducer(needs, punctuation_ids(tokenizer))
+        self.reducer = ImportanceReducer(needs, punctuation_ids(tokenizer), setup.masks.causal)
 
     @classmethod
     def why_unfit(cls, model: Model) -> str | None:
-        if model.encoder.head is not None and model.tokenizer.mask_id is not None:
+        if model.encoder.head is None:
+            lacking = "next-token head" if model.config.causal else "masked-LM head"
+        elif model.tokenizer.mask_id is None and not model.config.causal:
+            lacking = "mask token"
+        else:
             return None
-        lacking = "masked-LM head" if model.encoder.head is None else "mask token"
         return f"{model.name} has no {lacking}, so importance has no loss to differentiate"
 
     def inputs(self, setup: Setup) -> Inputs:
-        tokenizer = setup.model.tokenizer
+        tokenizer, items = setup.model.tokenizer, setup.sentences_or_packs.items
+        if setup.masks.causal:
+            return Inputs("predicted", items, with_next_targets)
         assert tokenizer.mask_id is not None
-        known = np.flatnonzero([bool(piece) for piece in tokenizer.vocabulary])
-        ordinary = np.setdiff1d(known, list(tokenizer.special_ids))
-        masking = Masking(tokenizer.mask_id, ordinary, self._seed)
-        return Inputs("masked", setup.sentences_or_packs.items, masking)
+        masking = Masking(tokenizer.mask_id, ordinary_ids(tokenizer), self._seed)
+        return Inputs("masked", items, masking)
 
     def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
         groups = groups_of((sequence.index for sequence in sequences), self._seed)
@@ -127,15 +148,19 @@ class Importance(Analysis[ImportanceResult]):
             by_head[name] = None if means is None else rounded(means)
             by_layer[name] = None if means is None else rounded(means.mean(axis=1))
             intervals[name] = as_band(bootstrap(sums.mean(axis=2), counts, self._seed))
-        return {
+        result: ImportanceResult = {
             **header,
             "inputs": int(totals["inputs"]),
-            "masked_pieces": int(totals["masked_pieces"]),
             "classes": list(CLASSES),
             "by_layer": by_layer,
             "intervals": intervals,
             "by_head": by_head,
         }
+        if header.get("causal"):
+            result["predicted_pieces"] = int(totals["masked_pieces"])
+        else:
+            result["masked_pieces"] = int(totals["masked_pieces"])
+        return result
 
     @classmethod
     def statistics(cls, result: ImportanceResult) -> Iterator[Statistic]:
@@ -144,8 +169,8 @@ class Importance(Analysis[ImportanceResult]):
         format_ = fitting_format(grid(list(grids.values())) / 10)
         for name, values in grids.items():
             meaning = (
-                f"How much the masked-word loss depends on a head's attention to {names[name]}:"
-                " the mean size of its gradient."
+                f"How much the {wording.loss_name(result)} depends on a head's attention to"
+                f" {names[name]}: the mean size of its gradient."
             )
             label = f"Gradient for {names[name]}"
             yield Statistic("importance", cls.title, name, label, meaning, values, format=format_)
@@ -170,10 +195,14 @@ class Importance(Analysis[ImportanceResult]):
 
     @classmethod
     def printed(cls, result: ImportanceResult) -> Printed:
-        columns = [result["by_layer"][name] for name in ("sep", "punctuation", "other")]
+        if result.get("causal"):
+            loss, resting, label = "next-token", "cls", "first position"
+        else:
+            loss, resting, label = "masked-LM", "sep", result["special_tokens"]["sep"]
+        columns = [result["by_layer"][name] for name in (resting, "punctuation", "other")]
         return Printed(
-            f"Importance: mean |gradient| of the masked-LM loss, {result['inputs']:,} inputs",
-            ["layer", result["special_tokens"]["sep"], ". or ,", "other"],
+            f"Importance: mean |gradient| of the {loss} loss, {result['inputs']:,} inputs",
+            ["layer", label, ". or ,", "other"],
             [
                 [layer + 1, *(column and f"{column[layer]:.2e}" for column in columns)]
                 for layer in range(result["layers"])

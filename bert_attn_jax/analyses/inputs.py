@@ -1,4 +1,4 @@
-"""What an analysis reads: sentences, coreference windows, or two-segment packs."""
+"""What an analysis reads: sentences, coreference windows, or packs of sentences."""
 
 import dataclasses
 import math
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from bert_attn_jax.analyses.masks import Masks
 from bert_attn_jax.analyses.mentions import Described, anaphors, describe
 from bert_attn_jax.analyses.resampling import seeded_hash
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
@@ -38,6 +39,7 @@ class Setup:
     def __init__(self, settings: AnalyzeSettings, model: Model, corpus: Iterable[Item]) -> None:
         self.settings, self.model, self._corpus = settings, model, corpus
         self.aligner = Aligner(model, settings)
+        self.masks = Masks(model.config.causal, model.config.windows)
         # Every map, weighted as the settings say.
         self.needs = Needs.all_heads(model.config, value_norms=settings.weighting == "norm")
         self.window_room = self._room(settings.window_length)
@@ -49,8 +51,9 @@ class Setup:
         return min(length, self.aligner.max_length) - self.aligner.special_count(pair)
 
     def _packs(self) -> Iterable[Item]:
-        room, count = self._room(self.settings.pack_length, pair=True), self.aligner.count_pieces
-        made = packs(self._corpus, count, room, self.settings.seed)
+        pairs, count = not self.masks.causal, self.aligner.count_pieces
+        room = self._room(self.settings.pack_length, pair=pairs)
+        made = packs(self._corpus, count, room, self.settings.seed, pairs=pairs)
         return first_inputs(made, self.settings.max_inputs)
 
     def _windows(self) -> Iterable[Item]:
@@ -71,15 +74,20 @@ class _Run(NamedTuple):
         return dataclasses.replace(whole, **content)  # type: ignore[arg-type]
 
 
-def _runs(items: Iterable[Item], count: CountPieces, room: int) -> Iterator[_Run | Skipped]:
+def _runs(
+    items: Iterable[Item], count: CountPieces, room: int, *, spaced: bool = False
+) -> Iterator[_Run | Skipped]:
     """Greedy runs within a document, of at most `room` pieces; a longer sentence stands alone.
 
-    A skipped input ends a run, since its neighbours are not consecutive.
+    A skipped input ends a run, since its neighbours are not consecutive. With `spaced`, text that
+    follows other text is counted with the space between them, which may change its pieces.
     """
     held: list[Sentence] = []
     used = 0
     for item in items:
-        size = count(item) if isinstance(item, Sentence) else 0
+        size = alone = count(item) if isinstance(item, Sentence) else 0
+        if spaced and held and isinstance(item, Sentence) and item.text is not None:
+            size = count(dataclasses.replace(item, text=f" {item.text}"))
         if held and (
             isinstance(item, Skipped)
             or item.document != held[0].document
@@ -87,7 +95,7 @@ def _runs(items: Iterable[Item], count: CountPieces, room: int) -> Iterator[_Run
             or used + size > room
         ):
             yield _Run(held, used)
-            held, used = [], 0
+            held, used, size = [], 0, alone
         if isinstance(item, Skipped):
             yield item
         else:
@@ -138,26 +146,33 @@ def opens_document(sequence: Encoded) -> bool:
     return bool(sequence.sentence.fields["first"]) and sequence.first_word == 0
 
 
-def packs(items: Iterable[Item], count: CountPieces, room: int, seed: int) -> Iterator[Item]:
-    """Pairs of at most `room` pieces in all, each cut at a sentence boundary drawn by seed."""
-    for number, run in enumerate(_runs(map(_packable, items), count, room)):
+def packs(
+    items: Iterable[Item], count: CountPieces, room: int, seed: int, *, pairs: bool = True
+) -> Iterator[Item]:
+    """Inputs of at most `room` pieces in all. `pairs` are cut at a seeded sentence boundary."""
+    for number, run in enumerate(_runs(map(_packable, items), count, room, spaced=not pairs)):
         if isinstance(run, Skipped):
             yield run
         elif run.pieces > room:
             size = f"at least {run.pieces} pieces"
             yield run.sentences[0].skipped("longer than --pack_length", size)
+        elif not pairs:
+            yield run.joined(**_segment(run.sentences))
         elif len(run.sentences) == 1:
-            alone = run.sentences[0]
-            yield run.joined(text=alone.text, words=alone.words, notes=(*alone.notes, ONE_SEGMENT))
+            yield run.joined(
+                **_segment(run.sentences), notes=(*run.sentences[0].notes, ONE_SEGMENT)
+            )
         else:
             cut = 1 + seeded_hash(seed, "pack", number) % (len(run.sentences) - 1)
-            parts = run.sentences[:cut], run.sentences[cut:]
-            if run.sentences[0].words is None:
-                first, second = (" ".join(s.text or "" for s in part) for part in parts)
-                yield run.joined(text=first, text_pair=second)
-            else:
-                words = [tuple(word for s in part for word in s.words or ()) for part in parts]
-                yield run.joined(words=words[0], words_pair=words[1])
+            first, second = run.sentences[:cut], run.sentences[cut:]
+            yield run.joined(**_segment(first), **_segment(second, "_pair"))
+
+
+def _segment(sentences: list[Sentence], ending: str = "") -> dict[str, object]:
+    """These sentences as one, under the name of the field that holds it."""
+    if sentences[0].words is None:
+        return {f"text{ending}": " ".join(one.text or "" for one in sentences)}
+    return {f"words{ending}": tuple(word for one in sentences for word in one.words or ())}
 
 
 def _packable(item: Item) -> Item:

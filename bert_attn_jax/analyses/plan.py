@@ -21,6 +21,15 @@ from bert_attn_jax.settings.attention import AnalyzeSettings
 Analyses = Mapping[str, Analysis[Any]]
 
 
+def names_without_corpus(settings: AnalyzeSettings) -> list[str]:
+    """Those asked for, if all make their own inputs."""
+    names = list(settings.analyses or ())
+    if not names or settings.custom or any(analysis_named(name).reads_corpus for name in names):
+        own = ",".join(name for name in NAMES if not analysis_named(name).reads_corpus)
+        raise BertAttnError(f"analyze needs --input, a corpus. Only --analyses={own} needs none")
+    return names
+
+
 def chosen_names(settings: AnalyzeSettings, corpus: Corpus, found: Summary) -> list[str]:
     """Those asked for, if the corpus allows them; by default, those that it allows."""
 

@@ -16,7 +16,7 @@ from bert_attn_jax.analyses.inputs import Inputs, Setup
 from bert_attn_jax.analyses.resampling import GROUPS, bootstrap
 from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
 from bert_attn_jax.model.tokenization.encoded import Encoded
-from bert_attn_jax.numbering import head_name
+from bert_attn_jax.numbering import head_name, parse_head
 from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import (
     DIRECTIONS,
@@ -39,7 +39,7 @@ OFFSETS = (-3, -2, -1, 1, 2, 3)
 
 POSSESSORS = ("poss", "nmod:poss")
 CLITICS = ("'s", "'", "’s", "’")
-_RELATION = "relation:"
+_RELATION, _REACHABLE = "relation:", "reachable:"
 _MOST_PRINTED = 16
 
 
@@ -47,7 +47,7 @@ _MOST_PRINTED = 16
 class SyntaxReducer(ChoiceReducer):
     """For each word d, argmax_j W[d,j] and argmax_j W[j,d], over the other words j.
 
-    W is the word-level map. Special tokens and padding are never chosen.
+    W is the word-level map. Special tokens, padding and pairs that a mask forbids are never chosen.
     """
 
     def candidates(self, bin_: Bin, labels: Arrays) -> list[tuple[Bool[Array, "row row"], int]]:
@@ -77,6 +77,7 @@ class Syntax(Analysis[SyntaxResult]):
         settings = setup.settings
         self.reducer, self._seed = SyntaxReducer(setup.needs, settings.pooling), settings.seed
         self._min_count, self._clitics = settings.min_count, settings.clitics
+        self._masks, self._pooling = setup.masks, settings.pooling
 
     def inputs(self, setup: Setup) -> Inputs:
         return setup.sentences
@@ -93,10 +94,23 @@ class Syntax(Analysis[SyntaxResult]):
         np.concatenate(words, out=parents[:, : -len(OFFSETS)])
         parents[:, -len(OFFSETS) :] = by_offset
         for sequence, first in zip(sequences, firsts, strict=True) if self._clitics else ():
-            for word, relation in enumerate((sequence.sentence.relations or ())[:-1]):
-                if relation in POSSESSORS and sequence.words[word + 1].lower() in CLITICS:
-                    parents[first + word] = parents[first + word + 1]
+            asked = first + self._asked(sequence)
+            parents[first : first + len(asked)] = parents[asked]
         return parents
+
+    def _asked(self, sequence: Encoded) -> Int[np.ndarray, " word"]:
+        """Whose prediction each word is scored by: its own, or for a possessor its clitic's."""
+        asked, relations = np.arange(len(sequence.words)), sequence.sentence.relations or ()
+        for word, relation in enumerate(relations[:-1]) if self._clitics else ():
+            asked[word] += relation in POSSESSORS and sequence.words[word + 1].lower() in CLITICS
+        return asked
+
+    def _reachable(self, sequence: Encoded) -> Bool[np.ndarray, "word direction layer"]:
+        """Whether the masks let a head choose each word's parent. None chooses the root."""
+        asked, parents = self._asked(sequence), np.array(sequence.sentence.heads) - 1
+        arcs = np.stack([asked, parents])
+        reached = self._masks.reach(sequence, np.stack([arcs, arcs[::-1]], -1), self._pooling)
+        return reached & ((parents >= 0) & (parents != asked))[:, None, None]
 
     def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
         """Under each relation, [group, hits of each system and then the number of words]."""
@@ -124,7 +138,8 @@ class Syntax(Analysis[SyntaxResult]):
         numbers = {name: number for number, name in enumerate(dict.fromkeys(relations))}
         groups = resampling.groups_of((sequence.index for sequence in scored), self._seed)
         keys = np.repeat(groups, [len(sequence.words) for sequence in scored])
-        keys += GROUPS * np.fromiter(map(numbers.__getitem__, relations), np.int64)
+        kinds = np.fromiter(map(numbers.__getitem__, relations), np.int64)
+        keys += GROUPS * kinds
         # A batch meets few of the pairs of a relation and a group.
         met, among_met = np.unique(keys, return_inverse=True)
         sums = resampling.sum_by(among_met, counted, len(met))
@@ -132,6 +147,11 @@ class Syntax(Analysis[SyntaxResult]):
         for name, at in numbers.items():
             own = slice(ends[at], ends[at + 1])
             totals[_RELATION + name] = SomeRows(met[own] % GROUPS, sums[own], GROUPS)
+        # Only under masks, since an unfinished run of the first release lacks these sums.
+        if self._masks.forbid_pairs:
+            reachable = np.concatenate(list(map(self._reachable, scored)))
+            within = resampling.sum_by(kinds, reachable, len(numbers))
+            totals |= {_REACHABLE + name: within[at] for name, at in numbers.items()}
         return totals
 
     def notes(self, totals: Totals) -> Mapping[str, int]:
@@ -146,10 +166,11 @@ class Syntax(Analysis[SyntaxResult]):
             for key, sums in totals.items()
             if key.startswith(_RELATION)
         }
-        by_name = {"all": np.sum(list(found.values()), axis=0)}
+        # The relations that each row is of.
+        by_name = {"all": list(found)}
         for name in sorted(found, key=lambda name: (-found[name][:, -1].sum(), name)):
             if name.lower() not in ("root", "", "_"):
-                by_name["all (the relation)" if name == "all" else name] = found[name]
+                by_name["all (the relation)" if name == "all" else name] = [name]
         result: SyntaxResult = {
             **header,
             "sentences": int(totals["sentences"]),
@@ -160,8 +181,15 @@ class Syntax(Analysis[SyntaxResult]):
             "other_relations": {},
             "table": {},
         }
-        for name, sums in by_name.items():
-            row, result["table"][name] = self._score(sums[:, :-1], sums[:, -1])
+        for name, relations in by_name.items():
+            sums = np.sum([found[one] for one in relations], axis=0)
+            row, table = self._score(sums[:, :-1], sums[:, -1])
+            if self._masks.forbid_pairs:
+                within = np.sum([totals[_REACHABLE + one] for one in relations], axis=0)
+                for direction, by_layer in zip(DIRECTIONS, within, strict=True):
+                    table[direction]["ceiling"] = rounded(by_layer / row["count"])
+                row["ceiling"] = table[row["direction"]]["ceiling"][parse_head(row["head"])[0]]
+            result["table"][name] = table
             shown = name == "all" or (row["count"] >= self._min_count and name.lower() != "punct")
             (result["relations"] if shown else result["other_relations"])[name] = row
         return result
@@ -229,6 +257,13 @@ class Syntax(Analysis[SyntaxResult]):
                 f" The best fixed offset ({number(row['baseline_offset'], '+d')}) gets"
                 f" {number(row['baseline_accuracy'], '.1%')}."
             )
+            if "ceiling" in row:
+                tables = result["table"][relation]
+                ceilings = (
+                    f"{wording.by_layer(tables[way]['ceiling'], '.1%')} for {label}"
+                    for way, label in wording.DIRECTIONS.items()
+                )
+                meaning += f" The most that a head could get is {', and '.join(ceilings)}."
             forward, backward = (
                 Statistic(
                     *("syntax", cls.title, relation, wording.relation_label(relation), meaning),
@@ -263,6 +298,7 @@ class Syntax(Analysis[SyntaxResult]):
                     "baseline_offset": row["baseline_offset"],
                     "baseline_accuracy": row["baseline_accuracy"],
                     **interval_columns(row["baseline_interval"], prefix="baseline_"),
+                    **({"ceiling": row["ceiling"]} if "ceiling" in row else {}),
                 }
             )
             for way in DIRECTIONS:
@@ -273,12 +309,14 @@ class Syntax(Analysis[SyntaxResult]):
 
     @classmethod
     def printed(cls, result: SyntaxResult) -> Printed:
+        has_ceilings = "ceiling" in result["relations"]["all"]
         rows = [
             [
                 *(relation, row["count"], row["head"] + "*" * (row["direction"] == DIRECTIONS[1])),
                 *(row["accuracy"], wording.interval_text(row["interval"])),
                 row["held_out"]["accuracy"] if row["held_out"] else None,
                 *(row["baseline_accuracy"], f"{row['baseline_offset']:+d}"),
+                *[row.get("ceiling")] * has_ceilings,
             ]
             for relation, row in result["relations"].items()
         ]
@@ -294,9 +332,10 @@ class Syntax(Analysis[SyntaxResult]):
                 "held out",
                 "baseline",
                 "offset",
+                *["ceiling"] * has_ceilings,
             ],
             rows[:_MOST_PRINTED],
-            [f"and {more} more in syntax.csv"] if more else [],
+            [f"and {more} more in syntax.csv"] * bool(more) + [wording.CEILING] * has_ceilings,
         )
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
 from bert_attn_jax.analyses.divergence import x_log_x
 from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Reducer
@@ -19,14 +20,28 @@ def punctuation_ids(tokenizer: Tokenizer) -> tuple[int, ...]:
     return tuple(one for one in ids if one is not None)
 
 
-def target_classes(bin_: Bin, punctuation_ids: tuple[int, ...]) -> dict[str, Bool[Array, " piece"]]:
-    """Four masks that share out the real pieces; padding is in none."""
-    opening = bin_.is_special & (bin_.positions < bin_.opening)
-    ordinary = bin_.mask & ~bin_.is_special
+def ordinary_ids(tokenizer: Tokenizer) -> Int[np.ndarray, " id"]:
+    """The vocabulary less its special tokens."""
+    known = np.flatnonzero([bool(piece) for piece in tokenizer.vocabulary])
+    return np.setdiff1d(known, list(tokenizer.special_ids))
+
+
+def target_classes(
+    bin_: Bin, punctuation_ids: tuple[int, ...], causal: bool
+) -> dict[str, Bool[Array, " piece"]]:
+    """Four masks that share out the real pieces; padding is in none.
+
+    In a decoder, "cls" is the first position, whatever stands there, and nothing is "sep".
+    """
+    if causal:
+        opening = special = bin_.mask & (bin_.positions == 0)
+    else:
+        opening, special = bin_.is_special & (bin_.positions < bin_.opening), bin_.is_special
+    ordinary = bin_.mask & ~special
     marks = jnp.asarray(punctuation_ids, jnp.int32)
     punctuation = ordinary & (bin_.ids[:, None] == marks[None, :]).any(axis=1)
     return {
-        "sep": bin_.is_special & ~opening,
+        "sep": special & ~opening,
         "punctuation": punctuation,
         "cls": opening,
         "other": ordinary & ~punctuation,
@@ -50,9 +65,10 @@ class SurfaceReducer(Reducer):
     """
 
     punctuation_ids: tuple[int, ...]
+    causal: bool = False
 
     def reduce(self, bin_: Bin, maps: Maps, labels: Arrays) -> Arrays:
-        classes = target_classes(bin_, self.punctuation_ids)
+        classes = target_classes(bin_, self.punctuation_ids, self.causal)
         by_piece = _sums_by_row if bin_.platform == "gpu" else _sums_by_column
         sums = by_piece(bin_, maps.weighted, classes)
         # The rows that each measure is a mean over.

@@ -60,7 +60,7 @@ class Scan(Contender):
         self._settings = _repeated(path, times, output)
 
     def run(self) -> None:
-        corpus = open_corpus(self._settings.input, self._settings)
+        corpus = open_corpus(self._settings.input or (), self._settings)
         scan_corpus(corpus, self._settings, WHOLE_RUN)
         corpus.fingerprint()
 
@@ -84,7 +84,8 @@ class Tallies(Contender):
         settings = self._settings = _repeated(path, times, output, **engine_settings)
         self._engine, self._workers = _replay(model, **engine_settings), Workers(workers)
         self.output, self._ledger = output, Ledger(Folder(output))
-        chunks = scan_corpus(open_corpus(settings.input, settings), settings, WHOLE_RUN).chunks
+        corpus = open_corpus(settings.input or (), settings)
+        chunks = scan_corpus(corpus, settings, WHOLE_RUN).chunks
         setup = Setup(settings, self._engine.model, chunks)
         (shared,) = plan_passes(make_analyses(names, setup), setup)
         self._work = shared.work(self._ledger, chunks)

@@ -10,13 +10,19 @@ import numpy as np
 from bert_attn_jax.analyses.analysis import NAMES, Analysis
 from bert_attn_jax.analyses.examples import HORIZON, attend_to_examples
 from bert_attn_jax.analyses.inputs import Setup
-from bert_attn_jax.analyses.plan import chosen_names, make_analyses, plan_passes
-from bert_attn_jax.corpora.corpus import open_corpus
+from bert_attn_jax.analyses.plan import (
+    chosen_names,
+    make_analyses,
+    names_without_corpus,
+    plan_passes,
+)
+from bert_attn_jax.corpora.corpus import Corpus, open_corpus
 from bert_attn_jax.distributed.shares import WHOLE_RUN, Role
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.attention import HeadResult
+from bert_attn_jax.runs.chunks import Spool
 from bert_attn_jax.runs.ledger import Ledger, Totals, merge_totals
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import Run, start_run
@@ -43,19 +49,13 @@ def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
         results["syntax"]["relations"]["all"]["head"]  # the head that is the best parser
         ```
     """
-    corpus = open_corpus(settings.input, settings)
-    model = load_model(settings.model)
-    # Packs and windows take several sentences each, so the labels are sought further on.
-    most = settings.max_inputs and max(settings.max_inputs, HORIZON)
-    scan = scan_corpus(corpus, settings, role, most)
-    setup = Setup(settings, model, scan.chunks if scan.chunks.is_whole and not most else corpus)
-    names = chosen_names(settings, corpus, scan.summary)
+    corpus = None if settings.input is None else open_corpus(settings.input, settings)
+    names, setup, chunks_of = _prepared(settings, corpus, role)
     analyses = make_analyses(names, setup)
     shown = [name for name in analyses if name in names or name not in NAMES]
-    chunks_of = {} if most else {setup.sentences.items: scan.chunks}
 
     writes = Writes(shown, report=settings.report)
-    with start_run("analyze", settings, model, {"input": corpus}, writes, role) as run:
+    with start_run("analyze", settings, setup.model, {"input": corpus}, writes, role) as run:
         drawn = {
             name: its for name in shown if settings.examples and (its := analyses[name].examples)
         }
@@ -88,7 +88,9 @@ def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
         attend = functools.partial(attend_to_examples, run.engine, setup)
         for name in sorted(measured, key=lambda name: bool(analyses[name].builds_on)):
             analysis, (step, totals) = analyses[name], measured[name]
-            header = _header(setup, analysis, corpus.files)
+            header = _header(
+                setup, analysis, corpus.files if corpus and analysis.reads_corpus else ()
+            )
             results[name] = result = analysis.finalize(totals, header, results)
             if name not in shown:
                 continue
@@ -101,6 +103,21 @@ def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
                 examples.format.write(run.folder, made, indent=None)
     draw_report(run)
     return {name: results[name] for name in shown if name in results}
+
+
+def _prepared(
+    settings: AnalyzeSettings, corpus: Corpus | None, role: Role
+) -> tuple[list[str], Setup, dict[object, Spool]]:
+    """The analyses' names, what they are made from, and any inputs that are in chunks already."""
+    if corpus is None:
+        return names_without_corpus(settings), Setup(settings, load_model(settings.model), ()), {}
+    model = load_model(settings.model)
+    # Packs and windows take several sentences each, so the labels are sought further on.
+    most = settings.max_inputs and max(settings.max_inputs, HORIZON)
+    scan = scan_corpus(corpus, settings, role, most)
+    setup = Setup(settings, model, scan.chunks if scan.chunks.is_whole and not most else corpus)
+    names = chosen_names(settings, corpus, scan.summary)
+    return names, setup, {} if most else {setup.sentences.items: scan.chunks}
 
 
 def _has_data(
@@ -128,6 +145,10 @@ def _header(setup: Setup, analysis: Analysis[Any], files: Collection[str]) -> He
         "packed": analysis.inputs(setup).items == setup.packs.items,
         "special_tokens": setup.aligner.special_names(),
     }
+    if setup.masks.causal:
+        header["causal"] = True
+    if setup.masks.has_windows:
+        header["attention_windows"] = list(setup.masks.windows)
     if any(Path(file).absolute() == SAMPLE_PATH.absolute() for file in files):
         header["notice"] = SAMPLE_NOTICE
     return header

@@ -2,15 +2,16 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from markupsafe import Markup
 
 from bert_attn_jax.files import readable_size
 from bert_attn_jax.report.blocks import Block, Cell, Column, Details, Heading, Section, Table
+from bert_attn_jax.results.attention import HeadResult
 from bert_attn_jax.results.common import Result
 from bert_attn_jax.results.record import InputFile, Record
-from bert_attn_jax.results.wording import counted
+from bert_attn_jax.results.wording import counted, mask_notes
 from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
 
 # Other inputs, such as word vectors and saved probes, don't say what a result is about.
@@ -46,8 +47,8 @@ def model_name(result: Result, record: Record | None) -> str:
 
 def origin(result: Result, record: Record | None) -> str:
     """The model and corpus of a result, in a few words."""
-    parts = [model_name(result, record), corpus_name(record) if record else ""]
-    text = " on ".join(filter(None, parts))
+    inputs = result.get("generated") or (corpus_name(record) if record else "")
+    text = " on ".join(filter(None, [model_name(result, record), str(inputs)]))
     if record and (limit := record["settings"].get("max_inputs")):
         text += f", up to {counted(limit, 'input')}"
     return text + (", norm-weighted" if result.get("weighting") == "norm" else "")
@@ -79,6 +80,8 @@ def cautions(by_name: Mapping[str, Result], records: Sequence[Record]) -> list[s
         found.append(f"These results are not all of one model: {', '.join(models)}.")
     found += [str(notice) for result in results if (notice := result.get("notice"))]
     found += [f"{c[0].upper()}{c[1:]}." for result in results for c in result.get("cautions", ())]
+    of_heads = [cast(HeadResult, result) for result in results if "special_tokens" in result]
+    found += [note for result in of_heads for note in mask_notes(result)]
     if any(result.get("weighting") == "norm" for result in results):
         found.append(
             "Attention is norm-weighted here, except for gradients and probes: each weight is"

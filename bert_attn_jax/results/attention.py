@@ -29,8 +29,12 @@ class HeadResult(Result):
     heads: int
     weighting: str
     packed: bool
-    # How the model spells "cls" and "sep".
+    # How the model spells "cls" and "sep". A decoder has no "sep", and perhaps neither.
     special_tokens: dict[str, str]
+    # Only if some layer has one: for each, the greatest distance at which pieces attend, or None.
+    attention_windows: NotRequired[list[int | None]]
+    # What the inputs were, if they came from no corpus.
+    generated: NotRequired[str]
     # Says that the corpus is the bundled sample.
     notice: NotRequired[str]
 
@@ -46,14 +50,16 @@ class MeansResult(HeadResult):
 
 
 class SurfaceGrids(TypedDict):
+    """For a decoder, "cls" is the first position, and those of "sep" are None."""
+
     previous: Grid
     self: Grid
     next: Grid
     cls: Grid
-    sep: Grid
+    sep: Grid | None
     punctuation: Grid
-    sep_to_sep: Grid
-    other_to_sep: Grid
+    sep_to_sep: Grid | None
+    other_to_sep: Grid | None
     entropy: Grid
     cls_entropy: Grid
 
@@ -62,7 +68,14 @@ class SurfaceResult(HeadResult, SurfaceGrids):
     inputs: int
     pieces: int
     mean_length: float
+    # The mean over the layers, where their masks differ.
     uniform_entropy: float
+    # Only under masks: what even attention gives for "entropy", "cls_entropy" and any "sink".
+    uniform_by_layer: NotRequired[dict[str, list[float]]]
+    # Only of a decoder, and only if some input has a second piece.
+    sink: NotRequired[Grid]
+    sink_threshold: NotRequired[float]
+    sink_heads: NotRequired[int]
     offsets: dict[str, Grid]
     intervals: dict[str, Band | None]
 
@@ -71,7 +84,9 @@ class ImportanceResult(HeadResult):
     """By class of attended piece. A class that no input has is None."""
 
     inputs: int
-    masked_pieces: int
+    # A decoder has the second in place of the first.
+    masked_pieces: NotRequired[int]
+    predicted_pieces: NotRequired[int]
     classes: list[str]
     by_layer: dict[str, list[float] | None]
     intervals: dict[str, Band | None]
@@ -103,6 +118,8 @@ class DistancesResult(HeadResult, HeadMap):
 class Accuracies(TypedDict):
     accuracy: Grid
     interval: Band | None
+    # Only under masks: for each layer, the share of the right answers that its mask lets it reach.
+    ceiling: NotRequired[list[float]]
 
 
 class Parser(TypedDict):
@@ -133,6 +150,8 @@ class Relation(Parser):
     baseline_accuracy: float
     baseline_interval: Interval
     held_out: HeldOutParser | None
+    # Only under masks: that of the best head's layer and direction.
+    ceiling: NotRequired[float]
 
 
 class RelationTable(TypedDict):
@@ -170,6 +189,8 @@ class Resolver(MentionScores):
     # A baseline has neither.
     head: NotRequired[str]
     held_out: NotRequired[HeldOutResolver | None]
+    # Only of a model with windows: that of the head's layer, over all mentions.
+    ceiling: NotRequired[float]
 
 
 class CoreferenceResult(HeadResult):

@@ -45,4 +45,5 @@ def interval_columns(stored: Interval | Band, *indices: int, prefix: str = "") -
 def accuracy_rows(result: HeadResult, table: Accuracies, **keys: Any) -> Iterator[Row]:
     for place, row in each_head(result):
         accuracy = {"accuracy": entry(table["accuracy"], *place)}
-        yield keys | row | accuracy | interval_columns(table["interval"], *place)
+        ceiling = {"ceiling": table["ceiling"][place[0]]} if "ceiling" in table else {}
+        yield keys | row | accuracy | interval_columns(table["interval"], *place) | ceiling

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bert_attn_jax.numbering import head_name
+from bert_attn_jax.results.attention import SurfaceResult
 from bert_attn_jax.results.common import Band, Interval, Nested, ends
 
 
@@ -64,6 +65,13 @@ def highest_of(values: Nested) -> tuple[str, float]:
     """The name of a grid's highest head, and its value."""
     array = grid(values)
     return head_name(*divmod(int(array.argmax()), array.shape[1])), float(array.max())
+
+
+def uniform_by_layer(result: SurfaceResult, name: str) -> Float[np.ndarray, " layer"]:
+    """What even attention would give for "entropy", "cls_entropy" or a decoder's "sink"."""
+    if "uniform_by_layer" in result:
+        return grid(result["uniform_by_layer"][name])
+    return np.full(len(result["entropy"]), result["uniform_entropy"])
 
 
 def fitting_format(values: Float[np.ndarray, "..."]) -> str:

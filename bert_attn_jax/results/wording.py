@@ -2,7 +2,13 @@
 
 import math
 
-from bert_attn_jax.results.attention import Candidates, Direction, HeadResult, MentionType
+from bert_attn_jax.results.attention import (
+    Candidates,
+    Direction,
+    HeadResult,
+    MentionType,
+    SurfaceResult,
+)
 from bert_attn_jax.results.common import Interval
 
 DIRECTIONS: dict[Direction, str] = {
@@ -25,6 +31,9 @@ VARIANTS: dict[str, str] = dict(
     [(EITHER, "either direction"), *DIRECTIONS.items(), *CANDIDATES.items()]
 )
 INTERVALS = "Small grey numbers are 95% bootstrap intervals."
+CEILING = (
+    "The ceiling is the share of the right answers that the model's mask lets that head reach."
+)
 
 # Stanford Dependencies and Universal Dependencies; another scheme's labels go unexplained.
 _RELATIONS = {
@@ -80,14 +89,48 @@ def relation_label(relation: str) -> str:
 
 
 def targets(result: HeadResult) -> dict[str, str]:
-    """What each share of attention goes to, with the model's own names for its special tokens."""
+    """What this model's attention can go to, with its own names for its special tokens."""
+    own = {"next": "the next token", **result["special_tokens"]}
     return {
         "previous": "the previous token",
         "self": "the token itself",
-        "next": "the next token",
-        **result["special_tokens"],
+        **({"cls": "the first position"} if result.get("causal") else own),
         "punctuation": "periods and commas",
     }
+
+
+def loss_name(result: HeadResult) -> str:
+    return "next-token loss" if result.get("causal") else "masked-word loss"
+
+
+def mask_notes(result: HeadResult) -> list[str]:
+    """What the model's masks rule out, which a reader must know of every number."""
+    notes, windows = [], result.get("attention_windows", [])
+    if result.get("causal"):
+        first = (
+            f"The first position of each input holds {opener}."
+            if (opener := result["special_tokens"].get("cls"))
+            else "No token was put before the text, so the first position holds part of the input"
+            " itself, and draws attention whatever it is."
+        )
+        notes.append(
+            f"The model is a decoder: a token attends only to itself and to earlier tokens. {first}"
+        )
+    for size in sorted({window for window in windows if window is not None}):
+        layers = [number for number, window in enumerate(windows, 1) if window == size]
+        notes.append(
+            f"Attention goes at most {counted(size, 'token')} away {in_layers(layers)}. On longer"
+            " inputs, that alone sets those heads apart from others."
+        )
+    return notes
+
+
+def sink_count(result: SurfaceResult) -> str:
+    return (
+        f"Sinks: {result['sink_heads']:,} of {counted(result['layers'] * result['heads'], 'head')},"
+        f" in which later tokens give the first position over {result['sink_threshold']:.0%} of"
+        " their attention."
+    )
 
 
 def behaviours(labels: list[str], result: HeadResult) -> list[str]:
@@ -118,6 +161,12 @@ def number(value: float | None, format_: str) -> str:
     text = format(value, format_)
     # What rounds to zero has no sign.
     return text.replace("-", "−") if text.strip("+-0.,%") else text.lstrip("+-")
+
+
+def by_layer(values: list[float], format_: str) -> str:
+    """A number that may depend on the layer's mask."""
+    least, most = (number(value, format_) for value in (min(values), max(values)))
+    return least if least == most else f"{least} to {most} (by layer)"
 
 
 def change(value: float | None, format_: str) -> str:

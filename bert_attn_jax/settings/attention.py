@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal
 
-from bert_attn_jax.settings.base import Help, Numbers, Settings
+from bert_attn_jax.settings.base import Help, Numbers, Paths, Settings
 from bert_attn_jax.settings.common import (
     Input,
     Level,
@@ -17,7 +17,9 @@ from bert_attn_jax.settings.common import (
 )
 
 # The one list of analyses, in the order of their results. analyses/NAME.py defines each.
-AnalysisName = Literal["surface", "distances", "syntax", "coreference", "importance", "reach"]
+AnalysisName = Literal[
+    "surface", "distances", "syntax", "coreference", "importance", "reach", "patterns"
+]
 Weighting = Annotated[
     Literal["attention", "norm"],
     Help("Plain attention, or weighted by the norm of what it carries. Importance is never so."),
@@ -27,8 +29,12 @@ OwnAnalysis = str | Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class AnalyzeSettings(ResultSettings, RunSettings):
-    input: Input
-    output_dir: OutputDir
+    input: Annotated[
+        Paths | None,
+        Help("Corpus files, folders or globs; - is standard input. Only patterns needs none."),
+    ] = None
+    # Required, as None is refused. A field after one that has a default must have one too.
+    output_dir: OutputDir = None  # type: ignore[assignment]
     _: KW_ONLY
     analyses: Annotated[
         Sequence[AnalysisName] | AnalysisName | None,
@@ -46,7 +52,7 @@ class AnalyzeSettings(ResultSettings, RunSettings):
         bool,
         Help(
             "Join consecutive sentences into two-segment inputs, as Clark et al. do, for all but"
-            " syntax and coreference."
+            " syntax and coreference. A decoder's have one segment."
         ),
     ] = False
     pack_length: Annotated[

@@ -53,7 +53,7 @@ class Setting:
 
     @property
     def required(self) -> bool:
-        return self.default is dataclasses.MISSING
+        return self.default is dataclasses.MISSING or (self.default is None and not self.optional)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,16 +20,16 @@ def _forward(graph, state, ids, segments, mask, offsets):
 class PlainModel:
     """The encoder on one sequence, with none of the engine."""
 
-    def __init__(self, model):
-        self.model = model
+    def __init__(self, model, length=LENGTH):
+        self.model, self._length = model, length
         self.grid = (model.config.layers, model.config.heads)
         self._parts = nnx.split(model.encoder)
 
     def run(self, sequence, offsets=None):
-        size, places = len(sequence.ids), np.arange(LENGTH)
-        ids = np.pad(sequence.ids, (0, LENGTH - size))
+        size, length, places = len(sequence.ids), self._length, np.arange(self._length)
+        ids = np.pad(sequence.ids, (0, length - size))
         segments = (places >= sequence.ones_from) & (places < size)
-        offsets = np.zeros((*self.grid, LENGTH, LENGTH), np.float32) if offsets is None else offsets
+        offsets = np.zeros((*self.grid, length, length), np.float32) if offsets is None else offsets
         maps, hidden = _forward(*self._parts, ids, segments.astype(int), places < size, offsets)
         return np.float64(maps)[..., :size, :size], np.float64(hidden)[:, :size]
 
@@ -38,8 +38,15 @@ class PlainModel:
         if weighting == "norm":
             for layer, head in np.ndindex(self.grid):
                 block = self.model.encoder.blocks[layer]
-                values = hidden[layer] @ np.array(block.value.weight[...]).T
-                values = np.split(values + np.array(block.value.bias[...]), self.grid[1], 1)[head]
+                config, x = self.model.config, hidden[layer]
+                if config.design.norm == "rms":
+                    x = x / np.sqrt((x**2).mean(1, keepdims=True) + config.layer_norm_epsilon)
+                    x = x * np.array(block.attention_norm.weight[...])
+                values = x @ np.array(block.value.weight[...]).T
+                if config.design.attention_bias:
+                    values += np.array(block.value.bias[...])
+                shared = head * config.key_value_heads // config.heads
+                values = np.split(values, config.key_value_heads, 1)[shared]
                 output = np.split(np.array(block.output.weight[...]), self.grid[1], 1)[head]
                 maps[layer, head] *= np.linalg.norm(values @ output.T, axis=1)
             maps /= maps.sum(axis=-1, keepdims=True)
@@ -48,7 +55,8 @@ class PlainModel:
 
 def by_word(maps, sequence, pooling="mean"):
     """[layer, head, word, word], without the special tokens."""
-    rows = np.split(np.arange(len(sequence.ids)), np.cumsum(sequence.row_sizes)[:-1])[1:-1]
+    rows = np.split(np.arange(len(sequence.ids)), np.cumsum(sequence.row_sizes)[:-1])
+    rows = rows[sequence.opening :][: len(sequence.words)]
     words = np.zeros((*maps.shape[:2], len(rows), len(rows)))
     for i, source in enumerate(rows):
         from_word = maps[:, :, source[:1] if pooling == "first" else source].mean(axis=2)
@@ -59,11 +67,13 @@ def by_word(maps, sequence, pooling="mean"):
 
 def classes(sequence, tokenizer):
     def of(place, piece):
+        if not place:
+            return "cls"
         if piece in tokenizer.special_tokens.closing:
             return "sep"
         if tokenizer.vocabulary[piece].lstrip("Ġ▁") in (".", ","):
             return "punctuation"
-        return "other" if place else "cls"
+        return "other"
 
     return np.array([of(place, piece) for place, piece in enumerate(sequence.ids)])
 
@@ -92,12 +102,12 @@ def summed_divergences(maps):
 
 
 def parents(word_maps):
-    """[direction, layer, head, word], counted from 1; -1 if there is no other word."""
+    """[direction, layer, head, word], counted from 1; -1 if no other word has any weight."""
     size = word_maps.shape[-1]
     found = np.full((2, *word_maps.shape[:3]), -1)
     for direction, layer, head, word in np.ndindex(found.shape):
         scores = word_maps[layer, head].T if direction else word_maps[layer, head]
-        if others := [other for other in range(size) if other != word]:
+        if others := [other for other in range(size) if other != word and scores[word, other]]:
             found[direction, layer, head, word] = 1 + max(others, key=scores[word].__getitem__)
     return found
 
@@ -128,9 +138,11 @@ def coreference(word_maps, mentions):
         if right:
             row = word_maps[:, :, mention.head]
             heads = np.array(sorted({other.head for other in earlier}))
+            may = row[..., right].any(axis=-1)
             yield {
                 "type": mention.type,
-                "earlier_words": np.isin(row[..., : mention.head].argmax(axis=-1), right),
-                "earlier_mentions": np.isin(heads[row[..., heads].argmax(axis=-1)], right),
+                "reachable": may,
+                "earlier_words": may & np.isin(row[..., : mention.head].argmax(axis=-1), right),
+                "earlier_mentions": may & np.isin(heads[row[..., heads].argmax(axis=-1)], right),
                 "nearest": heads[-1] in right,
             }

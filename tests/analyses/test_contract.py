@@ -29,7 +29,8 @@ def test_each_listed_analysis_keeps_the_contract(name, cli):
     assert set(analysis.builds_on) <= {
         other for other in NAMES if not analysis_named(other).builds_on
     }
-    assert name in cli("analyze", "--help")[1].partition("--analyses=")[2].split(",")[0].split("|")
+    listed = cli("analyze", "--help")[1].partition("\n  --analyses=")[2]
+    assert name in listed.split(",")[0].split("|")
 
 
 def test_the_defaults_are_those_of_the_first_release():

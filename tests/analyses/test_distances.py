@@ -113,3 +113,11 @@ def test_behaviours_follow_the_papers_thresholds():
     coreference = {"earlier_words": {"head": "1-1", "all": 0.65}, "nearest": {"all": 0.27}}
     results = {"surface": surface, "syntax": {"relations": rows}, "coreference": coreference}
     assert behaviours(results) == {"1-1": ["next", "broad", "coreference"], "1-2": ["sep", "dobj"]}
+
+
+def test_a_decoders_behaviours_go_by_its_sinks_and_each_layers_baseline():
+    none = [[0.0], [0.0]]
+    surface = {"causal": True, "cls": [[0.7], [0.55]], "sink": [[0.5], [0.51]], "sep": None}
+    surface |= {"sink_threshold": 0.5, "previous": none, "next": none, "punctuation": none}
+    surface |= {"entropy": [[1.6], [1.6]], "uniform_by_layer": {"entropy": [2, 3]}}
+    assert behaviours({"surface": surface}) == {"1-1": ["broad"], "2-1": ["cls"]}

@@ -9,22 +9,26 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from bert_attn_jax import analyze, load_model
-from bert_attn_jax.analyses.analysis import NAMES
+from bert_attn_jax.analyses.analysis import NAMES, analysis_named
 from bert_attn_jax.benchmarks.gpu_check.materials import write_model
 from bert_attn_jax.files import Folder
 from tests.browser import AWKWARD_WORDS
+from tests.model.architectures import ANSWERS, write_architecture
 
 WORDS = [*AWKWARD_WORDS, "_", "WWWWWWWWWWWWWWWWWWWWWWWWWWWWWW", "it", "\x1b."]
 # All words hang from the first, and "it" refers to the second and the fourth.
 RELATIONS = ["root", "det", "obj", "<b>$y$", "obj", *["det"] * 8]
 SENTENCES = 12
+ANALYSES = [name for name in NAMES if analysis_named(name).reads_corpus]
 
 _scratch = tempfile.TemporaryDirectory(prefix="bert-attn-tests-")
 
 
-def make_run(path, layers=2, heads=2, analyses=NAMES, *, seed=0, examples=True, **record):
+def make_run(
+    path, layers=2, heads=2, analyses=ANALYSES, *, seed=0, examples=True, decoder=False, **record
+):
     """A copy of such a run's JSON files. Further keywords replace entries of its record."""
-    folder, source = Folder(path), Folder(_run(layers, heads, seed))
+    folder, source = Folder(path), Folder(_run(layers, heads, seed, decoder))
     names = [f"{name}{end}.json" for name in analyses for end in ("", "_examples" * examples)]
     names = [name for name in dict.fromkeys(names) if source.exists(name)]
     for name in names:
@@ -45,14 +49,14 @@ def replace_corpus(folder, path, sha256):
 
 
 @functools.cache
-def _run(layers, heads, seed):
+def _run(layers, heads, seed, decoder):
     folder = Path(tempfile.mkdtemp(dir=_scratch.name))
     (folder / "corpus.conllu").write_text("".join(map(_sentence, range(SENTENCES))), "utf-8")
     analyze(
         folder / "corpus.conllu",
         folder / "out",
-        model=_model(folder, layers, heads, seed),
-        analyses=NAMES,
+        model=_decoder(folder, layers, heads) if decoder else _model(folder, layers, heads, seed),
+        analyses=ANALYSES,
         min_count=10,
         window_length=64,
         report=False,
@@ -73,6 +77,14 @@ def _sentence(number):
         row = [place + 1, word, word, tag, "_", "_", min(place, 1), relation, "_", entity]
         lines.append("\t".join(map(str, row)))
     return "\n".join(lines) + "\n\n"
+
+
+def _decoder(folder, layers, heads):
+    with np.load(ANSWERS) as answers:
+        shapes = json.loads(str(answers["gpt2 shapes"]))
+    kept = {name: shape for name, shape in shapes.items() if f".h.{layers}." not in name}
+    sizes = {"num_hidden_layers": layers, "num_attention_heads": heads}
+    return load_model(write_architecture("gpt2", folder / "model", kept, **sizes))
 
 
 def _model(folder, layers, heads, seed):

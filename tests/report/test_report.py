@@ -10,13 +10,12 @@ import pytest
 
 import bert_attn_jax
 from bert_attn_jax import BertAttnError, make_report
-from bert_attn_jax.analyses.analysis import NAMES
 from bert_attn_jax.report.build import write_report
 from bert_attn_jax.report.drawing import FORMATS
 from bert_attn_jax.results import wording
 from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
 from tests.report.pages import data_of, text_of
-from tests.report.runs import edit, make_run, replace_corpus
+from tests.report.runs import ANALYSES, edit, make_run, replace_corpus
 
 FIGURES = (
     *("figure1_example_heads", "figure2_special_tokens", "figure3_importance", "figure4_entropy"),
@@ -36,7 +35,7 @@ def test_all_six_figures_come_in_three_formats(tmp_path, drawn, cli):
 
 
 @pytest.mark.parametrize("examples", [True, False])
-@pytest.mark.parametrize("analysis", NAMES)
+@pytest.mark.parametrize("analysis", ANALYSES)
 def test_each_analysis_stands_alone(analysis, examples, tmp_path, drawn):
     report = write_report(make_run(tmp_path, 4, 2, [analysis], examples=examples))
     assert len(report.findings) == 3 and all(report.findings.values())

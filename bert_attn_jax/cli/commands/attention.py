@@ -14,20 +14,24 @@ if TYPE_CHECKING:
 @command(
     AnalyzeSettings,
     summary="Measure what each head attends to over a corpus. Surface statistics, distances"
-    " between heads, syntax, coreference and gradient importance, with figures and a report.",
-    example="bert-attn analyze --input=dev.conllu --output_dir=out",
+    " between heads, syntax, coreference, gradient importance and induction heads, with figures and"
+    " a report.",
+    example="bert-attn analyze --input=dev.conllu --output_dir=out\n"
+    "bert-attn analyze --analyses=patterns --model=openai-community/gpt2 --output_dir=out",
     shards=True,
 )
 def analyze(results: dict[str, Any], settings: AnalyzeSettings | DemoSettings) -> None:
     from bert_attn_jax.analyses.analysis import analysis_named
+    from bert_attn_jax.results.wording import mask_notes
 
     for name, result in results.items():
         heading, columns, rows, notes = analysis_named(name).printed(result)
         print(printable(heading))
         print_table(columns, rows)
         print(*notes, "", sep="\n")
-    if notice := next(iter(results.values())).get("notice"):
-        print(notice)
+    first = next(iter(results.values()))
+    for note in filter(None, [*mask_notes(first), first.get("notice")]):
+        print(printable(note))
     folder = Folder(settings.output_dir)
     print(f"Report: {folder.path_of('report.html')}" if settings.report else f"Results: {folder}")
 

@@ -37,6 +37,10 @@ def section(result: attention.CoreferenceResult, results: Results) -> Section:
         f" on some {result['resampled']} and scored on the others. {wording.INTERVALS}"
     )
     best = result["earlier_words"]
+    if "ceiling" in best:
+        ceilings = [system.get("ceiling") for system in systems]
+        columns.insert(3, Column("Ceiling", ceilings, ".1%"))
+        caption += f" {wording.CEILING}"
     finding = (
         f"Head {best['head']} finds an antecedent for {number(best['all'], '.1%')} of mentions,"
         f" against {number(result['nearest']['all'], '.1%')} for the nearest mention and"

@@ -33,11 +33,15 @@ def section(result: DistancesResult, results: Results) -> Section:
             f"Heads differ by {within:.3f} nats on average within a layer, and by {between:.3f}"
             " between layers."
         )
+    alike = bool(result.get("causal")) * (
+        " In a decoder, all heads agree on an input's first token, and any two that rest on the"
+        " first position are alike."
+    )
     blocks: list[Block] = [
         "Two heads are alike when they spread their attention over the same tokens. Their distance"
         " is the Jensen-Shannon divergence, from 0 (the same) to 0.693 nats (nothing in common),"
         f" averaged over the {counted(result['pieces'], 'token')} of"
-        f" {counted(result['inputs'], 'input')}. {finding}",
+        f" {counted(result['inputs'], 'input')}.{alike} {finding}",
         Figure(
             "figure6_head_clusters",
             lambda: _draw(result),
@@ -109,7 +113,11 @@ def _mark_behaviours(
     names = {**wording.targets(result), "broad": "broad"}
     looks = {
         "none": ("no label", palette.GREY, "."),
-        **{key: (names[key].removeprefix("the "), *look) for key, look in _LOOKS.items()},
+        **{
+            key: (names[key].removeprefix("the "), *look)
+            for key, look in _LOOKS.items()
+            if key in names
+        },
         "relation": ("syntax or coreference", palette.INK, "*"),
     }
     kinds = np.array(

@@ -21,30 +21,40 @@ _GENERAL_NAMES = {
 
 
 def section(result: ImportanceResult, results: Results) -> blocks.Section:
-    sep = result["special_tokens"]["sep"]
     curves = _curves(result)
-    finding = "The inputs gave too few masked tokens to compare the gradients."
-    if {"sep", "other"} <= curves.keys():
-        slight = (np.flatnonzero(curves["sep"] < curves["other"] / 2) + 1).tolist()
+    resting = "cls" if result.get("causal") else "sep"
+    name = _names(result)[resting]
+    finding = "The inputs gave too few tokens to compare the gradients."
+    if {resting, "other"} <= curves.keys():
+        slight = (np.flatnonzero(curves[resting] < curves["other"] / 2) + 1).tolist()
         finding = (
-            f"Attention to {sep} matters less than half as much as attention to ordinary tokens"
+            f"Attention to {name} matters less than half as much as attention to ordinary tokens"
             f" {wording.in_layers(slight)}."
             if slight
-            else f"In every layer, attention to {sep} matters at least half as much as attention"
+            else f"In every layer, attention to {name} matters at least half as much as attention"
             " to ordinary tokens."
         )
-    introduction = (
-        "Heavy attention to a token need not mean that the model uses it. To test that,"
-        f" {counted(result['masked_pieces'], 'token')} in {counted(result['inputs'], 'input')} were"
-        " chosen for the model to predict, most of them masked. The gradient of its loss says how"
-        " much a small change in an attention weight would change those predictions."
+    inputs = counted(result["inputs"], "input")
+    task = (
+        f"the model predicted {counted(result['predicted_pieces'], 'token')} in {inputs}, each from"
+        " those before it"
+        if result.get("causal")
+        else f"{counted(result['masked_pieces'], 'token')} in {inputs} were chosen for the model to"
+        " predict, most of them masked"
     )
+    introduction = (
+        f"Heavy attention to a token need not mean that the model uses it. To test that, {task}."
+        " The gradient of its loss says how much a small change in an attention weight would change"
+        " those predictions."
+    )
+    if result.get("causal") or "attention_windows" in result:
+        introduction += " Only pairs of tokens that may attend are counted."
     if not curves:
         return blocks.Section("Which attention matters", [introduction, finding], finding)
     figure = blocks.Figure(
         "figure3_importance",
         lambda: _draw(result),
-        "Figure 3. How much the masked-word loss depends on attention",
+        f"Figure 3. How much the {wording.loss_name(result)} depends on attention",
         "The mean size of the gradient, by layer and by the token attended to. Where a line is low,"
         " attending a little more or less to that kind of token hardly changes the predictions."
         f" Bands, where the corpus is large enough for them, are 95% intervals. {finding}",
@@ -54,10 +64,9 @@ def section(result: ImportanceResult, results: Results) -> blocks.Section:
 
 
 def scores(result: ImportanceResult) -> list[blocks.Score]:
+    names = _names(result) if result.get("causal") else _GENERAL_NAMES
     return [
-        blocks.Score(
-            f"Gradient for {_GENERAL_NAMES[name]}, mean", curve.mean(), fitting_format(curve)
-        )
+        blocks.Score(f"Gradient for {names[name]}, mean", curve.mean(), fitting_format(curve))
         for name, curve in _curves(result).items()
     ]
 
@@ -67,7 +76,7 @@ def _curves(result: ImportanceResult) -> dict[str, np.ndarray]:
 
 
 def _names(result: ImportanceResult) -> dict[str, str]:
-    return {**_GENERAL_NAMES, **result["special_tokens"]}
+    return {**_GENERAL_NAMES, **wording.targets(result)}
 
 
 def _draw(result: ImportanceResult) -> Canvas:

@@ -86,7 +86,8 @@ def _syntax_panel(
         ):
             if relation == panel["relation"] and head >= 0:
                 parent, rivals = rows[head], weights[here, [row for row in rows if row != here]]
-                if weights[here, parent] >= rivals.max():
+                # Where a mask forbids every candidate, all tie at zero.
+                if weights[here, parent] >= rivals.max() and weights[here, parent] > 0:
                     links.append((weights[here, parent], number, here, parent))
     if not links:
         return None
@@ -115,7 +116,7 @@ def _coreference_panels(examples: attention.CoreferenceExamples) -> list[Panel]:
             for antecedent in anaphor["antecedents"]:
                 here, there = rows[anaphor["word"]], rows[antecedent]
                 weight = example["attention"][here][there]
-                if weight < max(example["attention"][here][rows[0] : here]):
+                if not weight or weight < max(example["attention"][here][rows[0] : here]):
                     continue
                 # A repeated word would show only that the head can match strings.
                 words = {window["words"][word].lower() for word in (anaphor["word"], antecedent)}

@@ -20,56 +20,101 @@ from bert_attn_jax.results.attention import (
     SurfaceResult,
     SurfaceStatistic,
 )
-from bert_attn_jax.results.statistics import grid
+from bert_attn_jax.results.statistics import grid, uniform_by_layer
 from bert_attn_jax.results.wording import counted, number
 
-_LISTED = ("previous", "self", "next", "cls", "sep", "punctuation", "entropy")
+_LISTED = ("previous", "self", "next", "cls", "sink", "sep", "punctuation", "entropy")
+_MARKS = "Each small mark is a head, and each line joins the layers' means."
 
 
 def section(result: SurfaceResult, results: Results) -> Section:
-    names = wording.targets(result)
-    cls, sep = names["cls"], names["sep"]
-    kind = "two-segment input" if result["packed"] else "input"
-    sep_by_layer = grid(result["sep"]).mean(1)
-    sep_share = f"{sep} takes {sep_by_layer.mean():.0%} of all attention"
-    if heavy := (np.flatnonzero(sep_by_layer > 0.5) + 1).tolist():
-        sep_share += f", and over half {wording.in_layers(heavy)}"
-    entropy = grid(result["entropy"]).mean(1)
+    causal = result.get("causal")
+    kind = "input" if not result["packed"] else "pack" if causal else "two-segment input"
+    targets, finding = _about_sinks(result) if causal else _about_special_tokens(result)
     blocks: list[Block] = [
         "A head may attend by position or by the kind of token, whatever the words mean. These"
         f" results cover {counted(result['inputs'], kind)}, of"
         f" {number(result['mean_length'], '.1f')} tokens on average, special ones included. Shares"
         " and entropies depend on that length, so compare them only between inputs like these."
-        " Figures are numbered as in Clark et al. (2019), What Does BERT Look At?",
+        " Figures are numbered as in Clark et al. (2019)"
+        + (", who studied an encoder." if causal else ", What Does BERT Look At?"),
         *_example_heads(result, results.get(SURFACE_EXAMPLES)),
-        Figure(
-            "figure2_special_tokens",
-            lambda: draw_targets(result),
-            "Figure 2. Attention to special tokens and punctuation",
-            "Each small mark is a head, and each line joins the layers' means. Left: the share of"
-            f" attention that goes to {cls}, to {sep}, and to periods and commas. {sep_share}."
-            f" Right: attention to {sep} from {sep} itself and from all other"
-            f" tokens. If {sep} mostly attends to itself, it gathers little from the text, and"
-            " attending to it may be a head's way of doing nothing.",
-        ),
+        targets,
         Figure(
             "figure4_entropy",
             lambda: draw_entropy(result),
             "Figure 4. How broad attention is",
-            "Entropy is 0 when a token attends to one token only, and reaches the dashed line when"
-            " it attends to all alike. Each small mark is a head. Attention is broadest in layer"
-            f" {entropy.argmax() + 1} ({entropy.max():.2f} nats) and narrowest in layer"
-            f" {entropy.argmin() + 1} ({entropy.min():.2f}). The right side is for {cls} alone, the"
-            " token that classifiers usually read.",
+            _about_entropy(result),
         ),
         *_tables(result),
     ]
-    finding = (
+    return Section(Surface.title, blocks, finding)
+
+
+def _about_special_tokens(result: SurfaceResult) -> tuple[Figure, str]:
+    """An encoder's figure 2, and its finding."""
+    cls, sep = (result["special_tokens"][role] for role in ("cls", "sep"))
+    sep_by_layer = grid(result["sep"]).mean(1)
+    sep_share = f"{sep} takes {sep_by_layer.mean():.0%} of all attention{_over_half(sep_by_layer)}"
+    figure = Figure(
+        "figure2_special_tokens",
+        lambda: draw_targets(result),
+        "Figure 2. Attention to special tokens and punctuation",
+        f"{_MARKS} Left: the share of attention that goes to {cls}, to {sep}, and to periods and"
+        f" commas. {sep_share}. Right: attention to {sep} from {sep} itself and from all other"
+        f" tokens. If {sep} mostly attends to itself, it gathers little from the text, and"
+        " attending to it may be a head's way of doing nothing.",
+    )
+    return figure, (
         f"{sep_share}. Heads that mostly attend to the next token:"
         f" {(grid(result['next']) > 0.5).sum()}; to the previous:"
         f" {(grid(result['previous']) > 0.5).sum()}."
     )
-    return Section(Surface.title, blocks, finding)
+
+
+def _about_sinks(result: SurfaceResult) -> tuple[Block, str]:
+    """A decoder's figure 2, and its finding."""
+    if "sink" not in result:
+        finding = "Every input is a single token, which can only attend to itself."
+        return finding, finding
+    by_layer = grid(result["sink"]).mean(1)
+    share = (
+        f"The first position takes {by_layer.mean():.0%} of the later tokens'"
+        f" attention{_over_half(by_layer)}. {wording.sink_count(result)}"
+    )
+    figure = Figure(
+        "figure2_special_tokens",
+        lambda: draw_sinks(result),
+        "Figure 2. Attention to the first position, and to other targets",
+        f"{_MARKS} Left: the share of the later tokens' attention that goes to the first position."
+        " Its own attention is left out, as that can go nowhere else. The dashed line is what even"
+        f" attention would give. {share} Resting there may be a head's way of doing nothing. Right:"
+        " the shares of the previous token, of the token itself, and of periods and commas.",
+    )
+    previous = (grid(result["previous"]) > 0.5).sum()
+    return figure, f"{share} Heads that mostly attend to the previous token: {previous}."
+
+
+def _over_half(by_layer: np.ndarray) -> str:
+    heavy = (np.flatnonzero(by_layer > 0.5) + 1).tolist()
+    return f", and over half {wording.in_layers(heavy)}" if heavy else ""
+
+
+def _about_entropy(result: SurfaceResult) -> str:
+    entropy = grid(result["entropy"]).mean(1)
+    evenly = "alike to all that its mask allows" if "uniform_by_layer" in result else "to all alike"
+    caption = (
+        "Entropy is 0 when a token attends to one token only, and reaches the dashed line when"
+        f" it attends {evenly}. Each small mark is a head. Attention is broadest in layer"
+        f" {entropy.argmax() + 1} ({entropy.max():.2f} nats) and narrowest in layer"
+        f" {entropy.argmin() + 1} ({entropy.min():.2f})."
+    )
+    if result.get("causal"):
+        return caption
+    first = result["special_tokens"]["cls"]
+    return (
+        f"{caption} The right side is for {first} alone, the token that classifiers usually read."
+    )
 
 
 def scores(result: SurfaceResult) -> list[Score]:
@@ -117,6 +162,7 @@ def draw_example_heads(result: SurfaceResult, examples: SurfaceExamples) -> Canv
     )
     tokens = example["tokens"]
     names = wording.targets(result)
+    names["sink"] = names["cls"]
     panels = []
     for panel in examples["panels"]:
         if panel["behaviour"] == "broad":
@@ -148,18 +194,44 @@ def draw_targets(result: SurfaceResult) -> Canvas:
     return figure
 
 
-def draw_entropy(result: SurfaceResult) -> Canvas:
-    figure = new_figure(WIDE, 2.8)
+def draw_sinks(result: SurfaceResult) -> Canvas:
+    figure = new_figure(WIDE, 3.0)
     left, right = figure.subplots(1, 2, sharey=True)
-    even = result["uniform_entropy"]
-    for axes, values, label, look in [
-        (left, result["entropy"], "all tokens", LOOKS["sep"]),
-        (right, result["cls_entropy"], f"from {result['special_tokens']['cls']}", LOOKS["cls"]),
-    ]:
-        line = axes.axhline(even, color=palette.MUTED, ls="--", lw=1, label="even attention")
-        _by_layer(axes, [(label, grid(values), *look)], line)
-    left.set(ylim=(0, 1.06 * even), ylabel="Entropy (nats)")
+    even = _even_line(left, uniform_by_layer(result, "sink"))
+    _by_layer(left, [("first position", grid(result["sink"]), *LOOKS["cls"])], even)
+    _by_layer(
+        right,
+        [
+            ("previous", grid(result["previous"]), palette.PINK, "<"),
+            ("itself", grid(result["self"]), palette.BLUE, "o"),
+            (". or ,", grid(result["punctuation"]), *LOOKS["punctuation"]),
+        ],
+    )
+    left.set(ylim=(-0.02, 1.02), ylabel="Share of attention")
+    percent_axis(left.yaxis)
     return figure
+
+
+def draw_entropy(result: SurfaceResult) -> Canvas:
+    panels: list[tuple[SurfaceStatistic, str, str]] = [("entropy", "all tokens", "sep")]
+    if not result.get("causal"):
+        panels.append(("cls_entropy", f"from {result['special_tokens']['cls']}", "cls"))
+    figure = new_figure(WIDE if len(panels) > 1 else 5.4, 2.8)
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (key, label, look) in zip(row, panels, strict=True):
+        line = _even_line(axes, uniform_by_layer(result, key))
+        _by_layer(axes, [(label, grid(result[key]), *LOOKS[look])], line)
+    highest = uniform_by_layer(result, "entropy").max()
+    row[0].set(ylim=(0, 1.06 * highest or 1), ylabel="Entropy (nats)")
+    return figure
+
+
+def _even_line(axes: Axes, by_layer: np.ndarray) -> Line2D:
+    """What even attention would give. It steps where the layers' masks differ."""
+    edges, heights = np.arange(len(by_layer) + 1) + 0.5, [*by_layer, by_layer[-1]]
+    (line,) = axes.step(edges, heights, where="post", color=palette.MUTED, ls="--", lw=1)
+    line.set_label("even attention")
+    return line
 
 
 def _by_layer(

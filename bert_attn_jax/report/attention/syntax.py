@@ -12,6 +12,10 @@ from bert_attn_jax.results.wording import counted
 MOST_PLOTTED = 20
 
 _CLITICS = "A possessor that is followed by 's or ' is scored by that clitic's prediction."
+_ONE_WAY = (
+    "In a decoder, word → parent can find only a parent to the left, and parent → word only one to"
+    " the right. A word with no candidate is a miss. The baseline may point either way."
+)
 
 
 def section(result: attention.SyntaxResult, results: Results) -> blocks.Section:
@@ -25,6 +29,7 @@ def section(result: attention.SyntaxResult, results: Results) -> blocks.Section:
         " (parent → word). The baseline always answers with the word a fixed number of places away."
         f" The scores cover {counted(result['sentences'], 'sentence')}.",
         *([blocks.Note(_CLITICS)] if result.get("clitics") else []),
+        *([blocks.Note(_ONE_WAY)] if result.get("causal") else []),
         *figure_five(*examples),
         blocks.Figure(
             "syntax_accuracy",
@@ -110,4 +115,7 @@ def _table(relations: Mapping[str, attention.Relation], caption: str) -> blocks.
         blocks.Column("Offset", [row["baseline_offset"] for row in rows], "+d"),
         blocks.Column("Words", [row["count"] for row in rows], ","),
     ]
+    if all("ceiling" in row for row in rows):
+        columns.insert(4, blocks.Column("Ceiling", [row["ceiling"] for row in rows], ".1%"))
+        caption += f" {wording.CEILING}"
     return blocks.Table(columns, caption)

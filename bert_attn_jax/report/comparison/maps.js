@@ -7,7 +7,7 @@
   let statistic = data.statistics[data.start];
   const matched = statistic.change !== null;
 
-  // A head for each run; the same one if the models are of one size.
+  // A head for each run; the same one if the heads are matched.
   const sizes = matched ? statistic.change.map((value) => Math.abs(value ?? 0)) : null;
   const chosen = statistic.runs.map((run) =>
     matched ? sizes.indexOf(Math.max(...sizes)) : run.highest,

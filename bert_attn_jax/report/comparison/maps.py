@@ -1,4 +1,4 @@
-"""Both runs' heads side by side and, for models of one size, what changed in each head."""
+"""Both runs' heads side by side and, for models of one kind and size, what changed in each head."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.report.attention.default import estimate_at
 from bert_attn_jax.report.blocks import Block, Change, Column, Note, Section, Table, Widget
+from bert_attn_jax.report.comparison.sections import are_of_one_kind
 from bert_attn_jax.report.head_map.section import (
     GRID_SCRIPTS,
     as_shown,
@@ -46,13 +47,24 @@ def largest_changes(pairs: Sequence[Pair]) -> list[tuple[Pair, tuple[int, int]]]
 
 
 def head_changes(a: Results, b: Results) -> Iterator[list[Any]]:
-    """Rows under `CHANGE_COLUMNS`: every statistic of every head, if the models are of one size."""
-    for first, second in paired_statistics(a, b):
-        if first.values.shape == second.values.shape:
-            for layer, head in np.ndindex(first.values.shape):
-                x, y = first.values[layer, head], second.values[layer, head]
-                values = [None if np.isnan(one) else round(float(one), 9) for one in (x, y, y - x)]
-                yield [*first.key, layer + 1, head + 1, *values]
+    """Rows under `CHANGE_COLUMNS`: every statistic of every head, if the heads are matched."""
+    pairs = paired_statistics(a, b)
+    for first, second in pairs if pairs and not _why_unmatched(a, b) else ():
+        for layer, head in np.ndindex(first.values.shape):
+            x, y = first.values[layer, head], second.values[layer, head]
+            values = [None if np.isnan(one) else round(float(one), 9) for one in (x, y, y - x)]
+            yield [*first.key, layer + 1, head + 1, *values]
+
+
+def _why_unmatched(a: Results, b: Results) -> str | None:
+    both = [next(iter(results.about_heads.values())) for results in (a, b)]
+    if not are_of_one_kind(both):
+        kinds = ["a decoder" if result.get("causal") else "an encoder" for result in both]
+        return f"A is {kinds[0]} and B is {kinds[1]}, so their heads aren't matched one to one."
+    first, second = (f"{result['layers']} × {result['heads']}" for result in both)
+    if first != second:
+        return f"A has {first} heads and B has {second}, so they aren't matched one to one."
+    return None
 
 
 def maps_section(a: Results, b: Results) -> Section | None:
@@ -60,24 +72,21 @@ def maps_section(a: Results, b: Results) -> Section | None:
     if not pairs:
         return None
     shapes = [statistic.values.shape for statistic in pairs[0]]
-    same_size = shapes[0] == shapes[1]
-    changes = largest_changes(pairs) if same_size else []
+    unmatched = _why_unmatched(a, b)
+    changes = [] if unmatched else largest_changes(pairs)
     keys = [pair[0].key for pair in pairs]
     data = {
         "runs": [{"layers": layers, "heads": heads} for layers, heads in shapes],
         "scales": colour_scales(),
-        "statistics": [_encoded_pair(pair, same_size) for pair in pairs],
+        "statistics": [_encoded_pair(pair, not unmatched) for pair in pairs],
         "start": keys.index(changes[0][0][0].key) if changes else 0,
     }
     scripts = [*GRID_SCRIPTS, "comparison/maps.js"]
     styles = ["head_map/grid.css", "comparison/maps.css"]
     widget = Widget("comparison/maps.html", scripts, styles, {"comparison": data})
-    if not same_size:
-        sizes = [f"{layers} × {heads}" for layers, heads in shapes]
-        finding = f"A has {sizes[0]} heads and B has {sizes[1]}, so they aren't matched one to one."
-        return Section(
-            "Maps of heads", [f"{finding} Both maps use one colour scale.", widget], finding
-        )
+    if unmatched:
+        text = f"{unmatched} Both maps use one colour scale."
+        return Section("Maps of heads", [text, widget], unmatched)
 
     blocks: list[Block] = [widget]
     if _models(a) != _models(b):
@@ -114,12 +123,12 @@ def _name(statistic: Statistic) -> str:
     return statistic.phrase.format(name=label, label=label[0].lower() + label[1:], variant=variant)
 
 
-def _encoded_pair(pair: Pair, same_size: bool) -> dict[str, Any]:
+def _encoded_pair(pair: Pair, is_matched: bool) -> dict[str, Any]:
     a, b = pair
     return {
         **described(a),
         "runs": [encoded(a), encoded(b)],
-        "change": as_shown(b.values - a.values, a.format) if same_size else None,
+        "change": as_shown(b.values - a.values, a.format) if is_matched else None,
     }
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from bert_attn_jax.analyses.analysis import is_analysis
+from bert_attn_jax.analyses.surface import Surface
 from bert_attn_jax.report import blocks, palette
 from bert_attn_jax.report.attention import syntax
 from bert_attn_jax.report.attention.relation_figures import draw_scores
@@ -16,7 +18,6 @@ from bert_attn_jax.results.attention import (
     HeadResult,
     ImportanceResult,
     SurfaceResult,
-    SurfaceStatistic,
     SyntaxResult,
 )
 from bert_attn_jax.results.statistics import grid
@@ -24,23 +25,45 @@ from bert_attn_jax.results.wording import change, counted, number
 
 Both = tuple[Any, Any]
 
+# An accuracy is on the same task in any model. A share of attention depends on the pairs that may
+# attend, and a gradient on the loss.
+_ACCURACIES = ("syntax", "coreference")
+_UNLIKE = (
+    "One model is an encoder and the other a decoder, so these numbers don't mean the same in both,"
+    " and are not subtracted."
+)
+
 
 class Row(NamedTuple):
     """A score in both runs. Where a run lacks it, its value is None."""
 
     a: blocks.Score
     b: blocks.Score
+    # Whether it means the same in both.
+    is_alike: bool
+
+    @property
+    def scores(self) -> tuple[blocks.Score, blocks.Score]:
+        return self.a, self.b
 
     @property
     def change(self) -> float | None:
-        return None if self.a.value is None or self.b.value is None else self.b.value - self.a.value
+        if self.a.value is None or self.b.value is None or not self.is_alike:
+            return None
+        return self.b.value - self.a.value
 
     @property
     def format(self) -> str:
         return max(self.a.format, self.b.format, key=lambda format_: len(format(0, format_)))
 
 
+def are_of_one_kind(both: Sequence[Any]) -> bool:
+    """False for an encoder's result beside a decoder's."""
+    return len({bool(result.get("causal")) for result in both}) == 1
+
+
 def paired_scores(name: str, both: Both) -> list[Row]:
+    is_alike = are_of_one_kind(both) or name in _ACCURACIES or not is_analysis(name)
     if name == "syntax":
         # A relation that is common in one corpus is still compared where it is rare in the other.
         common = {**both[0]["relations"], **both[1]["relations"]}
@@ -49,7 +72,7 @@ def paired_scores(name: str, both: Both) -> list[Row]:
         both = first, second
     a, b = ({s.label: s for s in section_module(name).scores(result)} for result in both)
     absent = {label: blocks.Score(label, None, score.format) for label, score in (a | b).items()}
-    return [Row(a.get(label, none), b.get(label, none)) for label, none in absent.items()]
+    return [Row(a.get(label, none), b.get(label, none), is_alike) for label, none in absent.items()]
 
 
 def compared_section(name: str, title: str, both: Both, names: Sequence[str]) -> blocks.Section:
@@ -58,6 +81,14 @@ def compared_section(name: str, title: str, both: Both, names: Sequence[str]) ->
     if not rows:
         finding = "This result has no scores to compare; see each run's own report."
         return blocks.Section(title, [finding], finding)
+    if not rows[0].is_alike:
+        return blocks.Section(title, [blocks.Note(_UNLIKE), *body, _table(rows, False)], _UNLIKE)
+    if name == "syntax" and not are_of_one_kind(both):
+        caution = (
+            "A decoder's head finds parents on one side only, so its ceiling may be lower than the"
+            " encoder's. Each run's own report has the ceilings."
+        )
+        body.append(blocks.Note(caution))
     uncommon = {one for result in both for one in result.get("other_relations", ())}
     rare = [row.a.label for row in rows if row.a.label in uncommon]
     if rare:
@@ -68,7 +99,10 @@ def compared_section(name: str, title: str, both: Both, names: Sequence[str]) ->
 
 
 def _estimates(rows: Sequence[Row], side: int) -> list[blocks.Estimate]:
-    return [blocks.Estimate(row[side].value, row[side].interval, row.format) for row in rows]
+    return [
+        blocks.Estimate(row.scores[side].value, row.scores[side].interval, row.format)
+        for row in rows
+    ]
 
 
 def _finding(rows: Sequence[Row]) -> str:
@@ -83,7 +117,7 @@ def _finding(rows: Sequence[Row]) -> str:
     # Only scores in one unit can be ranked by their change.
     shares = [(row, by) for row, by in moved if row.format.endswith("%")]
     row, by = max(shares or moved, key=lambda entry: abs(entry[1]))
-    before, after = (number(score.value, row.format) for score in row)
+    before, after = (number(score.value, row.format) for score in row.scores)
     return f"Largest change: {row.a.label}, from {before} to {after} ({change(by, row.format)})."
 
 
@@ -93,19 +127,23 @@ def _where(score: blocks.Score) -> str | None:
 
 
 def _apart(row: Row) -> str | None:
-    ends = grid([score.interval or (None, None) for score in row])
+    ends = grid([score.interval or (None, None) for score in row.scores])
     if np.isnan(ends).any():
         return None
     return "apart" if ends[:, 0].max() > ends[:, 1].min() else "overlap"
 
 
 def _table(rows: Sequence[Row], of_relations: bool) -> blocks.Table:
-    labels = [wording.relation_label(a.label) if of_relations else a.label for a, _ in rows]
+    labels = [wording.relation_label(r.a.label) if of_relations else r.a.label for r in rows]
     columns = [blocks.Column("Relation" if of_relations else "Score", labels)]
     for side, run in enumerate("AB"):
         columns.append(blocks.Column(run, _estimates(rows, side), ""))
-        if any(a.detail or b.detail for a, b in rows):
-            columns.append(blocks.Column(f"At, in {run}", [_where(row[side]) for row in rows]))
+        if any(row.a.detail or row.b.detail for row in rows):
+            columns.append(
+                blocks.Column(f"At, in {run}", [_where(row.scores[side]) for row in rows])
+            )
+    if not rows[0].is_alike:
+        return blocks.Table(columns, wording.INTERVALS)
     columns.append(
         blocks.Column("Change", [blocks.Change(row.change, row.format) for row in rows], "")
     )
@@ -124,16 +162,20 @@ def _table(rows: Sequence[Row], of_relations: bool) -> blocks.Table:
 def _surface(
     both: Sequence[SurfaceResult], rows: Sequence[Row], names: Sequence[str]
 ) -> list[blocks.Block]:
-    def curves(key: SurfaceStatistic, reduce: Callable[..., np.ndarray]) -> list[np.ndarray]:
-        return [reduce(grid(result[key]), axis=1) for result in both]
-
+    kinds: list[tuple[str, str, Callable[..., np.ndarray]]] = [
+        ("sep", f"To {_target(both, 'sep')}", np.mean),
+        ("cls", f"To {_target(both, 'cls')}", np.mean),
+        ("sink", "The same, from later tokens", np.mean),
+        ("punctuation", "To periods and commas", np.mean),
+        ("next", "Next token, top head", np.max),
+        ("previous", "Previous token, top head", np.max),
+        ("entropy", "Entropy (nats)", np.mean),
+    ]
+    a, b = ({one.name: one.values for one in Surface.statistics(result)} for result in both)
     panels = [
-        (f"To {_token(both, 'sep')}", curves("sep", np.mean), True),
-        (f"To {_token(both, 'cls')}", curves("cls", np.mean), True),
-        ("To periods and commas", curves("punctuation", np.mean), True),
-        ("Next token, top head", curves("next", np.max), True),
-        ("Previous token, top head", curves("previous", np.max), True),
-        ("Entropy (nats)", curves("entropy", np.mean), False),
+        (title, [reduce(grids[key], axis=1) for grids in (a, b)], key != "entropy")
+        for key, title, reduce in kinds
+        if key in a and key in b
     ]
     lengths = [f"{result['mean_length']:.1f}" for result in both]
     caption = (
@@ -148,8 +190,9 @@ def _surface(
 def _importance(
     both: Sequence[ImportanceResult], rows: Sequence[Row], names: Sequence[str]
 ) -> list[blocks.Block]:
+    resting = "cls" if both[0].get("causal") else "sep"
     titles = {
-        "sep": _token(both, "sep"),
+        resting: _target(both, resting),
         "punctuation": "periods and commas",
         "other": "other tokens",
     }
@@ -158,9 +201,10 @@ def _importance(
         for key, title in titles.items()
         if all(result["by_layer"].get(key) for result in both)
     ]
-    if not panels:
+    # Gradients of two different losses share no scale.
+    if not panels or not are_of_one_kind(both):
         return []
-    title = "How much the masked-word loss depends on attention"
+    title = f"How much the {wording.loss_name(both[0])} depends on attention"
     caption = "The mean size of the gradient, by layer and by the token attended to."
     return [
         blocks.Figure("compared_importance", lambda: draw_curves(panels, names), title, caption)
@@ -184,8 +228,10 @@ def _syntax(
     ]
 
 
-def _token(both: Sequence[HeadResult], key: str) -> str:
-    return " or ".join(dict.fromkeys(result["special_tokens"][key] for result in both))
+def _target(both: Sequence[HeadResult], key: str) -> str:
+    if key == "cls" and not are_of_one_kind(both):
+        return "the first position"
+    return " or ".join(dict.fromkeys(wording.targets(result).get(key, "") for result in both))
 
 
 _FIGURES: dict[str, Callable[..., list[blocks.Block]]] = {

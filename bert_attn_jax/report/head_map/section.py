@@ -74,7 +74,7 @@ def head_map_section(results: Results) -> Section | None:
 
 def _starting_statistic(statistics: list[Statistic], result: SyntaxResult | None) -> int:
     relations = syntax.by_words_gained(result["relations"] if result else {})
-    wanted = [*(("syntax", relation) for relation in relations), ("surface", "sep")]
+    wanted = [("syntax", name) for name in relations] + [("surface", "sep"), ("surface", "sink")]
     keys = [statistic.key[:2] for statistic in statistics]
     return next((keys.index(key) for key in wanted if key in keys), 0)
 

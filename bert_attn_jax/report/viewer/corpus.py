@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.results.attention import (
     COREFERENCE,
@@ -16,11 +14,10 @@ from bert_attn_jax.results.attention import (
     CoreferenceResult,
     HeadResult,
     SurfaceResult,
-    SurfaceStatistic,
     SyntaxResult,
 )
 from bert_attn_jax.results.common import Format, ends
-from bert_attn_jax.results.statistics import highest_of
+from bert_attn_jax.results.statistics import grid, highest_of
 from bert_attn_jax.results.wording import CANDIDATES, DIRECTIONS, number
 
 FORMATS: tuple[Format[HeadResult], ...] = (SURFACE, SYNTAX, COREFERENCE, DISTANCES)
@@ -70,7 +67,7 @@ class Corpus:
         best = []
         if surface := SURFACE.among(self.results):
             labels = _surface_labels(surface).items()
-            best += [(highest_of(surface[key])[0], label) for key, label in labels]
+            best += [(highest_of(surface.get(key))[0], label) for key, label in labels]
         if syntax := SYNTAX.among(self.results):
             for relation, row in syntax["relations"].items():
                 best.append((row["head"], "all relations" if relation == "all" else relation))
@@ -79,24 +76,24 @@ class Corpus:
         return best
 
 
-def _surface_labels(surface: SurfaceResult) -> dict[SurfaceStatistic, str]:
-    return {
+def _surface_labels(surface: SurfaceResult) -> dict[str, str]:
+    own = {"next": "next piece", **surface["special_tokens"]}
+    labels = {
         "previous": "previous piece",
         "self": "same piece",
-        "next": "next piece",
-        "cls": surface["special_tokens"]["cls"],
-        "sep": surface["special_tokens"]["sep"],
+        **({"sink": "first position, from later pieces"} if surface.get("causal") else own),
         "punctuation": "period or comma",
         "entropy": "entropy, in nats",
     }
+    return {key: label for key, label in labels.items() if key in surface}
 
 
 def _surface(surface: SurfaceResult, layer: int, head: int) -> Rows:
     rows = [["Attention to", "Mean", "Rank among heads"]]
     for key, label in _surface_labels(surface).items():
-        grid = np.array(surface[key])
-        rank = 1 + int((grid > grid[layer, head]).sum())
-        rows.append([label, number(grid[layer, head], ".3f"), f"{rank} of {grid.size}"])
+        values = grid(surface.get(key))
+        rank = 1 + int((values > values[layer, head]).sum())
+        rows.append([label, number(values[layer, head], ".3f"), f"{rank} of {values.size}"])
     return rows
 
 
@@ -111,27 +108,34 @@ def _syntax(syntax: SyntaxResult, layer: int, head: int) -> Rows:
         direction = max(right, key=right.__getitem__)
         gain = right[direction] - row["baseline_accuracy"]
         gains.append((gain, relation, direction))
-    rows = [["Best relations", "Right", "95% interval", "Baseline"]]
+    has_ceilings = "ceiling" in syntax["relations"]["all"]
+    rows = [["Best relations", "Right", "95% interval", "Baseline", *["Ceiling"] * has_ceilings]]
     for _, relation, direction in sorted(gains, key=lambda entry: -entry[0])[:_RELATIONS_SHOWN]:
-        estimate = _estimate(syntax["table"][relation][direction], layer, head)
-        baseline = number(syntax["relations"][relation]["baseline_accuracy"], ".1%")
-        rows.append([f"{relation}, {DIRECTIONS[direction]}", *estimate, baseline])
+        table, baseline = (
+            syntax["table"][relation][direction],
+            syntax["relations"][relation]["baseline_accuracy"],
+        )
+        rows.append(
+            [f"{relation}, {DIRECTIONS[direction]}", *_scores(table, baseline, layer, head)]
+        )
     return rows
 
 
 def _coreference(coreference: CoreferenceResult, layer: int, head: int) -> Rows:
-    rows = [["Antecedent", "Right", "95% interval", "Baseline"]]
-    baseline = number(coreference["nearest"]["all"], ".1%")
+    has_ceilings = "ceiling" in coreference["earlier_words"]
+    rows = [["Antecedent", "Right", "95% interval", "Baseline", *["Ceiling"] * has_ceilings]]
     for candidates, label in CANDIDATES.items():
         if table := coreference["table"][candidates]["all"]:
-            rows.append([label, *_estimate(table, layer, head), baseline])
+            rows.append([label, *_scores(table, coreference["nearest"]["all"], layer, head)])
     return rows
 
 
-def _estimate(table: Accuracies, layer: int, head: int) -> list[str]:
+def _scores(table: Accuracies, baseline: float, layer: int, head: int) -> list[str]:
     interval = table["interval"]
     both = ends(interval, layer, head) if interval else ()
     return [
         number(table["accuracy"][layer][head], ".1%"),
         "–".join(number(100 * end, ".1f") for end in both) or "–",
+        number(baseline, ".1%"),
+        *([number(table["ceiling"][layer], ".1%")] if "ceiling" in table else []),
     ]
