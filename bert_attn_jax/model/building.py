@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import re
 from collections.abc import Mapping
 
@@ -12,6 +13,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.checkpoint import Tensor
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoder import Encoder
 from bert_attn_jax.model.families import FAMILIES
@@ -21,22 +23,68 @@ from bert_attn_jax.model.heads import Classifier
 logger = logging.getLogger(__name__)
 
 _INDEX_BUFFERS = ("position_ids", "token_type_ids")
-_HEADS = ("head.", "own_head.", "classifier.")
+HEADS = ("head.", "own_head.", "classifier.")
 # Of a model that was tuned for something other than predicting pieces.
 _TASKS = ("classifier.", "score.", "qa_outputs.")
+# A model that takes more than this in float32 keeps the matrices that it has in 16 bits.
+_MOST_WIDENED = 10**9
+# They are added to something, rather than multiplied, and they are small.
+_SMALL_TABLES = ("positions.", "segments.", "offsets.", "offset_biases.")
 
 
 class _Lacking(BertAttnError):
     """A tensor that the checkpoint doesn't have."""
 
 
+def least_bytes(config: EncoderConfig, *, widen: bool) -> int:
+    """What the weights take at the least, as far as config.json tells."""
+    names = {FAMILIES[config.family].layer_name(config, at) for at in range(config.layers)}
+    count = len(names) * config.block_weights + config.vocabulary_size * config.embedding_dim
+    return count * (2 if _stays_narrow(count, widen) else 4)
+
+
+def bytes_in_memory(tensors: Mapping[str, Tensor], config: EncoderConfig, *, widen: bool) -> int:
+    weights = _weights(tensors, config)
+    is_narrow = _stays_narrow(sum(math.prod(one.shape) for one in weights), widen)
+    return sum(math.prod(one.shape) * _kept_type(one, is_narrow).itemsize for one in weights)
+
+
+def _weights(tensors: Mapping[str, Tensor], config: EncoderConfig) -> list[Tensor]:
+    idle = _INDEX_BUFFERS + FAMILIES[config.family].idle
+    return list({id(one): one for key, one in tensors.items() if not key.endswith(idle)}.values())
+
+
+def _stays_narrow(count: int, widen: bool) -> bool:
+    return not widen and 4 * count > _MOST_WIDENED
+
+
+def _kept_type(tensor: Tensor, is_narrow: bool) -> np.dtype:
+    has_16_bits = isinstance(tensor.dtype, np.dtype) and tensor.dtype.itemsize == 2
+    return np.dtype(tensor.dtype if is_narrow and has_16_bits and len(tensor.shape) == 2 else "f")
+
+
+def require_floats(tensor: Tensor, key: str, model: str) -> None:
+    """Integers and 8-bit floats mean nothing without their scales."""
+    kind = tensor.dtype
+    if isinstance(kind, str) or not jnp.issubdtype(kind, jnp.floating) or kind.itemsize < 2:
+        raise BertAttnError(f"{model}: {key} is {kind}, not floating point of 16 bits or more")
+
+
 def from_tensors(
-    tensors: Mapping[str, np.ndarray], config: EncoderConfig, model: str
+    tensors: Mapping[str, Tensor],
+    config: EncoderConfig,
+    model: str,
+    *,
+    widen: bool = False,
+    with_head: bool = True,
 ) -> tuple[Encoder, Classifier | None]:
     """Fills every parameter from the tensors, by the family's names for them."""
-    family, source = FAMILIES[config.family], _Tensors(tensors, config, model)
+    count = sum(math.prod(one.shape) for one in _weights(tensors, config))
+    family = FAMILIES[config.family]
+    source = _Tensors(tensors, config, model, _stays_narrow(count, widen))
     encoder = family.build(source, config, with_head=False)
-    if not (family.head_outlasts_tuning and any(key.startswith(_TASKS) for key in tensors)):
+    is_stale = family.head_outlasts_tuning and any(key.startswith(_TASKS) for key in tensors)
+    if with_head and not is_stale:
         before = source.served
         try:
             encoder.head = nnx.data(family.head(source, config))
@@ -57,17 +105,15 @@ class _Tensors:
     """A `Source`. A tensor that several parameters share is placed once."""
 
     def __init__(
-        self, tensors: Mapping[str, np.ndarray], config: EncoderConfig, model: str
+        self, tensors: Mapping[str, Tensor], config: EncoderConfig, model: str, is_narrow: bool
     ) -> None:
         self._tensors, self._config, self._model = tensors, config, model
-        words = FAMILIES[config.family].stored("words").name
-        self.prefix = _encoder_prefix(tensors, f"{words}.weight", model)
-        self._placed: dict[tuple[str, int], Array] = {}
+        self._is_narrow, self.prefix = is_narrow, encoder_prefix(tensors, config, model)
+        self._placed: dict[tuple[int, int, bool], Array] = {}
+        self.used: set[str] = set()
         self.served = 0
-
-    @property
-    def used(self) -> set[str]:
-        return {key for key, _ in self._placed}
+        # The parts of a fused tensor are asked for in a row.
+        self._read = functools.lru_cache(maxsize=1)(lambda key: np.asarray(tensors[key]))
 
     def __call__(self, name: str, shape: tuple[int, ...]) -> Array:
         candidates, model = checkpoint_names(name, self.prefix, self._config), self._model
@@ -79,13 +125,15 @@ class _Tensors:
             raise BertAttnError(
                 f"{model}: {key} has shape {tensor.shape}, but config.json implies {expected}"
             )
-        if not jnp.issubdtype(tensor.dtype, jnp.floating):
-            raise BertAttnError(f"{model}: {key} is {tensor.dtype}, not floating point")
-        if (key, stored.part) not in self._placed:
-            array = np.asarray(stored.cut(tensor, self._config.heads), np.float32, order="C")
-            self._placed[key, stored.part] = jax.device_put(array)
+        require_floats(tensor, key, model)
+        if (place := (id(tensor), stored.part, stored.transposed)) not in self._placed:
+            kind = _kept_type(tensor, self._is_narrow and not name.startswith(_SMALL_TABLES))
+            array = np.asarray(stored.cut(self._read(key), self._config.heads), kind, order="C")
+            # Without the wait, arrays would pile up on the host.
+            self._placed[place] = jax.device_put(array).block_until_ready()
+        self.used.add(key)
         self.served += 1
-        return self._placed[key, stored.part]
+        return self._placed[place]
 
 
 def random_encoder(config: EncoderConfig, seed: int, kept: Mapping[str, Array]) -> Encoder:
@@ -103,8 +151,9 @@ def random_encoder(config: EncoderConfig, seed: int, kept: Mapping[str, Array]) 
     return FAMILIES[config.family].build(source, config, with_head=False)
 
 
-def _encoder_prefix(tensors: Mapping[str, np.ndarray], words: str, model: str) -> str:
+def encoder_prefix(tensors: Mapping[str, Tensor], config: EncoderConfig, model: str) -> str:
     """Such as "bert.", in a checkpoint that has a task's head beside the encoder."""
+    words = f"{FAMILIES[config.family].stored('words').name}.weight"
     found = sorted(key for key in tensors if key.endswith(words))
     if not found:
         raise BertAttnError(f"{model} lacks the tensor {words}")
@@ -125,7 +174,7 @@ def checkpoint_names(name: str, prefix: str, config: EncoderConfig) -> list[str]
     if name.startswith("block."):
         layer = family.layer_name(config, int(name.split(".")[1]))
         return [f"{prefix}{family.stored('block').name}.{layer}.{own}"]
-    if not name.startswith(_HEADS):
+    if not name.startswith(HEADS):
         return [prefix + own]
     names = [own, *(f"{other}.{leaf}" for other in stored.aliases)]
     if name.endswith("head.decoder.bias"):
@@ -139,7 +188,7 @@ def checkpoint_names(name: str, prefix: str, config: EncoderConfig) -> list[str]
 def _refuse_unused(unused: list[str], prefix: str, config: EncoderConfig, model: str) -> None:
     """A tensor inside the encoder that we have no place for means arithmetic that we don't do."""
     family = FAMILIES[config.family]
-    outer = [name for name in family.names if not name.startswith(("block.", *_HEADS))]
+    outer = [name for name in family.names if not name.startswith(("block.", *HEADS))]
     inside = tuple(f"{prefix}{family.stored(name).name.partition('.')[0]}." for name in outer)
     numbered = re.compile(rf"{re.escape(prefix + family.stored('block').name)}\.(\d+)\.")
     has_more_layers = False

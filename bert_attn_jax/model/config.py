@@ -120,6 +120,10 @@ class EncoderConfig:
     def kind(self, index: int) -> LayerKind:
         return self.kinds[index] if self.kinds else LayerKind()
 
+    @property
+    def windows(self) -> list[int | None]:
+        return [self.kind(index).window for index in range(self.layers)]
+
     def arithmetic(self) -> tuple[Any, ...]:
         """All that changes the results, and that the weights' values don't show."""
         fields = dataclasses.fields(self)
@@ -133,6 +137,7 @@ class ConfigFile(NamedTuple):
 
     raw: Mapping[str, Any]
     model: str
+    name: str = "config.json"
 
     def refuse(self, why: str) -> NoReturn:
         raise BertAttnError(f"{self.model} is not supported: {why}")
@@ -161,6 +166,15 @@ class ConfigFile(NamedTuple):
 
     def activation(self, key: str, default: str = "gelu") -> str:
         return ACTIVATIONS[self.choice(key, default, list(ACTIVATIONS))]
+
+    def require(self, key: str, value: Any, why: str) -> None:
+        """For a setting that may be absent, but can have only one value."""
+        if self._given(key, value) != value:
+            self.refuse(f"its {key} is {self.raw[key]!r}, but {why}")
+
+    def first_of(self, *keys: str) -> str:
+        """Of the names that one setting has, the first that is used, or else the last."""
+        return next((key for key in keys if key in self.raw), keys[-1])
 
     def inner(self, key: str) -> "ConfigFile":
         if not isinstance(value := self.raw.get(key) or {}, Mapping):
@@ -199,5 +213,5 @@ class ConfigFile(NamedTuple):
 
     def _misfit(self, key: str, expected: str) -> NoReturn:
         raise BertAttnError(
-            f"{self.model}: {key} in config.json should be {expected}, not {self.raw.get(key)!r}"
+            f"{self.model}: {key} in {self.name} should be {expected}, not {self.raw.get(key)!r}"
         )

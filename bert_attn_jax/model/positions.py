@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from bert_attn_jax.model.block import ByHead
-from bert_attn_jax.model.config import ConfigFile, Rotary
+from bert_attn_jax.model.config import FULL, SLIDING, ConfigFile, Rotary
 from bert_attn_jax.model.layers import Constant
 
 _TRAINED_LENGTH = "original_max_position_embeddings"
@@ -18,7 +18,10 @@ _SCALINGS = ("default", "linear", "dynamic", "llama3", "yarn")
 
 def rope_settings(file: ConfigFile) -> ConfigFile:
     """Under the name that transformers 4 gave them, or else under that of transformers 5."""
-    return file.inner("rope_scaling" if file.raw.get("rope_scaling") else "rope_parameters")
+    key = "rope_scaling" if file.raw.get("rope_scaling") else "rope_parameters"
+    if {FULL, SLIDING} & file.inner(key).raw.keys():
+        file.refuse(f"its {key} differ by the type of layer")
+    return file.inner(key)
 
 
 def read_rotary(rope: ConfigFile, whole: ConfigFile, dim: int) -> Rotary:

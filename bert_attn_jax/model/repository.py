@@ -3,9 +3,8 @@
 import contextlib
 import json
 import re
-import shlex
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from bert_attn_jax.errors import BertAttnError
 
@@ -29,14 +28,8 @@ _CASING_BY_VOCABULARY_SIZE = {
     21128: "chinese",
 }
 ADAPTER = "adapter_config.json"
-_PROBLEM = "is an adapter, not a whole model. Merge it into its base model"
-# An adapter's tensors are named after the class that it was trained in.
-_CLASS_OF_TASK = {
-    "SEQ_CLS": "AutoModelForSequenceClassification",
-    "TOKEN_CLS": "AutoModelForTokenClassification",
-    "QUESTION_ANS": "AutoModelForQuestionAnswering",
-}
-_TOKENIZER_PATTERNS = ("*token*.json", "vocab.*", "merges.txt", "*.model")
+# What tells a model, and what tells an adapter.
+_CONFIGS = ("config.json", ADAPTER)
 
 
 def with_revision(name: str, revision: str | None) -> str:
@@ -55,9 +48,7 @@ class Repository:
         self.folder = Path(name).expanduser()
         if self.folder.is_dir():
             _refuse_tensorflow(self.folder)
-            if (self.folder / ADAPTER).is_file():
-                refuse_adapter(self.folder)
-            if not (self.folder / "config.json").is_file():
+            if not any((self.folder / file).is_file() for file in _CONFIGS):
                 raise BertAttnError(f"{name} is not a model's folder: it has no config.json")
         elif self.folder.exists():
             raise BertAttnError(f"--model takes a folder or a hub name, but {name} is a file")
@@ -66,8 +57,6 @@ class Repository:
             self.folder = _download_config(self.name, revision or None).parent
             # Every other file comes from this commit, whatever is pushed meanwhile.
             self.revision = self.folder.name
-            if (self.folder / ADAPTER).is_file():
-                refuse_hub_adapter(self.name)
 
     def find(self, file: str) -> Path | None:
         """The file's local path, after a download if need be; None if there is no such file.
@@ -140,19 +129,11 @@ def _failure(error: Exception) -> str:
     return first_line(error.__cause__ or error).rstrip(".")
 
 
-def _has_adapter(name: str, revision: str | None) -> bool:
-    from huggingface_hub import hf_hub_download
-
-    with contextlib.suppress(Exception):
-        return bool(hf_hub_download(name, ADAPTER, revision=revision))
-    return False
-
-
-def _download_config(name: str, revision: str | None) -> Path:
+def _download_config(name: str, revision: str | None, file: str = "config.json") -> Path:
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
-        return Path(hf_hub_download(name, "config.json", revision=revision))
+        return Path(hf_hub_download(name, file, revision=revision))
     except errors.HFValidationError:
         problem = "there is no such folder, and it is not a hub name"
     except errors.GatedRepoError:
@@ -160,18 +141,17 @@ def _download_config(name: str, revision: str | None) -> Path:
     except errors.RevisionNotFoundError:
         problem = f"it has no revision {revision}"
     except Exception as error:
-        if _is_absent(error) and _has_adapter(name, revision):
-            refuse_hub_adapter(name)
+        if _is_absent(error) and file != ADAPTER:
+            return _download_config(name, revision, ADAPTER)
         if _status(error) == 404 or isinstance(error, errors.RepositoryNotFoundError):
             problem = (
                 "it is neither a folder nor a model on the hub. If it is private, set HF_TOKEN"
             )
-        # Before version 2, the client doesn't turn to its cache when a connection is dropped.
-        elif isinstance(
-            kept := try_to_load_from_cache(name, "config.json", revision=revision), str
-        ):
-            return Path(kept)
         else:
+            # Before version 2, the client doesn't turn to its cache when a connection is dropped.
+            for config in _CONFIGS:
+                if isinstance(kept := try_to_load_from_cache(name, config, revision=revision), str):
+                    return Path(kept)
             problem = (
                 "it is no folder here, it is not in the Hugging Face cache, and the hub gave no"
                 f" copy ({_failure(error)}). Check the name and the network"
@@ -203,40 +183,4 @@ def _refuse_tensorflow(folder: Path) -> None:
     raise BertAttnError(
         f"{folder} is an original TensorFlow checkpoint, which is not read. {advice};"
         " otherwise convert it to the Hugging Face format"
-    )
-
-
-def refuse_hub_adapter(name: str) -> NoReturn:
-    raise BertAttnError(
-        f"{name} {_PROBLEM}. For the command that does so, download it and pass --model=adapter:\n"
-        + shlex.join(["hf", "download", name, "--local-dir", "adapter"])
-    )
-
-
-def refuse_adapter(folder: Path) -> NoReturn:
-    try:
-        settings = json.loads((folder / ADAPTER).read_bytes())
-        base = str(settings["base_model_name_or_path"])
-        trained_in = (settings.get("auto_mapping") or {}).get("base_model_class", "")
-        if not trained_in.isidentifier():
-            trained_in = _CLASS_OF_TASK.get(settings.get("task_type"), "AutoModel")
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise BertAttnError(f"{folder} {_PROBLEM}, with the library that made it") from None
-    code = (
-        "import sys, shutil, peft, transformers as t; a, b, *own = sys.argv[1:];"
-        f" peft.PeftModel.from_pretrained(t.{trained_in}.from_pretrained(b), a,"
-        ' ignore_mismatched_sizes=True).merge_and_unload().save_pretrained("merged");'
-    )
-    # The tokenizer's files are copied, since transformers would save its own guesses with them.
-    own = sorted(path.name for pattern in _TOKENIZER_PATTERNS for path in folder.glob(pattern))
-    if own:
-        code += ' [shutil.copyfile(a + "/" + f, "merged/" + f) for f in own]'
-    else:
-        code += (
-            " from bert_attn_jax.model.tokenization.loading import copy_tokenizer;"
-            ' copy_tokenizer(b, "merged")'
-        )
-    command = shlex.join(["python", "-c", code, str(folder), base, *own])
-    raise BertAttnError(
-        f"{folder} {_PROBLEM} (pip install peft), and pass --model=merged:\n{command}"
     )

@@ -130,7 +130,9 @@ class EngineSettings(Settings):
 class ModelSettings(TokenSettings, EngineSettings):
     """All that it takes to run a model on text."""
 
-    model: Annotated[ModelSource, Help("A Hugging Face model's name, or a folder.")] = DEFAULT_MODEL
+    model: Annotated[
+        ModelSource, Help("A Hugging Face model's name, or a folder. It may be a LoRA adapter.")
+    ] = DEFAULT_MODEL
     pooling: Annotated[
         Pooling,
         Help("A word's attention: the mean of its pieces', or its first piece's (Clark et al.)."),

@@ -4,6 +4,7 @@ Their tensors' names and shapes are transformers' own. make_pytorch_answers.py s
 PyTorch's results, so the default tests can write the same checkpoints without it.
 """
 
+import copy
 import json
 import string
 from pathlib import Path
@@ -105,7 +106,8 @@ FAMILIES = ("modernbert", "deberta-v2", "mpnet", "albert", "electra", *DECODERS)
 
 
 def config_of(name, **more):
-    return {"model_type": name.split()[0]} | _USUAL | CONFIGS[name] | more
+    # transformers writes into the objects that it is given.
+    return copy.deepcopy({"model_type": name.split()[0]} | _USUAL | CONFIGS[name] | more)
 
 
 def write_architecture(name, folder, shapes=None, **more):

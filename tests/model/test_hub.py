@@ -1,6 +1,8 @@
 """Downloads, from a hub on loopback that fails in the ways that the real one does."""
 
 import hashlib
+import json
+import shutil
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,7 +11,7 @@ import pytest
 from huggingface_hub import constants
 
 from bert_attn_jax import BertAttnError, load_model
-from tests.model.tiny import ROSE, VOCABULARY, pieces_of, word_piece, write_model
+from tests.model.tiny import ROSE, VOCABULARY, pieces_of, word_piece, write_adapter, write_model
 
 NAME, COMMIT = "some/model", "c" * 40
 SILENCE = 0
@@ -20,7 +22,8 @@ FILES = {"vocab.txt": VOCABULARY, "tokenizer_config.json": {"do_lower_case": Tru
 class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         hub, name = self.server, self.path.rpartition("/")[2]
-        path = hub.folder / name
+        hub.asked.append(self.path)
+        path = hub.others.get(self.path[1:].partition("/resolve")[0], hub.folder) / name
         status = hub.faults.get(name, hub.faults.get("*", 200 if path.is_file() else 404))
         if status == SILENCE:
             return
@@ -46,6 +49,7 @@ class Handler(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.folder, server.faults, server.is_mirror = write_model(tmp_path / "hub", FILES), {}, False
+    server.others, server.asked = {}, []
     address = f"http://127.0.0.1:{server.server_port}"
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -113,9 +117,30 @@ def test_offline_after_a_failed_download(hub, monkeypatch, file):
         load_model(NAME)
 
 
-@pytest.mark.parametrize("lacking", ["config.json", "model.safetensors"])
-def test_an_adapter_on_the_hub(hub, lacking):
-    (hub.folder / lacking).unlink()
-    (hub.folder / "adapter_config.json").write_text("{}")
-    with pytest.raises(BertAttnError, match=r"(?s)is an adapter.*hf download some/model"):
+@pytest.mark.parametrize("has_config", [False, True])
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_an_adapter_on_the_hub(hub, tmp_path, monkeypatch, has_config, is_mirror):
+    hub.is_mirror = is_mirror
+    adapter = write_adapter(tmp_path / "some adapter", NAME, revision="v1")
+    if has_config:
+        shutil.copy(hub.folder / "config.json", adapter)
+    hub.others["some/adapter"] = adapter
+    model = load_model("some/adapter")
+    assert (model.source, model.base) == (f"some/adapter@{COMMIT}", f"{NAME}@{COMMIT}")
+    assert f"/{NAME}/resolve/v1/config.json" in hub.asked
+    assert model.provenance()["base"] == model.base
+    assert model.identity() == load_model(adapter).identity() != load_model(NAME).identity()
+    assert pieces_of(model, ROSE) == ROSE.lower()
+    hub.faults["*"] = SILENCE
+    assert load_model(model.source).identity() == model.identity()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load_model("some/adapter").identity() == model.identity()
+
+
+def test_a_model_that_is_too_large_is_refused_before_its_download(hub):
+    config = json.loads((hub.folder / "config.json").read_text())
+    config |= {"hidden_size": 10**6, "intermediate_size": 10**6}
+    (hub.folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(BertAttnError, match=r"at least 12,000\.08 GB, and .* has room for \d"):
         load_model(NAME)
+    assert not any("safetensors" in path for path in hub.asked)

@@ -187,34 +187,6 @@ def test_a_cased_pickle_keeps_its_weights_and_case_and_gains_no_head(folder, mon
     np.testing.assert_array_equal(model.encoder.blocks[1].query.weight[...], tensors[QUERY])
 
 
-def test_an_adapter_is_named_as_one(tmp_path):
-    settings = {"peft_type": "LORA", "base_model_name_or_path": "some/base", "task_type": "SEQ_CLS"}
-    (tmp_path / "adapter_config.json").write_text(json.dumps(settings))
-    with pytest.raises(BertAttnError, match=r"(?s)is an adapter.*SequenceClass.*merge.* some/base"):
-        load_model(tmp_path)
-    (tmp_path / "adapter_config.json").write_text("{}")
-    with pytest.raises(BertAttnError, match=r"is an adapter.*the library that made it"):
-        load_model(tmp_path)
-
-
-@pytest.mark.torch
-@pytest.mark.parametrize("has_tokenizer", [False, True])
-def test_the_merge_that_is_advised_applies_the_adapter(folder, monkeypatch, has_tokenizer):
-    peft = pytest.importorskip("peft")
-    from transformers import AutoModelForSequenceClassification
-
-    base = AutoModelForSequenceClassification.from_pretrained(str(folder), num_labels=5)
-    tuned = peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False))
-    tuned.save_pretrained(adapter := folder.parent / "adapter")
-    if has_tokenizer:
-        shutil.copy(folder / "tokenizer.json", adapter)
-    follow_advice(adapter, monkeypatch)
-    merged, layer = load_model("merged"), base.bert.encoder.layer[1].attention.self.query
-    expected = (layer.weight + layer.get_delta_weight("default")).detach().numpy()
-    np.testing.assert_allclose(merged.encoder.blocks[1].query.weight[...], expected, atol=1e-6)
-    assert merged.tokenizer.fingerprint == load_model(folder).tokenizer.fingerprint
-
-
 @pytest.mark.parametrize("name", ["model.safetensors", "flax_model.msgpack"])
 def test_a_damaged_weight_file(folder, name):
     take_tensors(folder)
@@ -265,17 +237,6 @@ def test_a_published_fine_tuned_model_equals_pytorch(name):
         network = AutoModel.from_pretrained(name, attn_implementation="eager")
         theirs = torch.cat(network(**batch, output_attentions=True).attentions).numpy()
     np.testing.assert_allclose(ours.attention, theirs, atol=1e-4, rtol=0)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [("sentence-transformers/all-mpnet-base-v2", "mpnet"), ("distilbert/distilgpt2", "gpt2")],
-)
-def test_a_published_model_of_another_kind_is_refused_before_its_weights(monkeypatch, name, kind):
-    monkeypatch.setattr("bert_attn_jax.model.checkpoint.read_checkpoint", pytest.fail)
-    with pytest.raises(BertAttnError, match=f"{name} has model_type '{kind}'"):
-        load_model(name)
 
 
 def test_random_weights_keep_only_what_is_asked(original):

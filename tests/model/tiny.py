@@ -16,6 +16,7 @@ PIECES = [*SPECIAL, "Rose", "rose", "saw", "a", ".", "[", "]", "/", "e1", "café
 PIECES += [*"東京rosew", "##京"]
 VOCABULARY = "\n".join(PIECES) + "\n"
 ROSE = "Rose saw a rose ."
+QUERY = "bert.encoder.layer.0.attention.self.query"
 
 
 def word_piece(normalizer=None):
@@ -47,6 +48,21 @@ def write_model(folder, files, model_type="bert", pieces=40):
         shapes |= {f"{name}.weight": shape, f"{name}.bias": (4,)}
     tensors = {name: np.ones(shape, "f") for name, shape in shapes.items()}
     save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def write_adapter(folder, base, tensors=None, **settings):
+    """A LoRA for `write_model`'s queries. A tensor that is given as None is left out."""
+    folder.mkdir(parents=True, exist_ok=True)
+    usual = {"peft_type": "LORA", "base_model_name_or_path": str(base), "r": 2, "lora_alpha": 6}
+    usual["target_modules"] = ["query"]
+    (folder / "adapter_config.json").write_text(json.dumps(usual | settings))
+    factors = {
+        f"{QUERY}.lora_A.weight": np.array([[1, 0, 0, 0], [0, 2, 0, 0]], "f"),
+        f"{QUERY}.lora_B.weight": np.array([[1, 0], [0, 1], [1, 1], [0, 0]], "f"),
+    } | (tensors or {})
+    named = {f"base_model.model.{key}": one for key, one in factors.items() if one is not None}
+    save_file(named, folder / "adapter_model.safetensors")
     return folder
 
 

@@ -72,14 +72,21 @@ def parse_config(raw: Mapping[str, Any], model: str) -> EncoderConfig:
         raise BertAttnError(
             f"{model}: {config.heads} heads can't share {config.key_value_heads} key-value heads"
         )
+    # transformers saves sizes that were implied, which must not change the identity.
+    implied: dict[str, Any] = {"stated_embedding_dim": config.dim}
+    implied |= {
+        "stated_key_value_heads": config.heads,
+        "stated_head_dim": config.dim / config.heads,
+    }
+    implied = {key: 0 for key, size in implied.items() if getattr(config, key) == size}
+    config = replace(config, **implied)
     is_tied = bool(raw.get("tie_word_embeddings", config.tied_output))
-    return replace(config, tied_output=is_tied, labels=_labels(raw))
+    # A token classifier's tensors have the same names, so only the architecture tells.
+    has_labels = "ForSequenceClassification" in str(raw.get("architectures"))
+    return replace(config, tied_output=is_tied, labels=label_names(raw) if has_labels else ())
 
 
-def _labels(raw: Mapping[str, Any]) -> tuple[str, ...]:
-    """A token classifier's tensors have the same names, so only the architecture tells."""
-    if "ForSequenceClassification" not in str(raw.get("architectures")):
-        return ()
+def label_names(raw: Mapping[str, Any]) -> tuple[str, ...]:
     names, count = raw.get("id2label"), raw.get("num_labels")
     names = names if isinstance(names, Mapping) else {}
     numbers = range(len(names) or (count if isinstance(count, int) else 2))

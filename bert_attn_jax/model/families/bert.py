@@ -28,9 +28,9 @@ def _distilbert_config(file: ConfigFile) -> EncoderConfig:
     return EncoderConfig(
         family="distilbert",
         activation=file.activation("activation"),
-        layers=file.size("n_layers"),
-        heads=file.size("n_heads"),
-        dim=file.size("dim"),
+        layers=file.size(file.first_of("num_hidden_layers", "n_layers")),
+        heads=file.size(file.first_of("num_attention_heads", "n_heads")),
+        dim=file.size(file.first_of("hidden_size", "dim")),
         feed_forward_dim=file.size("hidden_dim"),
         vocabulary_size=file.size("vocab_size"),
         positions=file.size("max_position_embeddings", 512),

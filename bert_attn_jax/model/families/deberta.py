@@ -70,8 +70,9 @@ def _config(file: ConfigFile) -> EncoderConfig:
         stated_embedding_dim=file.size("embedding_size", 0, least=0),
         options=options,
     )
-    if file.size("attention_head_size", config.head_dim) != config.head_dim:
-        file.refuse("its attention_head_size is not hidden_size over num_attention_heads")
+    file.require("attention_head_size", config.head_dim, f"its heads have {config.head_dim}")
+    if options.buckets and options.buckets // 2 in (0, options.farthest - 1):
+        file.refuse(f"its {options.buckets} position_buckets can't span {options.farthest} pieces")
     return config
 
 

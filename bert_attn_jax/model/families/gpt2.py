@@ -14,7 +14,7 @@ from bert_attn_jax.model.tokenization.vocabulary import MERGES
 def _config(file: ConfigFile) -> EncoderConfig:
     def size(common: str, own: str, default: int | None = None) -> int:
         """As in transformers, the common name wins where a file has both."""
-        return file.size(common if common in file.raw else own, default)
+        return file.size(file.first_of(common, own), default)
 
     dim, heads = size("hidden_size", "n_embd"), size("num_attention_heads", "n_head")
     layers = size("num_hidden_layers", "n_layer")

@@ -22,7 +22,13 @@ def _config(file: ConfigFile) -> EncoderConfig:
     )
     rope = rope_settings(file).over(rope_theta=file.number("rotary_emb_base", 10_000))
     share = rope.number("partial_rotary_factor", file.number("rotary_pct", 0.25))
+    if share > 1:
+        file.refuse(f"its rotary_pct or partial_rotary_factor is {share}, more than a whole head")
     rotary = read_rotary(rope, file, int(config.head_dim * share))
+    # Other families' names for these, which transformers would follow only in part.
+    file.require("rope_theta", rotary.base, f"its rotary_emb_base is {rotary.base}")
+    file.require("partial_rotary_factor", share, f"its rotary_pct is {share}")
+    file.require("head_dim", config.head_dim, f"its heads have {config.head_dim} dimensions")
     return replace(config, kinds=(LayerKind(rotary=rotary),) * config.layers)
 
 

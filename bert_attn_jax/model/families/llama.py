@@ -8,6 +8,7 @@ from dataclasses import replace
 from bert_attn_jax.model.config import FULL, SLIDING, ConfigFile, Design, EncoderConfig, LayerKind
 from bert_attn_jax.model.families.gpt2 import GPT2
 from bert_attn_jax.model.positions import read_rotary, rope_settings
+from bert_attn_jax.model.tokenization.vocabulary import LLAMA_PIECES
 
 _DESIGN = Design(norm="rms", norm_bias=False, mlp_bias=False, gated=True)
 
@@ -27,8 +28,6 @@ def _config(file: ConfigFile, family: str, design: Design) -> EncoderConfig:
     rope = rope_settings(file).over(rope_theta=file.number("rope_theta", 10_000))
     if rope.number("partial_rotary_factor", file.number("partial_rotary_factor", 1)) != 1:
         file.refuse(f"it has a partial_rotary_factor, which the layers of {family} can't follow")
-    if FULL in rope.raw or SLIDING in rope.raw:
-        file.refuse("its rope_parameters differ by the type of layer")
     kind = LayerKind(rotary=read_rotary(rope, file, config.head_dim))
     return replace(config, kinds=(kind,) * config.layers)
 
@@ -60,7 +59,7 @@ def _qwen_config(file: ConfigFile, family: str, design: Design) -> EncoderConfig
 
 LLAMA = GPT2._replace(
     read_config=_llama_config,
-    vocabulary=("tokenizer.model",),
+    vocabulary=LLAMA_PIECES,
     names={
         "words": "embed_tokens",
         "block": "layers",

@@ -23,6 +23,9 @@ class HeadOptions(NamedTuple):
 
 def _config(file: ConfigFile) -> EncoderConfig:
     """Published configs say that positions are "absolute". They never were."""
+    for key, _ in _BASES.values():
+        if key in file.raw and file.raw[key] is None:
+            file.refuse(f"its {key} is null, which names no base for its rotary positions")
     file, bias = file.over(max_position_embeddings=8192), file.flag("attention_bias", False)
     config = file.shape(
         "modernbert",
@@ -44,6 +47,12 @@ def _config(file: ConfigFile) -> EncoderConfig:
         ),
     )
     window = file.size("sliding_window", file.size("local_attention", 128) // 2, least=0)
+    file.require("head_dim", config.head_dim, f"its heads have {config.head_dim} dimensions")
+    if stray := file.inner("rope_parameters").raw.keys() - _BASES.keys():
+        file.refuse(f"its rope_parameters have {min(stray)}, outside {FULL} and {SLIDING}")
+    # transformers would take no notice of the older name, "type".
+    if (scaling := file.inner("rope_scaling").raw) and "rope_type" not in scaling:
+        file.refuse("its rope_scaling has no rope_type")
 
     def kind(name: str) -> LayerKind:
         own = file.inner("rope_parameters").inner(name).over(rope_theta=file.number(*_BASES[name]))

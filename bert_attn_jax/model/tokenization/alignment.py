@@ -18,6 +18,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded, Pieces, Segments, split, truncate
 from bert_attn_jax.model.tokenization.notes import UNSPACED, SpelledTokens, is_unspaced
+from bert_attn_jax.model.tokenization.tokenizer import Spacing, own_space
 from bert_attn_jax.model.tokenization.word_pieces import MOST_CHARACTERS, SPACES, WordPieces
 from bert_attn_jax.settings.common import TokenSettings
 
@@ -52,6 +53,8 @@ class Aligner:
         if settings.keep_mask and tokenizer.mask_id is None:
             raise BertAttnError(f"--keep_mask: {model.name} has no mask token")
         self._tokenizer, self._keeps_mask = tokenizer, settings.keep_mask
+        self._own_space = own_space(tokenizer.backend)
+        self._spacings: dict[int, Spacing] = {}
         self._long_inputs, self._segment_ids = settings.long_inputs, settings.segment_ids
         self._skips_malformed = getattr(settings, "malformed", "error") == "skip"
         self._has_word_rows = getattr(settings, "level", None) == "word"
@@ -118,15 +121,16 @@ class Aligner:
         if sentence.text is None and sentence.words is None:
             segments = self._from_tokens(sentence)
             return 0 if isinstance(segments, Skipped) else sum(map(len, segments.pieces))
-        if spaced := _spaced_words(sentence):
+        if spaced := _spaced_words(sentence, self._own_space):
             self._spaced.learn(spaced[0] + spaced[1])
             first, second = map(self._spaced.look_up, spaced)
         else:
-            first, second = (self._leading(one, self.max_length)[1] for one in _streams(sentence))
+            streams = _streams(sentence, self._own_space)
+            first, second = (self._leading(one, self.max_length)[1] for one in streams)
         return _size(first + second)
 
     def _segments(self, sentences: list[Sentence]) -> Iterator[Segments | Skipped]:
-        spaced = list(map(_spaced_words, sentences))
+        spaced = [_spaced_words(sentence, self._own_space) for sentence in sentences]
         # Words are learned together, for speed. Learning may forget, so huge inputs come first.
         others = [
             self._from_huge(sentence) if _is_huge(sentence) else self._from_tokens(sentence)
@@ -144,7 +148,7 @@ class Aligner:
         # A pair is truncated by the sizes of both its segments.
         needs_all = self._long_inputs == ("truncate" if is_pair else "split")
         enough = math.inf if needs_all else self.max_length
-        found = [self._leading(words, enough) for words in _streams(sentence)]
+        found = [self._leading(words, enough) for words in _streams(sentence, self._own_space)]
         return self._from_words(sentence, [one[0] for one in found], [one[1] for one in found])
 
     def _leading(self, words: Iterable[str], enough: float) -> tuple[list[str], list[Pieces]]:
@@ -234,27 +238,42 @@ class Aligner:
                 )
             ids.append(piece_id)
 
-        groups: list[list[int]] = []
-        separators: list[int] = []
-        first_words = None
+        opener = tokenizer.special_tokens.opening
+        if opener != self._special.opening and tuple(ids[: len(opener)]) == opener:
+            problem = "the tokens start with the opening token, which --noopening_token leaves out"
+            if self._skips_malformed:
+                return sentence.skipped(problem)
+            raise BertAttnError(f"{sentence.where}: {problem}")
+
+        inside = [ids[position] for position in self._special.inside(tuple(ids))]
         dividing = self._special.separating + self._special.closing
-        for position in self._special.inside(tuple(ids)):
-            piece_id = ids[position]
-            if piece_id in dividing and groups and first_words in (None, len(groups)):
-                first_words = len(groups)
-                separators.append(piece_id)
-            elif (
-                len(groups) in (0, first_words)
-                or tokenizer.starts_word(tokens[position])
-                or piece_id == tokenizer.mask_id
-            ):
-                groups.append([piece_id])
-            else:
-                groups[-1].append(piece_id)
+        start = end = next(
+            (at for at, one in enumerate(inside) if at and one in dividing), len(ids)
+        )
+        while end < len(inside) and inside[end] in dividing:
+            end += 1
+        first = self._grouped(inside[:start])
+        pieces = first + self._grouped(inside[end:])
         decode = tokenizer.backend.decode
-        words = tuple(decode(group, skip_special_tokens=False).strip() for group in groups)
-        pieces = [tuple(group) for group in groups]
-        return Segments(sentence, words, pieces, first_words or len(words), tuple(separators))
+        words = tuple(decode(list(group), skip_special_tokens=False).strip() for group in pieces)
+        return Segments(sentence, words, pieces, len(first), tuple(inside[start:end]))
+
+    def _grouped(self, ids: list[int]) -> list[Pieces]:
+        """Into words. As in text, white space belongs to the word after it, or else to the last."""
+        groups: list[list[int]] = []
+        is_blank = is_closed = False
+        for piece_id in ids:
+            if (spacing := self._spacings.get(piece_id)) is None:
+                spacing = self._spacings[piece_id] = self._tokenizer.spacing(piece_id)
+            starts = is_closed or spacing.before or piece_id == self._tokenizer.mask_id
+            if not groups or (starts and not is_blank):
+                groups.append([])
+                is_blank = True
+            groups[-1].append(piece_id)
+            is_blank, is_closed = is_blank and spacing.only, spacing.after
+        if is_blank and len(groups) > 1:
+            groups[-2:] = [groups[-2] + groups[-1]]
+        return list(map(tuple, groups))
 
     def _fit(self, segments: Segments) -> Sequence[Segments | Skipped]:
         if not segments.words:
@@ -299,7 +318,7 @@ def _size(words: list[Pieces]) -> int:
     return sum(map(len, words)) + words.count(())
 
 
-def _spaced_words(sentence: Sentence) -> list[list[str]]:
+def _spaced_words(sentence: Sentence, space: str) -> list[list[str]]:
     """Each segment's words as the tokenizer is to see them; nothing for `tokens` or a huge one."""
     if _is_huge(sentence):
         return []
@@ -309,20 +328,26 @@ def _spaced_words(sentence: Sentence) -> list[list[str]]:
         ]
     if sentence.text is None:
         return []
-    return [_words_with_spaces(sentence.text), _words_with_spaces(sentence.text_pair or "")]
+    return list(map(_words_with_spaces, _texts(sentence, space)))
+
+
+def _texts(sentence: Sentence, space: str) -> list[str]:
+    """A text's own first space comes on top of the `space` that the tokenizer adds."""
+    texts = sentence.text or "", sentence.text_pair or ""
+    return [space + text if text.startswith(" ") else text for text in texts]
 
 
 def _words_with_spaces(text: str) -> list[str]:
     return _WORD_WITH_ITS_SPACE.findall(text) if text.lstrip(SPACES) else []
 
 
-def _streams(sentence: Sentence) -> Iterator[Iterator[str]]:
+def _streams(sentence: Sentence, space: str) -> Iterator[Iterator[str]]:
     """As `_spaced_words`, for a huge input, of which only the start may be needed."""
     if sentence.words is not None:
         for part in (sentence.words, sentence.words_pair):
             yield (" " + word for word in part or ())
     else:
-        for text in (sentence.text or "", sentence.text_pair or ""):
+        for text in _texts(sentence, space):
             matches = _WORD_WITH_ITS_SPACE.finditer(text if text.lstrip(SPACES) else "")
             yield (match[0] for match in matches)
 

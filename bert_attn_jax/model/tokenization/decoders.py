@@ -10,22 +10,22 @@ from bert_attn_jax.model.repository import Repository
 from bert_attn_jax.model.tokenization.tokenizer import special_tokens_of
 from bert_attn_jax.model.tokenization.vocabulary import Special
 
-# Older conversions of Llama's SentencePiece model put a space before any text, even before a space.
-_ALWAYS_A_SPACE = [
-    {"type": "Prepend", "prepend": "▁"},
-    {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
-]
-_ONE_SPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
-
 
 def for_decoder(repository: Repository, serialized: str, special: Special) -> tuple[str, Special]:
     """Its definition and its special tokens by role, where "cls" is the opening token."""
-    own, definition = tokenizers.Tokenizer.from_str(serialized), json.loads(serialized)
+    definition = json.loads(serialized)
+    # In the first conversions of Llama, <s> would be normalized to ▁<s>, which is no piece.
+    for token in definition["added_tokens"]:
+        token["normalized"] &= token["content"] not in special.values()
+    own = tokenizers.Tokenizer.from_str(json.dumps(definition))
     frame, config = special_tokens_of(own), repository.read_json("config.json")
-    stated = [own.token_to_id(special[role] or "") for role in ("bos", "eos")]
-    stated += [config.get("bos_token_id"), config.get("eos_token_id")]
-    ids = (one for one in (*frame.opening[:1], *stated) if isinstance(one, int) and one >= 0)
-    opener = next(filter(None, map(own.id_to_token, ids)), None)
+    candidates: list[int | None] = [*frame.opening[:1]]
+    for role in ("bos", "eos"):
+        candidates.append(own.token_to_id(special[role] or ""))
+        # config.json may have kept a class's default, which here is an ordinary piece.
+        stated = config.get(f"{role}_token_id")
+        candidates += [one for one in own.get_added_tokens_decoder() if one == stated]
+    opener = next((own.id_to_token(one) for one in candidates if one is not None), None)
     if opener is None:
         raise BertAttnError(
             f"{repository.name} names no token to open an input with. Add its bos_token or"
@@ -33,8 +33,6 @@ def for_decoder(repository: Repository, serialized: str, special: Special) -> tu
         )
     between = [own.id_to_token(one) for one in frame.separating]
     definition["post_processor"] = _template(own, opener, between)
-    if (definition.get("normalizer") or {}).get("normalizers") == _ALWAYS_A_SPACE:
-        definition |= {"normalizer": None, "pre_tokenizer": _ONE_SPACE}
 
     # GPT-2 gives one token every role, though it never stands for unknown text or for padding.
     model = definition["model"]
@@ -42,7 +40,8 @@ def for_decoder(repository: Repository, serialized: str, special: Special) -> tu
     roles = special | {"cls": opener, "sep": None}
     for role in ("unk", "pad"):
         if roles[role] in (opener, special["eos"]) or (role == "unk" and not has_unknown):
-            roles[role] = None
+            # Text that spells it is still ordinary text.
+            roles[role], roles[f"named_{role}"] = None, roles[role]
     return json.dumps(definition, separators=(",", ":"), ensure_ascii=False), roles
 
 

@@ -10,6 +10,7 @@ import importlib.metadata
 import json
 import logging
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from bert_attn_jax.model.tokenization.vocabulary import (
     Special,
     from_vocabulary,
     has_capitals,
+    listed_tokens,
     with_transformers,
 )
 
@@ -38,7 +40,7 @@ logger = logging.getLogger(__name__)
 _SETTINGS_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _WHOLE = ("tokenizer.json",)
 # Changes whenever the same files come to give another entry.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _PIECES_TRIED = 2000
 _USUAL = {name for names in USUAL_NAMES.values() for name in names}
 
@@ -73,7 +75,10 @@ def load_tokenizer(repository: Repository, *, causal: bool = False) -> Tokenizer
         )
     definition, special = built["definition"], built["special"]
     if causal:
-        return Tokenizer(*for_decoder(repository, definition, special), repository.name)
+        framed, special = for_decoder(repository, definition, special)
+        # Not the file's own hash, which changes when transformers saves it with a tuned model.
+        hashed = f"{built['digest'] or definition} {special['cls']}".encode()
+        return Tokenizer(framed, special, repository.name, hashlib.sha256(hashed).hexdigest())
     tokenizer = Tokenizer(definition, special, repository.name, built["digest"])
     # Every encoder here was trained with both, and would give misleading maps without them.
     if (len(tokenizer.special_tokens.opening), len(tokenizer.special_tokens.closing)) != (1, 1):
@@ -86,25 +91,50 @@ def tokenizer_files(repository: Repository) -> list[str]:
     return [*filter(repository.find, _SETTINGS_FILES), *_vocabulary(repository)]
 
 
-def copy_tokenizer(model: str, folder: str) -> None:
-    """For the command that merges an adapter."""
-    repository = Repository(model)
-    for name in tokenizer_files(repository):
-        shutil.copyfile(repository.folder / name, Path(folder, name))
+def load_adapted_tokenizer(adapter: Repository, base: Repository, *, causal: bool) -> Tokenizer:
+    """The adapter's vocabulary and settings, or the base model's where it has none."""
+    vocabulary = _find_vocabulary(adapter, base.read_json("config.json")["model_type"])
+    settings = list(filter(adapter.find, _SETTINGS_FILES))
+    if adapter.unasked and not vocabulary:
+        logger.warning(
+            "%s: HF_HUB_OFFLINE is set and the cache has no tokenizer for it. If the hub has, the"
+            " pieces may be wrong: load the model once online",
+            adapter.name,
+        )
+    if not (vocabulary or settings):
+        return load_tokenizer(base, causal=causal)
+    files = [
+        *map(adapter.find, [*vocabulary, *settings]),
+        *map(base.find, ["config.json", *(() if vocabulary else _vocabulary(base))]),
+        *map(base.find, () if settings else _SETTINGS_FILES),
+    ]
+    # transformers reads them all from one folder.
+    with tempfile.TemporaryDirectory() as folder:
+        for path in filter(None, files):
+            shutil.copyfile(path, Path(folder, path.name))
+        joined = Repository(folder)
+        joined.name = adapter.name
+        return load_tokenizer(joined, causal=causal)
+
+
+def _find_vocabulary(repository: Repository, model_type: str) -> tuple[str, ...]:
+    usual = FAMILIES.get(model_type, BERT).vocabulary
+    kinds = (_WHOLE, usual, WORDPIECE, MERGES, SENTENCEPIECE, ("spiece.model",))
+    return next((names for names in kinds if all(map(repository.find, names))), ())
 
 
 def _vocabulary(repository: Repository) -> tuple[str, ...]:
-    usual = FAMILIES.get(repository.read_json("config.json")["model_type"], BERT).vocabulary
-    for names in (_WHOLE, usual, WORDPIECE, MERGES, SENTENCEPIECE, ("spiece.model",)):
-        if all(map(repository.find, names)):
-            return names
+    model_type = repository.read_json("config.json")["model_type"]
+    if names := _find_vocabulary(repository, model_type):
+        return names
     if repository.unasked:
         raise BertAttnError(
             f"the tokenizer of {repository.name} is not in the Hugging Face cache, and"
             " HF_HUB_OFFLINE is set. Load the model once without that"
         )
+    usual = " and ".join(FAMILIES.get(model_type, BERT).vocabulary)
     raise BertAttnError(
-        f"{repository.name} has no tokenizer: expected tokenizer.json or vocab.txt."
+        f"{repository.name} has no tokenizer: expected tokenizer.json or {usual}."
         " Copy them from the model that it was trained from"
     )
 
@@ -167,7 +197,7 @@ def from_tokenizer_json(repository: Repository) -> tuple[str, Special, str]:
         own.post_processor = rebuilt.post_processor
     special = _special(own, definition["model"], settings)
     if rebuilt:
-        _add_later_tokens(own, rebuilt, _listed_tokens(repository, settings))
+        _add_later_tokens(own, rebuilt, listed_tokens(repository, settings))
     already = {one.content for one in own.get_added_tokens_decoder().values() if one.special}
     own.add_special_tokens(sorted(set(filter(None, special.values())) - already))
 
@@ -223,16 +253,6 @@ def _special(own: tokenizers.Tokenizer, model: dict[str, Any], settings: dict[st
         known = (n for n in names if isinstance(n, str) and own.token_to_id(n) is not None)
         special[role] = next(known, None)
     return special
-
-
-def _listed_tokens(repository: Repository, settings: dict[str, Any]) -> set[str]:
-    """The added tokens that the other files name. A class's own defaults are not among them."""
-    listed = set(repository.read_json("added_tokens.json"))
-    for key in ("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"):
-        tokens = settings.get(key) or ()
-        for token in tokens.values() if isinstance(tokens, dict) else tokens:
-            listed.add(token["content"] if isinstance(token, dict) else token)
-    return listed
 
 
 def _add_later_tokens(

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import tokenizers
 
@@ -28,6 +28,14 @@ TRIAL_TEXTS = (
 UNFRAMED = (
     "{} is not supported: its tokenizer must put one special token before a sentence and one after"
 )
+
+
+class Spacing(NamedTuple):
+    """Where a piece has white space."""
+
+    before: bool
+    only: bool
+    after: bool
 
 
 class Tokenizer:
@@ -118,8 +126,14 @@ class Tokenizer:
     def pieces(self, ids: list[int]) -> list[str]:
         return [self.backend.id_to_token(piece_id) or "" for piece_id in ids]
 
-    def starts_word(self, piece: str) -> bool:
-        return piece.startswith(self.space_mark) if self.space_mark else not piece.startswith("##")
+    def spacing(self, piece_id: int) -> Spacing:
+        piece = self.backend.id_to_token(piece_id) or ""
+        if not self.space_mark:
+            return Spacing(not piece.startswith("##"), False, False)
+        # A line break, or an added token for a run of spaces, has no mark.
+        text = self.backend.decode([piece_id], skip_special_tokens=False)
+        before = piece.startswith(self.space_mark) or text[:1].isspace()
+        return Spacing(before, not text.strip(), text[-1:].isspace())
 
     def _new_backend(self, whole: frozenset[str]) -> tokenizers.Tokenizer:
         """One that reads special tokens as ordinary text, except those in `whole`."""
@@ -173,9 +187,16 @@ def special_tokens_of(backend: tokenizers.Tokenizer) -> SpecialTokens:
     return SpecialTokens(ids[:start], separating, ids[start + word :])
 
 
+def own_space(backend: tokenizers.Tokenizer) -> str:
+    """The space that it puts before any text, even before a space, as Llama 2's file does; or none.
+
+    It stands for the one before a word, which has to be left off.
+    """
+    return " " if backend.normalizer and backend.normalizer.normalize_str(" a") == "▁▁a" else ""
+
+
 def is_same_by_word(backend: tokenizers.Tokenizer, words: list[str]) -> bool:
     """Whether these words, each with its spaces, get the same ids alone as in one text."""
-    whole, *alone = (
-        backend.encode(text, add_special_tokens=False).ids for text in ("".join(words), *words)
-    )
+    texts = (text.removeprefix(own_space(backend)) for text in ("".join(words), *words))
+    whole, *alone = (backend.encode(text, add_special_tokens=False).ids for text in texts)
     return whole == [piece for ids in alone for piece in ids]

@@ -10,6 +10,7 @@ from tokenizers import normalizers, pre_tokenizers
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.repository import Repository, first_line
+from bert_attn_jax.model.tokenization.tokenizer import TRIAL_TEXTS
 
 Special = dict[str, str | None]
 
@@ -17,6 +18,7 @@ ROLES = ("unk", "mask", "pad", "cls", "sep", "bos", "eos")
 WORDPIECE = ("vocab.txt",)
 MERGES = ("vocab.json", "merges.txt")
 SENTENCEPIECE = ("sentencepiece.bpe.model",)
+LLAMA_PIECES = ("tokenizer.model",)
 _CLASS_THAT_READS = {
     WORDPIECE: "BertTokenizer",
     MERGES: "RobertaTokenizer",
@@ -41,11 +43,16 @@ def from_vocabulary(repository: Repository, files: tuple[str, ...]) -> tuple[str
         _make_japanese(built.backend_tokenizer, settings, repository.name)
     else:
         _require_readable(repository, files, named)
-        built = _by_its_class(repository, files, options)
+        if files == LLAMA_PIECES:
+            built = _as_llamas(repository)
+        else:
+            built = _by_its_class(repository, files, options)
 
     backend = built.backend_tokenizer
     special = {role: getattr(built, f"{role}_token") for role in ROLES}
-    for role in ("unk", "cls", "sep"):
+    # Qwen's special tokens lie outside its vocabulary.
+    listed = listed_tokens(repository, settings) if files == MERGES else ()
+    for role in (role for role in ("unk", "cls", "sep") if special[role] not in listed):
         if special[role] and backend.model.token_to_id(special[role]) is None:
             raise BertAttnError(
                 f"{repository.name}: {files[0]} lacks {special[role]}, the {role}_token of a"
@@ -63,6 +70,16 @@ def with_transformers(repository: Repository, kind: str, options: dict[str, Any]
         raise BertAttnError(
             f"can't build the tokenizer of {repository.name}: {first_line(error)}"
         ) from error
+
+
+def listed_tokens(repository: Repository, settings: dict[str, Any]) -> set[str]:
+    """The added tokens that the settings name. A class's own defaults are not among them."""
+    listed = set(repository.read_json("added_tokens.json"))
+    for key in ("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"):
+        tokens = settings.get(key) or ()
+        for token in tokens.values() if isinstance(tokens, dict) else tokens:
+            listed.add(token["content"] if isinstance(token, dict) else token)
+    return listed
 
 
 def has_capitals(pieces: Collection[str]) -> bool:
@@ -88,6 +105,35 @@ def _by_its_class(repository: Repository, files: tuple[str, ...], options: dict[
             " tokenizer_config.json, or add the model's own tokenizer.json"
         )
     return with_transformers(repository, _CLASS_THAT_READS[files], options)
+
+
+def _as_llamas(repository: Repository) -> Any:
+    """The class takes only the pieces from the file, so the file's own reader has to agree."""
+    import sentencepiece
+
+    (file,) = LLAMA_PIECES
+    remedy = "Add the model's own tokenizer.json"
+    try:
+        own = sentencepiece.SentencePieceProcessor(str(repository.folder / file))
+    except (OSError, RuntimeError):
+        problem = f"{repository.name}: {file} is no SentencePiece model"
+        raise BertAttnError(f"{problem}. {remedy}") from None
+    built = with_transformers(repository, "LlamaTokenizer", {})
+    backend = built.backend_tokenizer
+    # SentencePiece puts its space even before a space. Of added tokens, only the class knows.
+    if own.encode("a", out_type=str)[0].startswith("▁") and len(built) == own.vocab_size():
+        steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        backend.normalizer, backend.pre_tokenizer = normalizers.Sequence(steps), None
+    ids = range(0, own.vocab_size(), 1 + own.vocab_size() // 2000)
+    pieces = (own.id_to_piece(one).strip("▁") for one in ids)
+    ordinary = " ".join(piece for piece in pieces if piece.isalnum())
+    for text in (*TRIAL_TEXTS, "a  a\ta\n a ", ordinary):
+        if backend.encode(text, add_special_tokens=False).ids != own.encode(text):
+            raise BertAttnError(
+                f"{repository.name}: {file} cuts text otherwise than Llama's tokenizer would, as"
+                f" in {text[:80]!r}. {remedy}"
+            )
+    return built
 
 
 def _require_readable(repository: Repository, files: tuple[str, ...], named: Any) -> None:

@@ -9,7 +9,7 @@ from itertools import accumulate, filterfalse, groupby
 import tokenizers
 
 from bert_attn_jax.model.tokenization.encoded import Pieces
-from bert_attn_jax.model.tokenization.tokenizer import is_same_by_word
+from bert_attn_jax.model.tokenization.tokenizer import is_same_by_word, own_space
 
 # Without the control characters that Python counts as space, but BERT deletes.
 SPACES = " \t\n\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
@@ -36,10 +36,11 @@ class WordPieces:
     ) -> None:
         self.known: dict[str, Pieces] = {}
         self._backend, self._prefix = backend, " " if after_space else ""
+        self._space_mark, self._own_space = space_mark, own_space(backend)
         self._bare_space = {backend.token_to_id(space_mark)}
         self._divider, self._divider_id = "", -1
         for mark in _DIVIDERS if after_space else ():
-            ids = backend.encode(f" {mark}", add_special_tokens=False).ids
+            [ids] = self._encode([f" {mark}"])
             if len(ids) == 1 and ids[0] != unknown_id:
                 self._divider, self._divider_id = mark, ids[0]
                 break
@@ -60,9 +61,10 @@ class WordPieces:
         """The pieces of known words that follow each other, and `before`, in a text."""
         if self._context is None or not self.needs_context(text := before + "".join(words)):
             return list(map(self.known.__getitem__, words))
-        ends = list(accumulate(map(len, words), initial=len(before)))
+        given = text.removeprefix(self._own_space)
+        ends = list(accumulate(map(len, words), initial=len(before) + len(given) - len(text)))
         found: list[list[int]] = [[] for _ in ends]
-        whole = self._backend.encode(text, add_special_tokens=False)
+        whole = self._backend.encode(given, add_special_tokens=False)
         for piece, (start, _) in zip(whole.ids, whole.offsets, strict=True):
             found[min(bisect.bisect_right(ends, start), len(words))].append(piece)
         return list(map(self._unless_blank, words, found[1:]))
@@ -95,15 +97,21 @@ class WordPieces:
 
         A marker may swallow the space after it. And a tokenizer that puts a space before its
         input would put one before a word that follows a tab. Qwen's joins a line break to the
-        punctuation before it.
+        punctuation before it, and Llama's may put a space after an added token.
         """
         trials = [(gap, [end, f"{gap}a"]) for gap in (*SPACES[1:], "  ") for end in ("a", "a.")]
+        added = [
+            one for one in self._backend.get_added_tokens_decoder().values() if not one.special
+        ]
         trials += [
             (token.content, ["a", f" {token.content}", " a"])
-            for token in self._backend.get_added_tokens_decoder().values()
-            if (token.rstrip or token.content.endswith(" ")) and not token.special
+            for token in added
+            if token.rstrip or token.content.endswith(" ")
         ]
         found = [cause for cause, words in trials if not is_same_by_word(self._backend, words)]
+        found += [token.content for token in added if self._own_space]
+        # In the text, it is a space to the tokenizer, but a part of a word to us.
+        found += ["▁"] * (self._space_mark == "▁")
         return re.compile("|".join(map(re.escape, found)), re.IGNORECASE) if found else None
 
     def _unless_blank(self, word: str, ids: list[int]) -> Pieces:
@@ -124,4 +132,5 @@ class WordPieces:
     def _encode(self, texts: list[str]) -> list[list[int]]:
         """On all cores."""
         encode = self._backend.encode_batch_fast
+        texts = [text.removeprefix(self._own_space) for text in texts] if self._own_space else texts
         return [one.ids for one in encode(texts, add_special_tokens=False)] if texts else []
