@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from bert_attn_jax.corpora.sentence import SenseTag, Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.geometry.outliers import caution_of_outliers
 from bert_attn_jax.geometry.projection import FEWEST_POINTS
 from bert_attn_jax.model.tokenization.alignment import split_text
 from bert_attn_jax.progress import Progress
@@ -187,6 +188,7 @@ def encode_sample(
         for one in sample
     ]
     store = features(run, word, inputs, hidden_layers=layers, tagged_only=True)
+    caution_of_outliers(run, repr(word), store)
     vectors = {item.index: item.hidden[:, 0].copy() for item in store if item.hidden.shape[1]}
     cut_off = len({item.index for item in store}) - len(vectors)
     run.account.note(word, {"an occurrence lies past the end of its truncated input": cut_off})

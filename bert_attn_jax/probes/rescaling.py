@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from bert_attn_jax.probes.examples import Examples, Field
 
-# The root mean square that the vectors are given.
+# The root mean square that the vectors are given, around their mean.
 SIZE = 0.5
 # One direction in this many is shrunk.
 _SHRUNK = 8
@@ -31,9 +31,13 @@ class Rescaling(NamedTuple):
     factor: float
 
     @classmethod
-    def of(cls, moments: Float[np.ndarray, "dim dim"]) -> "Rescaling":
-        """From the mean of h hᵀ. The largest directions get the size of the largest other one."""
-        values, vectors = np.linalg.eigh(moments)
+    def of(
+        cls, mean: Float[np.ndarray, " dim"], products: Float[np.ndarray, "dim dim"]
+    ) -> "Rescaling":
+        """From the means of h and of h hᵀ. The largest directions get the size of the next."""
+        # The covariance, and a little of the mean. A depth probe needs the mean as its bias, so
+        # that is shrunk only if it is longer than all the rest together.
+        values, vectors = np.linalg.eigh(products - np.outer(mean, mean) * (1 - 1 / len(mean)))
         sizes = np.sqrt(np.maximum(values[::-1], 0))
         count = np.count_nonzero(sizes > _NOISE * sizes[0]) // _SHRUNK
         left = float(np.sqrt(np.mean(np.minimum(sizes, sizes[count]) ** 2)))
@@ -48,13 +52,13 @@ class Rescaling(NamedTuple):
 
 def fit_rescalings(examples: Examples, names: Iterable[str]) -> dict[str, Rescaling]:
     """For each of these fields of [word, dim]."""
-    sums = dict.fromkeys(names, np.zeros(1))
+    sums, words = dict.fromkeys(names, (np.zeros(1), np.zeros(1))), examples.sizes.sum()
     for start in range(0, len(examples), _SENTENCES_IN_A_BLOCK):
         block = range(len(examples))[start : start + _SENTENCES_IN_A_BLOCK]
-        for name, total in sums.items():
+        for name, (total, products) in sums.items():
             vectors = np.concatenate([*map(examples.fields[name].read, block)], dtype=np.float64)
-            sums[name] = total + vectors.T @ vectors
-    return {name: Rescaling.of(total / examples.sizes.sum()) for name, total in sums.items()}
+            sums[name] = total + vectors.sum(axis=0), products + vectors.T @ vectors
+    return {name: Rescaling.of(*(one / words for one in both)) for name, both in sums.items()}
 
 
 def rescaled_examples(examples: Examples, by: Mapping[str, Rescaling]) -> Examples:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.config import EncoderConfig
@@ -116,7 +117,9 @@ class Sweep:
             return probing.train(trainees, examples, COMPILE_COST)
         maps = fit_rescalings(examples["train"], {one.field for one in self.members})
         scaled = {split: rescaled_examples(one, maps) for split, one in examples.items()}
-        trained = probing.train(trainees, scaled, COMPILE_COST)
+        # A sentence's matrices are so small that threads only wait for each other.
+        with threadpool_limits(1, user_api="blas"):
+            trained = probing.train(trainees, scaled, COMPILE_COST)
         for one in self.members:
             parameters = trained[one.name].parameters
             parameters["matrix"] = maps[one.field](parameters["matrix"])

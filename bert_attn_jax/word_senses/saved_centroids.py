@@ -12,6 +12,7 @@ from bert_attn_jax.engine.extraction import as_sentence, items_in_memory
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.geometry.occurrences import Finder
+from bert_attn_jax.geometry.outliers import caution_of_outliers
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.model.tokenization.alignment import split_text
 from bert_attn_jax.probes.saved import SavedProbe, read_probe, write_learned
@@ -46,6 +47,7 @@ def learn_centroids(
 ) -> LearnedCentroids:
     """One pass, in which memory grows with the senses and not with the corpus."""
     config = run.model.config
+    caution_of_outliers(run, "--train", store)
     for_test, for_saving = CentroidSums(config.layers + 1, config.dim), CentroidSums(1, config.dim)
     words_of_form, left_out = defaultdict(set), 0
     with run.progress("centroids", len(store), "sentences") as progress:

@@ -14,6 +14,7 @@ from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.corpora.wordnet import SenseIndex, read_gold_keys, with_gold_keys
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
+from bert_attn_jax.geometry.outliers import caution_of_outliers
 from bert_attn_jax.runs.chunks import in_runs
 from bert_attn_jax.runs.features import fill_features
 from bert_attn_jax.runs.run import Run
@@ -137,6 +138,7 @@ class TrainingTags:
 
     def __init__(self, run: Run, corpus: TaggedCorpus, index: SenseIndex) -> None:
         self.store = fill_tagged(run, corpus)()
+        caution_of_outliers(run, f"--{corpus.flag}", self.store)
         self._dim = run.model.config.dim
         sense_numbers: dict[Sense, int] = {}
         word_numbers: dict[Word, int] = {}

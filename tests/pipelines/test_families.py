@@ -14,7 +14,7 @@ from bert_attn_jax import BertAttnError
 from bert_attn_jax.geometry.occurrences import Occurrence, witnesses
 from bert_attn_jax.report.viewer.maps import shown_map
 from tests.geometry import tagged
-from tests.model.architectures import FAMILIES, write_architecture
+from tests.model.architectures import FAMILIES, PIECES, write_architecture
 from tests.probes.treebanks import conllu, read_csv, read_gold
 
 TREES = conllu(
@@ -112,10 +112,10 @@ def test_stores_exports_and_views(reading, treebank, tmp_path):
         rows = [[0]] * opened + [piece.ids for piece in pieces] + [[2]] * (not causal)
         ids = np.concatenate(rows)
         maps, hidden = model.encoder(
-            *(np.pad(x, (0, 24 - len(x))) for x in (ids, ids * 0, ids >= 0))
+            *(np.pad(x, (0, 32 - len(x))) for x in (ids, ids * 0, ids >= 0))
         )
         member = np.repeat(np.eye(len(rows)), list(map(len, rows)), axis=1)
-        member = np.pad(member, ((0, 0), (0, 24 - len(ids))))
+        member = np.pad(member, ((0, 0), (0, 32 - len(ids))))
         mean = member / member.sum(axis=1, keepdims=True)
         np.testing.assert_allclose(item.attention, mean @ np.asarray(maps) @ member.T, atol=1e-4)
         with h5py.File(tmp_path / "vectors.h5") as file:
@@ -303,7 +303,7 @@ def test_semantic_probes_and_joined_sentences(reading, senses, tmp_path, drawn):
 def test_states_beyond_float16_are_refused_or_kept_whole(treebank, tmp_path):
     folder = write_architecture("gpt2", tmp_path / "model")
     tensors = load_file(folder / "model.safetensors")
-    tensors["transformer.wte.weight"][:, 3] *= 2e5
+    tensors["transformer.wte.weight"][PIECES.index("g"), 3] = 5e5
     save_file(tensors, folder / "model.safetensors")
     shared = {"model": ba.load_model(folder), "progress": False}
     with pytest.raises(BertAttnError, match="too large for float16"):
@@ -315,5 +315,6 @@ def test_states_beyond_float16_are_refused_or_kept_whole(treebank, tmp_path):
     assert entry["training"]["dev_loss"][-1] < entry["training"]["dev_loss"][0] < 3
     corpus = tagged.make_corpus(tmp_path, shared["model"])
     sweep = {"layer": 1, "layers": "none", "ranks": 4, "clamp": "one_sided"}
-    (probe,) = ba.probe_senses(**corpus.testing | sweep | shared)["by_rank"]
-    assert np.isfinite(probe["trials"][0]["train_loss"]).all()
+    result = ba.probe_senses(**corpus.testing | sweep | shared)
+    assert np.isfinite(result["by_rank"][0]["trials"][0]["train_loss"]).all()
+    assert any(one.startswith("in layers 0–2, some vectors") for one in result["cautions"])

@@ -106,19 +106,24 @@ def test_a_decoders_decay_baseline_sees_no_later_word():
     np.testing.assert_allclose(found[:3, 0], [1, 4.5 / 1.5, 13.25 / 1.75], 1e-6)
 
 
-def test_rescaling_shrinks_the_largest_direction_and_a_probe_absorbs_it():
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_rescaling_shrinks_the_largest_direction_and_a_probe_absorbs_it(is_constant):
     random = np.random.default_rng(0)
     turn = np.linalg.qr(random.normal(size=(8, 8)))[0]
-    vectors = (np.diag([3e4, 5, 3, 3, 3, 1, 1, 1]) @ turn).astype(np.float32).reshape(4, 2, 8)
-    examples = Examples(np.full(4, 2), {"hidden": Field(vectors.__getitem__)})
+    # Along each axis, one word lies either way. So an axis's root mean square is its size over √8.
+    sizes = np.diag([3e4 * (not is_constant), 5, 3, 3, 3, 1, 1, 1])
+    points = np.vstack([sizes, -sizes])
+    points[:, 0] += 3e4 * is_constant
+    vectors = (points @ turn).astype(np.float32).reshape(8, 2, 8)
+    examples = Examples(np.full(8, 2), {"hidden": Field(vectors.__getitem__)})
     maps = rescaling.fit_rescalings(examples, ["hidden"])
     read = rescaling.rescaled_examples(examples, maps).fields["hidden"].read
-    found = np.concatenate([read(index) for index in range(4)])
-    expected = np.diag([5, 5, 3, 3, 3, 1, 1, 1]) @ turn
-    expected *= rescaling.SIZE / np.sqrt(np.mean(expected**2))
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    found = np.concatenate([read(index) for index in range(8)])
+    points[:, 0] *= 5 / 3e4
+    factor = rescaling.SIZE * 8 / np.linalg.norm([5, 5, 3, 3, 3, 1, 1, 1])
+    np.testing.assert_allclose(found, factor * points @ turn, atol=1e-3)
     matrix = random.normal(size=(3, 8)).astype(np.float32)
-    on_raw = vectors.reshape(8, 8) @ maps["hidden"](matrix).T
+    on_raw = vectors.reshape(16, 8) @ maps["hidden"](matrix).T
     np.testing.assert_allclose(on_raw, found @ matrix.T, atol=5e-3)
 
 

@@ -40,7 +40,8 @@ def section(result: AttentionProbes, results: Results) -> blocks.Section:
                 "This model is a decoder, so of two words only the later attends to the earlier."
                 " The probes read a head that comes first from the word's attention to it, and one"
                 " that follows from its attention to the word. The root's score comes from the"
-                " attention to the opening token."
+                " attention to the opening token. Even untrained maps tell the words' order here,"
+                " so that baseline is far higher than an encoder's."
             )
         )
     if result["word_vectors"]["source"] != "file":
