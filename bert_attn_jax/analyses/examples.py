@@ -5,6 +5,7 @@ They are drawn by a seeded hash of their position, never by their score.
 
 import bisect
 import math
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -35,6 +36,8 @@ _SENTENCES_IN_A_WINDOW = 5
 # Words in a sentence that fits a figure, and in one that fits a page.
 _FIGURE_WORDS = range(6, 17)
 _PAGE_WORDS = range(2, 61)
+# All of an example's maps are made at once, which for thousands of pieces takes tens of gigabytes.
+_MOST_PIECES = 512
 
 
 class Drawn(NamedTuple):
@@ -71,7 +74,7 @@ def sample_windows(setup: Setup) -> Sample:
     for position, window in _numbered(setup.windows, HORIZON // _SENTENCES_IN_A_WINDOW):
         if (
             anaphors(window.fields["mentions"])
-            and setup.aligner.count_pieces(window) <= setup.window_room
+            and setup.aligner.count_pieces(window) <= min(setup.window_room, _MOST_PIECES)
         ):
             _keep(kept, Drawn((0, seeded_hash(seed, "example", position)), position, window), size)
     return {"": kept}
@@ -87,7 +90,15 @@ def sample_short(setup: Setup) -> Sample:
             kept, Drawn((_misfit(count(sentence), range(10, 15)), draw), position, sentence), size
         )
     # A long input's maps run to megabytes, so a corpus with no short ones gives a single example.
+    if kept and min(count(kept[0].sentence), setup.aligner.max_length) > _MOST_PIECES:
+        kept[0] = kept[0]._replace(sentence=_start_of(kept[0].sentence))
     return {"": kept[:1] + [one for one in kept[1:] if count(one.sentence) <= _PAGE_WORDS[-1]]}
+
+
+def _start_of(long: Sentence) -> Sentence:
+    words, tokens = (parts and parts[: _PAGE_WORDS[-1]] for parts in (long.words, long.tokens))
+    text = long.text and textwrap.wrap(long.text.lstrip()[:_MOST_PIECES], 200)[0]
+    return Sentence(long.source, long.line, text=text, words=words, tokens=tokens)
 
 
 def _numbered(inputs: Inputs, horizon: int) -> Iterable[tuple[int, Sentence]]:

@@ -27,6 +27,8 @@ from bert_attn_jax.engine.forward import Programs, forward
 from bert_attn_jax.engine.planning import Budget, bin_length, full_shape
 from bert_attn_jax.engine.reducer import AllLayersReducer, Needs, Reducer
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.files import readable_size
+from bert_attn_jax.model import memory
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.repository import first_line
@@ -157,8 +159,22 @@ class Engine:
             budget.bin_bytes(bins.ids.shape[-1], bins.lengths.shape[-1]) > budget.memory_bytes
         )
         with self._large_turn if is_large else contextlib.nullcontext():
+            if is_large:
+                self._require_room(reducers, bins.ids.shape[-1], int(bins.lengths.max()))
             found = forward(self._programs, self.model.encoder, arrays, reducers)
             return found.on_host()
+
+    def _require_room(self, reducers: Sequence[Reducer], length: int, pieces: int) -> None:
+        """On a CPU, the system would grant the memory, and kill the process when it is used."""
+        needed = _least_bytes(self.model.config, reducers, length)
+        room, place = memory.free_room()
+        if needed > room:
+            raise BertAttnError(
+                f"an input of {pieces:,} pieces takes at least {readable_size(needed)} here, and"
+                f" {place} has room for {readable_size(max(room, 0))}. Lower --max_length, or keep"
+                " fewer layers and heads. Of the analyses, distances, importance and your own take"
+                " the most"
+            )
 
     def _budget(self, reducers: tuple[Reducer, ...]) -> Budget:
         self.check(reducers)
@@ -205,6 +221,14 @@ def _bin_bytes(config: EncoderConfig, reducers: Sequence[Reducer], length: int, 
     kept_floats = length * (kept.maps * length + len(kept.hidden_layers) * config.dim)
     results = sum(reducer.bin_bytes(length, slots, config.dim) for reducer in reducers)
     return one_layer + 4 * _COPIES * kept_floats + results
+
+
+def _least_bytes(config: EncoderConfig, reducers: Sequence[Reducer], length: int) -> int:
+    """The maps and results that one bin must hold at once, whatever the compiler saves."""
+    kept = Needs.of_all([one for one in reducers if isinstance(one, AllLayersReducer)]).maps
+    # A layer's maps and their gradients; or one head's scores and map; or all, and their stack.
+    maps = max(2 * config.heads * Needs.of_all(reducers).gradients, 2, 2 * kept)
+    return 4 * maps * length**2 + sum(one.bin_bytes(length, 1, config.dim) for one in reducers)
 
 
 def _ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -1,4 +1,4 @@
-"""Whether a model's weights fit where they are to be kept."""
+"""How much memory there is, and whether a model's weights fit."""
 
 import contextlib
 import math
@@ -18,7 +18,7 @@ _LIMIT_OF_CONTROLLER = {"": ("", "memory.max"), "memory": ("memory", "memory.lim
 
 def require_room(needed: int, model: str) -> None:
     """Without this, the system would kill the process, and say nothing of why."""
-    room, place = _room()
+    room, place = free_room()
     if needed > room:
         raise BertAttnError(
             f"{model} is too large: its weights take at least {needed / 1e9:,.2f} GB, and {place}"
@@ -26,8 +26,8 @@ def require_room(needed: int, model: str) -> None:
         )
 
 
-def _room() -> tuple[float, str]:
-    """Each device holds all the weights. On their way there, the host holds one at a time."""
+def free_room() -> tuple[float, str]:
+    """The bytes that one device could still be given, and what sets that limit."""
     device = jax.local_devices()[0]
     if device.platform != "cpu":
         stats = device.memory_stats() or {}

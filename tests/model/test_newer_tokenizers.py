@@ -43,6 +43,7 @@ BUILT = ("llama prepend", "llama prepend normalized", "llama first", "llama alwa
 OPENERS = dict.fromkeys(BUILT, "<s>") | {"qwen2": END}
 PUBLISHED = dict.fromkeys((REAL[3], "EleutherAI/pythia-70m"), END) | {REAL[5]: "<|im_start|>"}
 PUBLISHED |= {REAL[0]: "[CLS]", REAL[1]: "<s>", REAL[2]: "[CLS]"}
+JOINED_BY_A_SPACE = ("qwen2", REAL[3], REAL[5], "EleutherAI/pythia-70m")
 
 
 def random_texts(count=150, parts=PARTS, gaps=GAPS):
@@ -101,8 +102,10 @@ def case(request, tmp_path_factory):
         model = write(tmp_path_factory.mktemp(family), family, files, **stated)
     opener = own.token_to_id((OPENERS | PUBLISHED)[name])
 
-    def ids(*texts):
-        found = own.encode(*texts).ids
+    def ids(text, pair=None):
+        if pair and not pair[0].isspace() and name in JOINED_BY_A_SPACE:
+            pair = " " + pair
+        found = own.encode(text, pair).ids
         return found if found[0] == opener else [opener, *found]
 
     return SimpleNamespace(name=name, model=model, ids=ids)
@@ -297,3 +300,10 @@ def test_published_vocabularies_give_the_ids_of_their_tokenizer_json(tmp_path, n
     ours, expected = (encode(without_weights(one), sentences) for one in (tmp_path, name))
     for one, other in zip(ours, expected, strict=True):
         assert one.ids == other.ids, one.sentence.text
+
+
+@pytest.mark.parametrize("pair", ["c d", " c d"])
+def test_a_space_keeps_a_decoders_segments_apart(pair, architecture):
+    model = architecture("gpt2")
+    [encoded] = Aligner(model, RunSettings()).encode([Sentence(text="a b", text_pair=pair)])
+    assert model.tokenizer.pieces(encoded.ids) == ["<s>", "a", "Ġb", "Ġc", "Ġd"]

@@ -68,11 +68,11 @@ class PyTorchEncoder:
         self.tokenizer = AutoTokenizer.from_pretrained(
             model, revision=revision, split_special_tokens=True
         )
-        self.opener, framed = opener, self.tokenizer("a").word_ids()
+        self.opener = opener
+        framed = self.tokenizer("a").word_ids()
         # How many special tokens stand before an input's words, and after them.
-        self.opening, self.closing = (
-            (framed.index(0), framed[::-1].index(0)) if opener is None else (1, 0)
-        )
+        self.opening: int = framed.index(0) if opener is None else 1
+        self.closing: int = framed[::-1].index(0) if opener is None else 0
         network = AutoModel.from_pretrained(
             model,
             revision=revision,

@@ -11,7 +11,7 @@ import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.errors import BertAttnError
@@ -27,6 +27,13 @@ _WORD_WITH_ITS_SPACE = re.compile(f"[{SPACES}]*+[^{SPACES}]++(?:[{SPACES}]++\\Z)
 
 NO_PIECES = "a word gave no piece, so the unknown token stands in"
 ONLY_A_SPACE = "a word gave no piece, so a bare space stands in"
+
+
+class _Spaces(NamedTuple):
+    # What the tokenizer puts before any text. A text's own first space comes on top of that.
+    own: str
+    # Between the segments of a pair, where no token keeps their words apart.
+    joining: str
 
 
 class Aligner:
@@ -53,7 +60,7 @@ class Aligner:
         if settings.keep_mask and tokenizer.mask_id is None:
             raise BertAttnError(f"--keep_mask: {model.name} has no mask token")
         self._tokenizer, self._keeps_mask = tokenizer, settings.keep_mask
-        self._own_space = own_space(tokenizer.backend)
+        self._spaces = _Spaces(own_space(tokenizer.backend), " " * (not self._special.separating))
         self._spacings: dict[int, Spacing] = {}
         self._long_inputs, self._segment_ids = settings.long_inputs, settings.segment_ids
         self._skips_malformed = getattr(settings, "malformed", "error") == "skip"
@@ -121,16 +128,16 @@ class Aligner:
         if sentence.text is None and sentence.words is None:
             segments = self._from_tokens(sentence)
             return 0 if isinstance(segments, Skipped) else sum(map(len, segments.pieces))
-        if spaced := _spaced_words(sentence, self._own_space):
+        if spaced := _spaced_words(sentence, self._spaces):
             self._spaced.learn(spaced[0] + spaced[1])
             first, second = map(self._spaced.look_up, spaced)
         else:
-            streams = _streams(sentence, self._own_space)
+            streams = _streams(sentence, self._spaces)
             first, second = (self._leading(one, self.max_length)[1] for one in streams)
         return _size(first + second)
 
     def _segments(self, sentences: list[Sentence]) -> Iterator[Segments | Skipped]:
-        spaced = [_spaced_words(sentence, self._own_space) for sentence in sentences]
+        spaced = [_spaced_words(sentence, self._spaces) for sentence in sentences]
         # Words are learned together, for speed. Learning may forget, so huge inputs come first.
         others = [
             self._from_huge(sentence) if _is_huge(sentence) else self._from_tokens(sentence)
@@ -148,7 +155,7 @@ class Aligner:
         # A pair is truncated by the sizes of both its segments.
         needs_all = self._long_inputs == ("truncate" if is_pair else "split")
         enough = math.inf if needs_all else self.max_length
-        found = [self._leading(words, enough) for words in _streams(sentence, self._own_space)]
+        found = [self._leading(words, enough) for words in _streams(sentence, self._spaces)]
         return self._from_words(sentence, [one[0] for one in found], [one[1] for one in found])
 
     def _leading(self, words: Iterable[str], enough: float) -> tuple[list[str], list[Pieces]]:
@@ -318,7 +325,7 @@ def _size(words: list[Pieces]) -> int:
     return sum(map(len, words)) + words.count(())
 
 
-def _spaced_words(sentence: Sentence, space: str) -> list[list[str]]:
+def _spaced_words(sentence: Sentence, spaces: _Spaces) -> list[list[str]]:
     """Each segment's words as the tokenizer is to see them; nothing for `tokens` or a huge one."""
     if _is_huge(sentence):
         return []
@@ -328,26 +335,26 @@ def _spaced_words(sentence: Sentence, space: str) -> list[list[str]]:
         ]
     if sentence.text is None:
         return []
-    return list(map(_words_with_spaces, _texts(sentence, space)))
+    return list(map(_words_with_spaces, _texts(sentence, spaces)))
 
 
-def _texts(sentence: Sentence, space: str) -> list[str]:
-    """A text's own first space comes on top of the `space` that the tokenizer adds."""
+def _texts(sentence: Sentence, spaces: _Spaces) -> list[str]:
     texts = sentence.text or "", sentence.text_pair or ""
-    return [space + text if text.startswith(" ") else text for text in texts]
+    first, second = (spaces.own + text if text.startswith(" ") else text for text in texts)
+    return [first, second if second[:1].isspace() else spaces.joining + second]
 
 
 def _words_with_spaces(text: str) -> list[str]:
     return _WORD_WITH_ITS_SPACE.findall(text) if text.lstrip(SPACES) else []
 
 
-def _streams(sentence: Sentence, space: str) -> Iterator[Iterator[str]]:
+def _streams(sentence: Sentence, spaces: _Spaces) -> Iterator[Iterator[str]]:
     """As `_spaced_words`, for a huge input, of which only the start may be needed."""
     if sentence.words is not None:
         for part in (sentence.words, sentence.words_pair):
             yield (" " + word for word in part or ())
     else:
-        for text in _texts(sentence, space):
+        for text in _texts(sentence, spaces):
             matches = _WORD_WITH_ITS_SPACE.finditer(text if text.lstrip(SPACES) else "")
             yield (match[0] for match in matches)
 
