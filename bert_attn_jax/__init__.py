@@ -1,4 +1,4 @@
-"""See what a BERT-family model attends to, and how it lays out syntax and meaning.
+"""See what a transformer attends to, and how it lays out syntax and meaning.
 
 The names in __init__.pyi are the public interface. Submodules are internal, and may change.
 """

@@ -6,7 +6,7 @@ import pytest
 
 from bert_attn_jax import analyze
 
-_BERT_BASE = pytest.mark.reference
+_LARGE_MODEL = pytest.mark.reference
 
 
 def assert_holds(found, expected, where=""):
@@ -27,10 +27,12 @@ def assert_holds(found, expected, where=""):
     ("answer", "corpus"),
     [
         pytest.param("distances_wiki", "wiki/articles.txt", marks=pytest.mark.slow),
-        pytest.param("surface_wiki", "wiki/articles.txt", marks=_BERT_BASE),
-        pytest.param("syntax_gum_stanford", "gum_stanford/eval.conll.gz", marks=_BERT_BASE),
-        pytest.param("syntax_ewt_dev", "ewt/dev.conllu.gz", marks=_BERT_BASE),
-        pytest.param("coreference_ontogum_dev", "ontogum/dev.conllu.gz", marks=_BERT_BASE),
+        pytest.param("surface_wiki", "wiki/articles.txt", marks=_LARGE_MODEL),
+        pytest.param("syntax_gum_stanford", "gum_stanford/eval.conll.gz", marks=_LARGE_MODEL),
+        pytest.param("syntax_ewt_dev", "ewt/dev.conllu.gz", marks=_LARGE_MODEL),
+        pytest.param("syntax_ewt_dev_modernbert", "ewt/dev.conllu.gz", marks=_LARGE_MODEL),
+        pytest.param("syntax_ewt_dev_gpt2", "ewt/dev.conllu.gz", marks=_LARGE_MODEL),
+        pytest.param("coreference_ontogum_dev", "ontogum/dev.conllu.gz", marks=_LARGE_MODEL),
     ],
 )
 def test_independent_answer(shared, tmp_path, answer, corpus):
