@@ -30,8 +30,9 @@ def corpus(tmp_path):
 
 def test_an_input_whose_maps_do_not_fit_is_refused(model, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr("bert_attn_jax.model.memory.free_room", lambda: (10**7, "this machine"))
-    # Nine maps of 768 by 768, twice over in float32, or once in float16 beside one head's two.
-    with pytest.raises(BertAttnError, match=r"702 pieces takes at least 42\.5 MB .* for 10 MB"):
+    # Nine maps of 768 by 768: twice over in float32, with 0.1 MB of results; or once in float16,
+    # beside one head's scores and map.
+    with pytest.raises(BertAttnError, match=r"702 pieces takes at least 42\.6 MB .* for 10 MB"):
         analyze(corpus, tmp_path / "a", model=model, analyses="distances", **QUIET)
     with pytest.raises(BertAttnError, match=r"at least 15\.3 MB"):
         extract(corpus, tmp_path / "b", model=model, **QUIET)

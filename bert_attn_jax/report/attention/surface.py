@@ -135,7 +135,8 @@ def _example_heads(result: SurfaceResult, examples: SurfaceExamples | None) -> l
             "Figure 1. The strongest head of each kind, on one input",
             "A token on the left attends to the tokens on the right: the darker the line, the more."
             " The number under a head's name is its mean over the corpus; where that is low, the"
-            " model has no head of that kind. In a long input, ⋮ stands for tokens left out.",
+            " model has no head of that kind. In a long input, ⋮ stands for tokens left out."
+            " Of an input of over 512 pieces, the model was given only the start for this figure.",
         )
     ]
 
