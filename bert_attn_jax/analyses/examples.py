@@ -71,11 +71,9 @@ def sample_windows(setup: Setup) -> Sample:
     """Coreference windows that none of the settings cut."""
     kept: list[Drawn] = []
     size, seed = math.ceil(setup.settings.examples / _SENTENCES_IN_A_WINDOW), setup.settings.seed
+    room = min(setup.window_room, _MOST_PIECES)
     for position, window in _numbered(setup.windows, HORIZON // _SENTENCES_IN_A_WINDOW):
-        if (
-            anaphors(window.fields["mentions"])
-            and setup.aligner.count_pieces(window) <= min(setup.window_room, _MOST_PIECES)
-        ):
+        if anaphors(window.fields["mentions"]) and setup.aligner.count_pieces(window) <= room:
             _keep(kept, Drawn((0, seeded_hash(seed, "example", position)), position, window), size)
     return {"": kept}
 
