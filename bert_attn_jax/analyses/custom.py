@@ -19,6 +19,7 @@ from bert_attn_jax.results.attention import CUSTOM_PREFIX, MeansResult, means_fo
 from bert_attn_jax.results.common import entry
 from bert_attn_jax.results.rows import Row, head_columns, interval_columns
 from bert_attn_jax.results.statistics import highest_of
+from bert_attn_jax.results.wording import counted
 from bert_attn_jax.settings.attention import OwnAnalysis
 
 
@@ -78,7 +79,7 @@ class Custom(MeanOverInputs):
             rows.append(
                 [key, result["counts"][key], mean, *(highest_of(means) if is_grid else [None] * 2)]
             )
-        heading = f"{result['name']}: {result['inputs']:,} inputs"
+        heading = f"{result['name']}: {counted(result['inputs'], 'input')}"
         return Printed(heading, ["key", "inputs", "mean", "top head", "its value"], rows)
 
 

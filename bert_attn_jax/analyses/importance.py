@@ -22,6 +22,7 @@ from bert_attn_jax.results.attention import IMPORTANCE, HeadResult, ImportanceRe
 from bert_attn_jax.results.common import as_band, entry, rounded
 from bert_attn_jax.results.rows import Row, each_head, interval_columns
 from bert_attn_jax.results.statistics import Statistic, fitting_format, grid
+from bert_attn_jax.results.wording import counted
 from bert_attn_jax.runs.ledger import Increments, Totals
 
 CLASSES = ("sep", "punctuation", "cls", "other")
@@ -201,7 +202,7 @@ class Importance(Analysis[ImportanceResult]):
             loss, resting, label = "masked-LM", "sep", result["special_tokens"]["sep"]
         columns = [result["by_layer"][name] for name in (resting, "punctuation", "other")]
         return Printed(
-            f"Importance: mean |gradient| of the {loss} loss, {result['inputs']:,} inputs",
+            f"Importance: mean |gradient| of the {loss} loss, {counted(result['inputs'], 'input')}",
             ["layer", label, ". or ,", "other"],
             [
                 [layer + 1, *(column and f"{column[layer]:.2e}" for column in columns)]

@@ -31,7 +31,7 @@ from bert_attn_jax.results.statistics import (
     highest_of,
     uniform_by_layer,
 )
-from bert_attn_jax.results.wording import number
+from bert_attn_jax.results.wording import counted, number
 from bert_attn_jax.runs.ledger import Increments, SomeRows, Totals
 
 _NAMED_OFFSETS = {"previous": "-1", "self": "0", "next": "1"}
@@ -155,7 +155,7 @@ class Surface(Analysis[SurfaceResult]):
         names |= {"punctuation": ". or ,", "entropy": "entropy (nats)"}
         grids = {one.name: one.values for one in cls.statistics(result)}
         return Printed(
-            f"Surface: {result['inputs']:,} inputs, {result['pieces']:,} pieces",
+            f"Surface: {counted(result['inputs'], 'input')}, {result['pieces']:,} pieces",
             ["attention to", "mean", "top head", "its value"],
             [
                 [label, float(grids[key].mean()), *highest_of(grids[key])]

@@ -132,6 +132,18 @@ def test_figure_five_puts_a_link_too_faint_to_see_last():
     assert [text[5:8] for text in texts if text.startswith("Head")] == ["1-2", "1-3", "1-1"]
 
 
+def test_figure_five_takes_no_forbidden_pair_for_a_hit():
+    # In a decoder, the first word can attend to no other word, so all its candidates tie at zero.
+    example = {"sentence": 0, "attention": np.eye(4)}
+    panel = {"relation": "det", "head": "1-1", "direction": "dependent_to_head", "accuracy": 0.0}
+    examples = {
+        "special_tokens": {"cls": "[CLS]", "sep": "[SEP]"},
+        "sentences": [{"words": ["a", "cat"], "heads": [1, -1], "relations": ["det", "root"]}],
+        "panels": [{**panel, "examples": [example]}],
+    }
+    assert figure_five(examples, None) == []
+
+
 def test_no_line_strikes_through_a_label():
     points = np.random.default_rng(0).normal(size=(60, 2))
     figure = new_figure(3, 3)
