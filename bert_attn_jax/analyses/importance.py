@@ -85,8 +85,10 @@ class ImportanceReducer(Reducer):
         else:
             counts = bin_.permitted & (bin_.slot_of_piece[:, None] == bin_.slot_of_piece[None, :])
             if self.causal:
-                # The last row predicts nothing, so its zeros would be all that a final period has.
-                counts &= (bin_.positions < bin_.lengths[bin_.slot_of_piece] - 1)[:, None]
+                # The first row's one weight is always 1. The last row predicts nothing, so its
+                # zeros would be all that a final period has.
+                last = bin_.lengths[bin_.slot_of_piece] - 1
+                counts &= ((bin_.positions > 0) & (bin_.positions < last))[:, None]
             sizes = jnp.where(counts[None], sizes, 0)
             pairs = bin_.sum_by_slot(members * counts.sum(axis=0)[None, :])
         sums = bin_.sum_by_slot(sizes.sum(axis=1)[:, None, :] * members[None])

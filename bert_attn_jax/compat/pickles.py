@@ -92,10 +92,11 @@ def write_distances(folder: Folder, settings: ExportSettings, file: IO[bytes]) -
             f"--smoothed_sum needs the maps, but {folder} has no store. Run extract"
         )
     store = _with_attention(folder)
-    if settings.smoothed_sum and store.manifest["model"].get("causal"):
+    model = store.manifest["model"]
+    if settings.smoothed_sum and (model.get("causal") or "windows" in store.manifest):
         raise BertAttnError(
-            f"--smoothed_sum would give weight to pairs that {store.manifest['model']['name']}, a"
-            " decoder, can't attend to. Leave out that flag"
+            f"--smoothed_sum would give weight to pairs that the mask of {model['name']} forbids."
+            " Leave out that flag"
         )
     items = exported(store, settings)
     write_pickle(head_distances(items, smoothed_sum=settings.smoothed_sum), file)

@@ -53,6 +53,7 @@ class Classifier(nnx.Module):
     """A sequence classifier: one vector for the input, perhaps a dense layer, and scores.
 
     That vector is the "first" piece's, the "last" one's, or the "mean" of all, as `pooling` says.
+    For a decoder that was tuned with no opening token, give `attend` `opening_token=False`.
 
     Example:
         ```python

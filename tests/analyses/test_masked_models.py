@@ -202,7 +202,7 @@ def pytorch_importance(family, model, sequences):
         counts = (torch.cat(output.attentions) > 0).numpy()
         if model.config.causal:
             assert not sizes[:, :, -1].any()
-            counts[:, :, -1] = False
+            counts[:, :, [0, -1]] = False
         kinds = plain.classes(sequence, model.tokenizer)
         for name in set(kinds):
             if (cells := counts & (kinds == name)).any():

@@ -113,6 +113,7 @@ def test_saving_with_transformers_leaves_the_identity(name):
         ("modernbert", {"local_rope_theta": None}, "local_rope_theta is null"),
         ("modernbert", {"rope_parameters": YARN}, "rope_parameters have factor"),
         ("modernbert", {"rope_scaling": {"type": "linear", "factor": 2}}, "no rope_type"),
+        ("modernbert", {"original_max_position_embeddings": 64}, "outside its rotary settings"),
         ("modernbert", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("modernbert", {"layer_types": ["chunked_attention"] * 3}, "chunked_attention"),
         ("modernbert", {"classifier_pooling": "max"}, "classifier_pooling is 'max'"),

@@ -135,11 +135,11 @@ def test_stores_exports_and_views(reading, treebank, tmp_path):
 
     distances = ba.export(store.path, tmp_path / "distances.pkl")
     assert np.load(distances, allow_pickle=True).shape == (3 * model.config.heads,) * 2
+    with pytest.raises(BertAttnError, match="--smoothed_sum would give weight"):
+        ba.export(store.path, distances, smoothed_sum=True, overwrite=True)
     if causal:
         with pytest.raises(BertAttnError, match="is a decoder, but Clark et al"):
             ba.export(store.path, tmp_path / "attn.pkl")
-        with pytest.raises(BertAttnError, match="--smoothed_sum would give weight"):
-            ba.export(store.path, distances, smoothed_sum=True, overwrite=True)
         return
     ba.export(store.path, tmp_path / "attn.pkl")
     ba.extract_attention(shutil.copy(treebank, tmp_path), model, word_level=True)

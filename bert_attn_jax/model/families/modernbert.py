@@ -53,6 +53,9 @@ def _config(file: ConfigFile) -> EncoderConfig:
     # transformers would take no notice of the older name, "type".
     if (scaling := file.inner("rope_scaling").raw) and "rope_type" not in scaling:
         file.refuse("its rope_scaling has no rope_type")
+    # transformers follows it there in other families, but not in this one.
+    if "original_max_position_embeddings" in file.raw:
+        file.refuse("its original_max_position_embeddings is outside its rotary settings")
 
     def kind(name: str) -> LayerKind:
         own = file.inner("rope_parameters").inner(name).over(rope_theta=file.number(*_BASES[name]))
