@@ -91,5 +91,5 @@ def setup_of(corpus, **settings):
     return SimpleNamespace(
         settings=AnalyzeSettings("", "", **settings),
         sentences=Inputs("sentences", lambda: corpus),
-        aligner=SimpleNamespace(count_pieces=count),
+        aligner=SimpleNamespace(count_pieces=count, max_length=512),
     )
