@@ -6,6 +6,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import save_file
 
 from bert_attn_jax.model.repository import Repository
@@ -30,6 +31,10 @@ MINIATURES = {
     "xlm-roberta": ("FacebookAI/xlm-roberta-base", "silu"),
     "distilbert": ("distilbert/distilbert-base-uncased", "relu"),
 }
+# A vocabulary of 250,000 pieces takes too long to load for the default tests.
+EACH_MINIATURE = [
+    pytest.param(name, marks=[pytest.mark.slow] * (name == "xlm-roberta")) for name in MINIATURES
+]
 INPUTS = (
     ("Zoë's unflappable cat saw 東京.", None),
     ("Who won?", "Nobody did."),

@@ -8,12 +8,12 @@ from bert_attn_jax import BertAttnError
 from bert_attn_jax.corpora.sentence import Mention, SenseTag, Sentence, Skipped
 from bert_attn_jax.model.tokenization.alignment import NO_PIECES, Aligner
 from bert_attn_jax.settings.common import RunSettings
+from tests.model.families import EACH_MINIATURE
 
-FAMILIES = ("distilbert", "bert", "roberta", "xlm-roberta")
 AWKWARD = ("don't", "U.S.", "10 000", "well-known", "COVID-19", "0" * 16, "東京", "العربية", "_")
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=EACH_MINIATURE)
 def model(request, miniature):
     return miniature(request.param)
 

@@ -22,7 +22,7 @@ def test_small_bert_equals_the_saved_answers(small_model):
     assert_equals_saved(families.SMALL, small_model)
 
 
-@pytest.mark.parametrize("family", families.MINIATURES)
+@pytest.mark.parametrize("family", families.EACH_MINIATURE)
 def test_each_family_equals_the_saved_answers(family, miniature):
     assert_equals_saved(family, miniature(family))
 

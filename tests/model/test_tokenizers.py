@@ -21,7 +21,7 @@ from bert_attn_jax.model.repository import Repository
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.probes.saved import SavedProbe
 from bert_attn_jax.settings.common import TokenSettings
-from tests.model.families import MINIATURES, REAL
+from tests.model.families import EACH_MINIATURE, MINIATURES, REAL
 from tests.model.tiny import ROSE, VOCABULARY, pieces_of, word_piece, write_model
 
 AWKWARD = [
@@ -73,7 +73,7 @@ def from_file(name):
     return tokenizers.Tokenizer.from_file(str(Repository(str(name)).find("tokenizer.json")))
 
 
-@pytest.mark.parametrize("family", MINIATURES)
+@pytest.mark.parametrize("family", EACH_MINIATURE)
 def test_real_text_gets_the_tokenizers_own_ids_and_the_released_hash(miniature, sentences, family):
     model = miniature(family)
     assert_own_ids(model, from_file(model.name), sentences)
