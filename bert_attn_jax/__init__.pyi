@@ -5,10 +5,13 @@ from .geometry.tree_embeddings import power_embedding as power_embedding
 from .geometry.tree_embeddings import random_branch_embedding as random_branch_embedding
 from .model.loading import Model as Model
 from .model.loading import load_model as load_model
+from .pipelines.ablate import ablate as ablate
 from .pipelines.analyze import analyze as analyze
 from .pipelines.atlas import atlas as atlas
 from .pipelines.attend import attend as attend
+from .pipelines.compare import compare as compare
 from .pipelines.concatenation import concatenation as concatenation
+from .pipelines.contrast import contrast as contrast
 from .pipelines.demo import demo as demo
 from .pipelines.export import export as export
 from .pipelines.extract import extract as extract

@@ -10,13 +10,14 @@ import numpy as np
 
 from bert_attn_jax.analyses.examples import ExampleInputs
 from bert_attn_jax.analyses.inputs import Inputs, Setup
+from bert_attn_jax.analyses.significance import Grouped
 from bert_attn_jax.engine.reducer import Outputs, Reducer
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult
 from bert_attn_jax.results.common import Format
-from bert_attn_jax.results.rows import Row, each_head, interval_columns
-from bert_attn_jax.results.statistics import Statistic
+from bert_attn_jax.results.rows import Printed, Row, each_head, interval_columns
+from bert_attn_jax.results.statistics import Key, Statistic
 from bert_attn_jax.runs.ledger import Increments, Totals
 from bert_attn_jax.runs.scan import Summary
 from bert_attn_jax.settings.attention import AnalysisName
@@ -33,15 +34,6 @@ class Labels(NamedTuple):
     count: Callable[[Summary], int]
     # Follows the name of a file that has none.
     lacking: str
-
-
-class Printed(NamedTuple):
-    """A short table for the terminal."""
-
-    heading: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[Any]]
-    notes: Sequence[str] = ()
 
 
 class Analysis(abc.ABC, Generic[Content]):
@@ -107,6 +99,11 @@ class Analysis(abc.ABC, Generic[Content]):
     @abc.abstractmethod
     def statistics(cls, result: Content) -> Iterator[Statistic]:
         """Its numbers for each head: for the map of heads, the comparison and a default section."""
+
+    @classmethod
+    def grouped(cls, totals: Totals, result: Content) -> Iterator[tuple[Key, Grouped]]:
+        """The sums behind its statistics, by their keys, for paired differences between models."""
+        return iter(())
 
     @classmethod
     def tables(cls, name: str, result: Content) -> dict[str, list[Row]]:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from bert_attn_jax.analyses import resampling
-from bert_attn_jax.analyses.analysis import Analysis, Labels, Printed
+from bert_attn_jax.analyses.analysis import Analysis, Labels
 from bert_attn_jax.analyses.choices import ChoiceReducer
 from bert_attn_jax.analyses.examples import EXAMPLE, OF_COREFERENCE
 from bert_attn_jax.analyses.inputs import Inputs, Setup, mentions_in, opens_document
@@ -23,6 +23,7 @@ from bert_attn_jax.analyses.mentions import (
     baseline_choices,
 )
 from bert_attn_jax.analyses.resampling import GROUPS, bootstrap
+from bert_attn_jax.analyses.significance import Grouped
 from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name
@@ -42,8 +43,8 @@ from bert_attn_jax.results.attention import (
     Resolver,
 )
 from bert_attn_jax.results.common import as_band, as_interval, rounded
-from bert_attn_jax.results.rows import Row, accuracy_rows, head_columns, interval_columns
-from bert_attn_jax.results.statistics import Statistic, bounds_of, grid
+from bert_attn_jax.results.rows import Printed, Row, accuracy_rows, head_columns, interval_columns
+from bert_attn_jax.results.statistics import Key, Statistic, bounds_of, grid
 from bert_attn_jax.results.wording import counted, number
 from bert_attn_jax.runs.ledger import Increments, Totals
 
@@ -252,6 +253,16 @@ class Coreference(Analysis[CoreferenceResult]):
                     baseline=baseline,
                     phrase="accuracy on coreference, {variant}" * is_main,
                 )
+
+    @classmethod
+    def grouped(cls, totals: Totals, result: CoreferenceResult) -> Iterator[tuple[Key, Grouped]]:
+        by_type = totals[f"by_{result['resampled']}"]
+        for kind, sums in zip(MENTION_TYPES, [by_type.sum(axis=0), *by_type], strict=True):
+            hits = sums[:, : -len(BASELINES) - 1].reshape(
+                GROUPS, -1, result["layers"], result["heads"]
+            )
+            for place, among in enumerate(CANDIDATES):
+                yield ("coreference", kind, among), Grouped(hits[:, place], sums[:, -1])
 
     @classmethod
     def tables(cls, name: str, result: CoreferenceResult) -> dict[str, list[Row]]:

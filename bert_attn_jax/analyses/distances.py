@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from bert_attn_jax.analyses import divergence
-from bert_attn_jax.analyses.analysis import Analysis, Printed
+from bert_attn_jax.analyses.analysis import Analysis
 from bert_attn_jax.analyses.clustering import behaviours, head_map
 from bert_attn_jax.analyses.divergence import unfold
 from bert_attn_jax.analyses.inputs import Setup
@@ -21,7 +21,7 @@ from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, Ou
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import DISTANCES, DistancesResult, HeadResult
 from bert_attn_jax.results.common import entry, rounded
-from bert_attn_jax.results.rows import Row, head_columns
+from bert_attn_jax.results.rows import Printed, Row, head_columns
 from bert_attn_jax.results.statistics import Statistic, grid
 from bert_attn_jax.runs.ledger import Increments, Totals
 

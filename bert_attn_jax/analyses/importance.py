@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
-from bert_attn_jax.analyses.analysis import Analysis, Printed
+from bert_attn_jax.analyses.analysis import Analysis
 from bert_attn_jax.analyses.inputs import Inputs, Setup
 from bert_attn_jax.analyses.resampling import bootstrap, groups_of, sum_by
+from bert_attn_jax.analyses.significance import Grouped
 from bert_attn_jax.analyses.targets import ordinary_ids, punctuation_ids, target_classes
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Needs, Outputs, Reducer
@@ -20,9 +21,10 @@ from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import IMPORTANCE, HeadResult, ImportanceResult
 from bert_attn_jax.results.common import as_band, entry, rounded
-from bert_attn_jax.results.rows import Row, each_head, interval_columns
-from bert_attn_jax.results.statistics import Statistic, fitting_format, grid
+from bert_attn_jax.results.rows import Printed, Row, each_head, interval_columns
+from bert_attn_jax.results.statistics import Key, Statistic, fitting_format, grid
 from bert_attn_jax.results.wording import counted
+from bert_attn_jax.runs.chunk_work import Prepare
 from bert_attn_jax.runs.ledger import Increments, Totals
 
 CLASSES = ("sep", "punctuation", "cls", "other")
@@ -63,6 +65,20 @@ def with_next_targets(sequence: Encoded) -> Encoded | Skipped:
     if len(sequence.ids) < 2:
         return sequence.sentence.skipped("one piece, so there is no next one to predict")
     return dataclasses.replace(sequence, targets=[*sequence.ids[1:], -1])
+
+
+def lacking_for_pieces(model: Model) -> str | None:
+    """What keeps it from predicting pieces, if anything does."""
+    if model.encoder.head is None:
+        return "next-token head" if model.config.causal else "masked-LM head"
+    return "mask token" if model.tokenizer.mask_id is None and not model.config.causal else None
+
+
+def piece_targets(model: Model, seed: int) -> Prepare:
+    if model.config.causal:
+        return with_next_targets
+    assert model.tokenizer.mask_id is not None
+    return Masking(model.tokenizer.mask_id, ordinary_ids(model.tokenizer), seed)
 
 
 @dataclass(frozen=True)
@@ -115,21 +131,13 @@ class Importance(Analysis[ImportanceResult]):
 
     @classmethod
     def why_unfit(cls, model: Model) -> str | None:
-        if model.encoder.head is None:
-            lacking = "next-token head" if model.config.causal else "masked-LM head"
-        elif model.tokenizer.mask_id is None and not model.config.causal:
-            lacking = "mask token"
-        else:
-            return None
-        return f"{model.name} has no {lacking}, so importance has no loss to differentiate"
+        if lacking := lacking_for_pieces(model):
+            return f"{model.name} has no {lacking}, so importance has no loss to differentiate"
+        return None
 
     def inputs(self, setup: Setup) -> Inputs:
-        tokenizer, items = setup.model.tokenizer, setup.sentences_or_packs.items
-        if setup.masks.causal:
-            return Inputs("predicted", items, with_next_targets)
-        assert tokenizer.mask_id is not None
-        masking = Masking(tokenizer.mask_id, ordinary_ids(tokenizer), self._seed)
-        return Inputs("masked", items, masking)
+        name = "predicted" if setup.masks.causal else "masked"
+        return Inputs(name, setup.sentences_or_packs.items, piece_targets(setup.model, self._seed))
 
     def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
         groups = groups_of((sequence.index for sequence in sequences), self._seed)
@@ -177,6 +185,12 @@ class Importance(Analysis[ImportanceResult]):
             )
             label = f"Gradient for {names[name]}"
             yield Statistic("importance", cls.title, name, label, meaning, values, format=format_)
+
+    @classmethod
+    def grouped(cls, totals: Totals, result: ImportanceResult) -> Iterator[tuple[Key, Grouped]]:
+        for place, name in enumerate(CLASSES):
+            sums, counts = totals["sums"][:, place], totals["counts"][:, place]
+            yield ("importance", name, ""), Grouped(sums, counts)
 
     @classmethod
     def tables(cls, name: str, result: ImportanceResult) -> dict[str, list[Row]]:

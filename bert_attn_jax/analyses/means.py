@@ -8,12 +8,13 @@ import numpy as np
 from bert_attn_jax.analyses.analysis import Analysis
 from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.resampling import bootstrap, groups_of, sum_by
+from bert_attn_jax.analyses.significance import Grouped
 from bert_attn_jax.engine.reducer import Outputs, Reducer
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult, MeansResult
 from bert_attn_jax.results.common import as_band, rounded
-from bert_attn_jax.results.statistics import Statistic, bounds_of, fitting_format, grid
+from bert_attn_jax.results.statistics import Key, Statistic, bounds_of, fitting_format, grid
 from bert_attn_jax.runs.ledger import Increments, Totals
 
 
@@ -78,6 +79,12 @@ class MeanOverInputs(Analysis[MeansResult]):
             if (values := grid(mean)).shape == (result["layers"], result["heads"]):
                 bounds = bounds_of(result["intervals"].get(key))
                 yield Statistic(*cls.words_for(result, key), values, bounds, fitting_format(values))
+
+    @classmethod
+    def grouped(cls, totals: Totals, result: MeansResult) -> Iterator[tuple[Key, Grouped]]:
+        for key in result["means"]:
+            analysis, _, name, *_ = cls.words_for(result, key)
+            yield (analysis, name, ""), Grouped(totals[f"sums:{key}"], totals[f"counts:{key}"])
 
     @classmethod
     def words_for(cls, result: MeansResult, key: str) -> tuple[str, str, str, str, str]:

@@ -6,11 +6,12 @@ from typing import Any, cast
 import numpy as np
 from jaxtyping import Float, Int
 
-from bert_attn_jax.analyses.analysis import Analysis, Printed
+from bert_attn_jax.analyses.analysis import Analysis
 from bert_attn_jax.analyses.examples import OF_SURFACE
 from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.masks import Masks
 from bert_attn_jax.analyses.resampling import GROUPS, bootstrap, groups_of, sum_by
+from bert_attn_jax.analyses.significance import Grouped
 from bert_attn_jax.analyses.targets import MEASURES, OFFSETS, SurfaceReducer, punctuation_ids
 from bert_attn_jax.engine.reducer import Outputs
 from bert_attn_jax.model.tokenization.encoded import Encoded
@@ -23,8 +24,9 @@ from bert_attn_jax.results.attention import (
     SurfaceResult,
 )
 from bert_attn_jax.results.common import as_band, entry, rounded
-from bert_attn_jax.results.rows import Row, each_head, interval_columns
+from bert_attn_jax.results.rows import Printed, Row, each_head, interval_columns
 from bert_attn_jax.results.statistics import (
+    Key,
     Statistic,
     bounds_of,
     grid,
@@ -48,8 +50,9 @@ class Surface(Analysis[SurfaceResult]):
     format, examples = SURFACE, OF_SURFACE
     is_default = True
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, *, groups_offsets: bool = False) -> None:
         self._masks, self._seed = setup.masks, setup.settings.seed
+        self._groups_offsets = groups_offsets
         marks = punctuation_ids(setup.model.tokenizer)
         self.reducer = SurfaceReducer(setup.needs, marks, self._masks.causal)
 
@@ -66,6 +69,8 @@ class Surface(Analysis[SurfaceResult]):
             "pieces": np.asarray(lengths.sum()),
             "log_lengths": np.asarray(np.log(lengths).sum()),
         }
+        if self._groups_offsets:
+            totals["offsets_by_group"] = SomeRows(met, sums[:, : len(OFFSETS)], GROUPS)
         # Only under masks, since an unfinished run of the first release lacks these sums.
         if self._masks.forbid_pairs:
             each = zip(*np.unique(lengths, return_counts=True), strict=True)
@@ -134,6 +139,16 @@ class Surface(Analysis[SurfaceResult]):
             meaning = f"The share of a head's attention that goes to the token at offset {label}."
             values = grid(result["offsets"][offset])
             yield Statistic("offsets", "Offsets", label, f"To offset {label}", meaning, values)
+
+    @classmethod
+    def grouped(cls, totals: Totals, result: SurfaceResult) -> Iterator[tuple[Key, Grouped]]:
+        for name, sums in zip(SURFACE_STATISTICS, totals["statistics"].swapaxes(0, 1), strict=True):
+            yield ("surface", name, ""), Grouped(sums, totals["inputs"])
+        if "sink" in totals:
+            yield ("surface", "sink", ""), Grouped(totals["sink"], totals["sink_inputs"])
+        for place, offset in enumerate(OFFSETS) if "offsets_by_group" in totals else ():
+            sums = totals["offsets_by_group"][:, place]
+            yield ("offsets", number(offset, "+d"), ""), Grouped(sums, totals["inputs"])
 
     @classmethod
     def tables(cls, name: str, result: SurfaceResult) -> dict[str, list[Row]]:

@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from bert_attn_jax.analyses import resampling
-from bert_attn_jax.analyses.analysis import Analysis, Labels, Printed
+from bert_attn_jax.analyses.analysis import Analysis, Labels
 from bert_attn_jax.analyses.choices import ChoiceReducer
 from bert_attn_jax.analyses.examples import EXAMPLE, OF_SYNTAX
 from bert_attn_jax.analyses.inputs import Inputs, Setup
 from bert_attn_jax.analyses.resampling import GROUPS, bootstrap
+from bert_attn_jax.analyses.significance import Grouped
 from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name, parse_head
@@ -30,8 +31,8 @@ from bert_attn_jax.results.attention import (
     SyntaxResult,
 )
 from bert_attn_jax.results.common import as_band, as_interval, rounded
-from bert_attn_jax.results.rows import Row, accuracy_rows, head_columns, interval_columns
-from bert_attn_jax.results.statistics import Statistic, bounds_of, grid
+from bert_attn_jax.results.rows import Printed, Row, accuracy_rows, head_columns, interval_columns
+from bert_attn_jax.results.statistics import Key, Statistic, bounds_of, grid
 from bert_attn_jax.results.wording import counted, number
 from bert_attn_jax.runs.ledger import Increments, SomeRows, Totals
 
@@ -161,16 +162,6 @@ class Syntax(Analysis[SyntaxResult]):
     def finalize(
         self, totals: Totals, header: HeadResult, earlier: Mapping[str, Any]
     ) -> SyntaxResult:
-        found = {
-            key.removeprefix(_RELATION): sums
-            for key, sums in totals.items()
-            if key.startswith(_RELATION)
-        }
-        # The relations that each row is of.
-        by_name = {"all": list(found)}
-        for name in sorted(found, key=lambda name: (-found[name][:, -1].sum(), name)):
-            if name.lower() not in ("root", "", "_"):
-                by_name["all (the relation)" if name == "all" else name] = [name]
         result: SyntaxResult = {
             **header,
             "sentences": int(totals["sentences"]),
@@ -181,8 +172,7 @@ class Syntax(Analysis[SyntaxResult]):
             "other_relations": {},
             "table": {},
         }
-        for name, relations in by_name.items():
-            sums = np.sum([found[one] for one in relations], axis=0)
+        for name, relations, sums in _rows(totals):
             row, table = self._score(sums[:, :-1], sums[:, -1])
             if self._masks.forbid_pairs:
                 within = np.sum([totals[_REACHABLE + one] for one in relations], axis=0)
@@ -279,6 +269,15 @@ class Syntax(Analysis[SyntaxResult]):
             yield from (_better(forward, backward), forward, backward)
 
     @classmethod
+    def grouped(cls, totals: Totals, result: SyntaxResult) -> Iterator[tuple[Key, Grouped]]:
+        for name, _, sums in _rows(totals):
+            hits = sums[:, : -len(OFFSETS) - 1].reshape(
+                GROUPS, -1, result["layers"], result["heads"]
+            )
+            for place, direction in enumerate(DIRECTIONS):
+                yield ("syntax", name, direction), Grouped(hits[:, place], sums[:, -1])
+
+    @classmethod
     def tables(cls, name: str, result: SyntaxResult) -> dict[str, list[Row]]:
         winners: list[Row] = []
         everyone: list[Row] = []
@@ -337,6 +336,19 @@ class Syntax(Analysis[SyntaxResult]):
             rows[:_MOST_PRINTED],
             [f"and {more} more in syntax.csv"] * bool(more) + [wording.CEILING] * has_ceilings,
         )
+
+
+def _rows(totals: Totals) -> Iterator[tuple[str, list[str], Int[np.ndarray, "group column"]]]:
+    """Each row's name, the relations that it is of, and their sums. The commonest come first."""
+    found = {
+        key.removeprefix(_RELATION): sums
+        for key, sums in totals.items()
+        if key.startswith(_RELATION)
+    }
+    yield "all", list(found), np.sum(list(found.values()), axis=0)
+    for name in sorted(found, key=lambda name: (-found[name][:, -1].sum(), name)):
+        if name.lower() not in ("root", "", "_"):
+            yield "all (the relation)" if name == "all" else name, [name], found[name]
 
 
 def _better(forward: Statistic, backward: Statistic) -> Statistic:

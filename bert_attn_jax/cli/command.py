@@ -79,7 +79,7 @@ def _cell(value: Any) -> str:
         return "–"
     if isinstance(value, float):
         return f"{value:,.3f}"
-    return f"{value:,}" if isinstance(value, int) else printable(str(value))
+    return f"{value:,}" if isinstance(value, int) else printable(str(value).replace("\xa0", " "))
 
 
 def shell_word(text: str) -> str:

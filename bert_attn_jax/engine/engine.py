@@ -161,8 +161,10 @@ class Engine:
         with self._large_turn if is_large else contextlib.nullcontext():
             if is_large:
                 self._require_room(reducers, bins.ids.shape[-1], int(bins.lengths.max()))
-            found = forward(self._programs, self.model.encoder, arrays, reducers)
-            return found.on_host()
+            return self._forward(arrays, reducers)
+
+    def _forward(self, arrays: BatchArrays, reducers: tuple[Reducer, ...]) -> DeviceResults:
+        return forward(self._programs, self.model.encoder, arrays, reducers).on_host()
 
     def _require_room(self, reducers: Sequence[Reducer], length: int, pieces: int) -> None:
         """On a CPU, the system would grant the memory, and kill the process when it is used."""

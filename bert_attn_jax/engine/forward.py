@@ -46,6 +46,10 @@ class Programs:
         work = step.Work(self._precision, self.platform, **options)
         return self._run(_compiled(self._mesh, function, structure, work), weights, arrays)
 
+    def compiled_in(self, is_whole: bool) -> bool | None:
+        """`Work.whole`. A branch spares a CPU a second compilation, but slows an accelerator."""
+        return None if self.platform == "cpu" else is_whole
+
     def _run(self, program: Any, *arguments: Any) -> Any:
         return program(*arguments)
 
@@ -103,8 +107,13 @@ class Pending:
     def add(self, results: Mapping[int, Arrays]) -> None:
         self._others.append(results)
 
-    def take_layers(self, at: int) -> list[Arrays]:
-        """Those of the reducer at this place, which then don't go to the host."""
+    def gather(self, programs: Programs, wanted: Mapping[int, Any], reducers: Reducers) -> None:
+        """Replaces the layers' results with their wanted cells."""
+        if layers := {at: found for at in wanted if (found := self._take_layers(at))}:
+            served = tuple(one if at in layers else None for at, one in enumerate(reducers))
+            self.add(programs.call(step.gather, None, layers, wanted, reducers=served))
+
+    def _take_layers(self, at: int) -> list[Arrays]:
         return [one.pop(at) for _, one in sorted(self._by_layer.items()) if at in one]
 
     def on_host(self) -> DeviceResults:
@@ -163,8 +172,7 @@ def forward(
             step.layer,
             *(encoder.blocks[number - 1], arrays, x, yes if is_whole else no),
             reducers=of_layer(number, gradients=False),
-            # A branch spares a CPU a second compilation, but it slows an accelerator down.
-            whole=None if programs.platform == "cpu" else is_whole,
+            whole=programs.compiled_in(is_whole),
         )
         pending.add_layer(number, found.results)
         if found.kept is not None:
@@ -186,7 +194,5 @@ def forward(
                 reducers=of_layer(number, gradients=True),
             )
             pending.add_layer(number, found.results)
-    if layers := {at: found for at in wanted if (found := pending.take_layers(at))}:
-        served = tuple(one if at in layers else None for at, one in enumerate(reducers))
-        pending.add(programs.call(step.gather, None, layers, wanted, reducers=served))
+    pending.gather(programs, wanted, reducers)
     return pending

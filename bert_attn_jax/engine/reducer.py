@@ -260,6 +260,15 @@ class AllLayersReducer(Reducer):
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
+class PairReducer(Reducer):
+    """One that sets two models' maps of one input side by side, in a `PairedEngine`."""
+
+    def reduce_pair(self, bin_: Bin, first: Maps, second: Maps) -> Arrays:
+        """As `reduce`, of all the heads of the same layer in both."""
+        raise NotImplementedError
+
+
 def for_each_bin(
     function: Callable[[Bin, Maps, Array], Any],
     bins: Bin,

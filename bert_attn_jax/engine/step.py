@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from bert_attn_jax.engine.batching import BatchArrays, Buffer, Packing
-from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, Reducer
-from bert_attn_jax.model.block import Block, Hidden, Pairs, block_forward, mix_values
+from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, PairReducer, Reducer
+from bert_attn_jax.model.block import Block, ByHead, Hidden, Pairs, block_forward, mix_values
 
 # Entries of maps that a CPU works on at once. Larger arrays leave its cache, and are paged in anew.
 _ENTRIES_IN_CACHE = 2**22
@@ -77,6 +77,30 @@ def layer(
     return x, _chosen_heads(found, work), is_finite
 
 
+def contexts(block: Block, arrays: BatchArrays, x: Hidden, *, work: Work) -> ByHead:
+    """A block's first half: each head's context, which `block.finish` takes."""
+    packing = _with_mask(block, arrays.packing)
+
+    def of_heads(numbers: Array, by_head: tuple[Array, ...]) -> Array:
+        queries, keys, values = by_head
+        return _mix(_maps(block, packing, numbers, queries, keys, work), values, work)
+
+    def attend(*by_head: Array) -> tuple[Array, Array]:
+        context = _in_groups(of_heads, by_head, work)
+        return context, context
+
+    # Nothing reads the block's output, so XLA leaves the second half out.
+    _, context = _forward(block, arrays, x, attend, work, True)
+    return _in_buffer(packing, jnp.moveaxis(context, 0, 2))
+
+
+def sum_by_slot(
+    packing: Packing, values: Float[Array, "buffer column"]
+) -> Float[Array, "bin column slot"]:
+    real = jnp.where(packing.bins.mask[:, :, None], _in_bins(packing, values), 0)
+    return jax.vmap(Bin.sum_by_slot)(packing.bins, real.mT)
+
+
 def final_norm(norm: Callable[..., Hidden], x: Hidden, *, work: Work) -> Hidden:
     return norm(x, work.precision)
 
@@ -102,6 +126,17 @@ def all_layers(
 
     with jax.default_matmul_precision("highest"):
         return {at: of(at, reducer) for at, reducer in work.served}
+
+
+def pair(bins: Bin, first: Maps, second: Maps, *, work: Work) -> dict[int, Arrays]:
+    """Of two models' kept maps of one layer."""
+
+    def of(reducer: Reducer) -> Arrays:
+        assert isinstance(reducer, PairReducer)
+        both = (maps.only(reducer.needs) for maps in (first, second))
+        return jax.vmap(reducer.reduce_pair, (0, 1, 1), 1)(bins, *both)
+
+    return {at: of(reducer) for at, reducer in work.served}
 
 
 def gather(
@@ -177,9 +212,7 @@ def _forward(
         in_bins = by_piece if packing.places is None else (_in_bins(packing, y) for y in by_piece)
         context, found = attend(*(array.swapaxes(1, 2) for array in in_bins))
         context = jnp.moveaxis(context, 0, 2)
-        if packing.places is not None:
-            context = _gather(jax.lax.collapse(context, 0, 2), packing.places)
-        return context, found
+        return context if packing.places is None else _in_buffer(packing, context), found
 
     if packing.places is not None:
         return block_forward(
@@ -229,6 +262,11 @@ def _in_bins(packing: Packing, flat: Float[Array, "buffer *any"]) -> Array:
     return _gather(flat, packing.spread)
 
 
+def _in_buffer(packing: Packing, in_bins: Float[Array, "bin length *any"]) -> Array:
+    flat = jax.lax.collapse(in_bins, 0, 2)
+    return flat if packing.places is None else _gather(flat, packing.places)
+
+
 def _gather(array: Array, places: Any) -> Array:
     return array.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -258,7 +296,7 @@ def _reduce(packing: Packing, maps: Maps, work: Work) -> Found:
     results, kept = {}, None
     with jax.default_matmul_precision("highest"):
         for at, reducer in work.served:
-            if isinstance(reducer, AllLayersReducer):
+            if isinstance(reducer, AllLayersReducer | PairReducer):
                 kept = maps
             else:
                 reduce = jax.vmap(reducer.reduce)

@@ -75,7 +75,6 @@ def block_forward(
     attend: Callable[[ByHead, ByHead, ByHead], tuple[ByHead, Found]],
     precision: str,
     *,
-    edit: Callable[[ByHead], ByHead] = lambda context: context,
     whole: bool | Bool[Array, ""] = True,
 ) -> tuple[Float[Array, "*bin piece dim"], Found]:
     """One layer: its output, and what `attend` found in its maps.
@@ -84,7 +83,6 @@ def block_forward(
         x: it has an axis of bins only if the block is vmapped over one.
         attend: from queries, keys and values to each head's context. It lays the pieces out as it
             likes, and calls `block.maps` and `mix_values`.
-        edit: changes each head's context, before the heads are joined.
         whole: if false, the work stops at the maps: `attend` gets stand-ins for the values, and the
             output is the input. It may be traced, so that a model's last layer needs no compiled
             code of its own.
@@ -93,7 +91,7 @@ def block_forward(
     queries, keys = as_factor(queries, precision), as_factor(keys, precision)
     values = _either(whole, lambda: as_factor(block.values(x, precision), precision), keys)
     context, found = attend(queries, keys, values)
-    context = as_factor(edit(context), precision)
+    context = as_factor(context, precision)
     return _either(whole, lambda: block.finish(x, context, positions, precision), x), found
 
 

@@ -77,6 +77,8 @@ class EncoderConfig:
     tied_output: bool = True
     # Of a sequence classifier. Empty if config.json names another kind of model.
     labels: tuple[str, ...] = ()
+    # False for a classifier that was tuned for regression, or for several labels at once.
+    picks_one_label: bool = True
 
     # Those below are part of the identity wherever they differ from these defaults.
     # Whether a piece attends only to itself and to those before it.

@@ -153,6 +153,12 @@ def load_model(model: ModelSource = DEFAULT_MODEL, *, widen: bool = False) -> Mo
     return Model(name, repository.revision, config, encoder, tokenizer, classifier, base)
 
 
+def classifier_hash(classifier: Classifier) -> str:
+    described = repr((classifier.labels, classifier.pooling)).encode()
+    hashes = map(_hash, jax.tree.leaves(nnx.state(classifier)))
+    return hashlib.sha256(described + b"".join(hashes)).hexdigest()
+
+
 def _source(name: str, revision: str | None) -> str:
     is_folder = revision is None and os.path.isdir(folder := os.path.expanduser(name))
     return os.path.abspath(folder) if is_folder else with_revision(name, revision)

@@ -1,14 +1,13 @@
 """A corpus → what each head looks at, as JSON, CSV, figures and a report."""
 
 import functools
-from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bert_attn_jax.analyses.analysis import NAMES, Analysis
 from bert_attn_jax.analyses.examples import HORIZON, attend_to_examples
+from bert_attn_jax.analyses.header import head_header
 from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.plan import (
     chosen_names,
@@ -21,13 +20,11 @@ from bert_attn_jax.distributed.shares import WHOLE_RUN, Role
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.report import draw_report
-from bert_attn_jax.results.attention import HeadResult
 from bert_attn_jax.runs.chunks import Spool
 from bert_attn_jax.runs.ledger import Ledger, Totals, merge_totals
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.runs.scan import scan_corpus, scan_items
-from bert_attn_jax.sample import SAMPLE_NOTICE, SAMPLE_PATH
 from bert_attn_jax.settings.attention import AnalyzeSettings
 from bert_attn_jax.settings.base import takes_role
 
@@ -88,16 +85,16 @@ def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
         attend = functools.partial(attend_to_examples, run.engine, setup)
         for name in sorted(measured, key=lambda name: bool(analyses[name].builds_on)):
             analysis, (step, totals) = analyses[name], measured[name]
-            header = _header(
-                setup, analysis, corpus.files if corpus and analysis.reads_corpus else ()
+            header = head_header(
+                *(setup.model, setup.aligner, corpus if analysis.reads_corpus else None),
+                weighting="norm" if analysis.reducer.needs.value_norms else "attention",
+                packed=analysis.inputs(setup).items == setup.packs.items,
             )
             results[name] = result = analysis.finalize(totals, header, results)
             if name not in shown:
                 continue
             results[name] = run.write_result(analysis.format, result, step=step, indent=None)
-            for stem, rows in analysis.tables(name, result).items():
-                if rows:
-                    run.folder.write_csv(f"{stem}.csv", list(rows[0]), map(dict.values, rows))
+            run.write_tables(analysis.tables(name, result))
             if examples := drawn.get(name):
                 made = examples.make(result, totals, samples[name], header, attend)
                 examples.format.write(run.folder, made, indent=None)
@@ -133,22 +130,3 @@ def _has_data(
         return False
     skips = "".join(f"; skipped {n:,}: {reason}" for reason, n in run.account.skipped[step].items())
     raise BertAttnError(f"{name} has nothing to measure: {cause}{skips}")
-
-
-def _header(setup: Setup, analysis: Analysis[Any], files: Collection[str]) -> HeadResult:
-    model = setup.model
-    header: HeadResult = {
-        "model": model.name,
-        "layers": model.config.layers,
-        "heads": model.config.heads,
-        "weighting": "norm" if analysis.reducer.needs.value_norms else "attention",
-        "packed": analysis.inputs(setup).items == setup.packs.items,
-        "special_tokens": setup.aligner.special_names(),
-    }
-    if setup.masks.causal:
-        header["causal"] = True
-    if setup.masks.has_windows:
-        header["attention_windows"] = list(setup.masks.windows)
-    if any(Path(file).absolute() == SAMPLE_PATH.absolute() for file in files):
-        header["notice"] = SAMPLE_NOTICE
-    return header

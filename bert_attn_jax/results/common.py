@@ -17,6 +17,8 @@ Grid = list[list[float]]
 Nested = Any
 # The two ends of a 95% interval. None where there is too little data for one.
 Interval = list[float] | None
+# A q-value below this is called significant.
+FALSE_DISCOVERY_RATE = 0.05
 
 
 class Band(TypedDict):
@@ -24,6 +26,16 @@ class Band(TypedDict):
 
     low: Nested
     high: Nested
+
+
+class Tested(TypedDict):
+    """Paired differences, all entries in one shape. With too little data there is only `change`."""
+
+    change: Nested
+    interval: Band | None
+    p: Nested
+    # After Benjamini and Hochberg's correction.
+    q: Nested
 
 
 class Accounted(TypedDict):

@@ -2,15 +2,27 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from bert_attn_jax.numbering import parse_head
+from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import Accuracies, HeadResult
-from bert_attn_jax.results.common import Band, Interval, ends, entry
+from bert_attn_jax.results.common import Band, Interval, Tested, ends, entry
 from bert_attn_jax.results.geometry import Mean
 
 # By column.
 Row = dict[str, Any]
+# Rows of a ranking of heads in the terminal.
+MOST_PRINTED = 10
+
+
+class Printed(NamedTuple):
+    """A short table for the terminal."""
+
+    heading: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    notes: Sequence[str] = ()
 
 
 def as_table(
@@ -40,6 +52,24 @@ def head_columns(name: str | None, prefix: str = "") -> Row:
 
 def interval_columns(stored: Interval | Band, *indices: int, prefix: str = "") -> Row:
     return dict(zip((f"{prefix}low", f"{prefix}high"), ends(stored, *indices), strict=True))
+
+
+def tested_columns(tested: Tested, *indices: int, name: str = "change") -> Row:
+    return {
+        name: entry(tested["change"], *indices),
+        **interval_columns(tested["interval"], *indices),
+        "p": entry(tested["p"], *indices),
+        "q": entry(tested["q"], *indices),
+    }
+
+
+def tested_cells(tested: Tested, indices: Sequence[int], format_: str) -> list[str | None]:
+    """As text: the change, its interval and q."""
+    return [
+        wording.change(entry(tested["change"], *indices), format_),
+        wording.change_interval(ends(tested["interval"], *indices), format_),
+        wording.probability(entry(tested["q"], *indices)),
+    ]
 
 
 def accuracy_rows(result: HeadResult, table: Accuracies, **keys: Any) -> Iterator[Row]:

@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.results.attention import SurfaceResult
-from bert_attn_jax.results.common import Band, Interval, Nested, ends
+from bert_attn_jax.results.common import FALSE_DISCOVERY_RATE, Band, Interval, Nested, Tested, ends
+
+# A statistic's analysis, name and variant.
+Key = tuple[str, str, str]
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,15 @@ class Statistic:
     phrase: str = ""
     # Of the better of two directions: the heads, in layer order, for which it is the second.
     backward: tuple[int, ...] = ()
+    # Whether it is a difference, and so is shown with its sign.
+    signed: bool = False
+    # Of a test of each head.
+    q: Float[np.ndarray, "layer head"] | None = None
+    # False for one of many, which a head's profile has no room for.
+    in_profile: bool = True
 
     @property
-    def key(self) -> tuple[str, str, str]:
+    def key(self) -> Key:
         return self.analysis, self.name, self.variant
 
     @property
@@ -59,6 +69,22 @@ def grid(values: Nested) -> Float[np.ndarray, "..."]:
 
 def bounds_of(band: Band | None) -> Float[np.ndarray, "2 ..."] | None:
     return grid(ends(band)) if band else None
+
+
+def shown_as_change(tested: Tested) -> dict[str, Any]:
+    """A `Statistic`'s numbers."""
+    q = None if tested["q"] is None else grid(tested["q"])
+    bounds = bounds_of(tested["interval"])
+    return {"values": grid(tested["change"]), "bounds": bounds, "q": q, "signed": True}
+
+
+def count_significant(q: Nested) -> int:
+    return int((grid(q) < FALSE_DISCOVERY_RATE).sum())
+
+
+def falling(values: Float[np.ndarray, "layer head"]) -> list[tuple[int, int]]:
+    """A grid's places, from its highest value down."""
+    return [divmod(int(at), values.shape[1]) for at in np.argsort(-values, None, kind="stable")]
 
 
 def highest_of(values: Nested) -> tuple[str, float]:

@@ -1,6 +1,7 @@
 """Numbers as text, and the plain names of what the attention analyses measure."""
 
 import math
+from collections.abc import Sequence
 
 from bert_attn_jax.results.attention import (
     Candidates,
@@ -86,6 +87,12 @@ _RELATIONS = {
 
 def relation_label(relation: str) -> str:
     return f"{relation} ({_RELATIONS[relation]})" if relation in _RELATIONS else relation
+
+
+def phrase(template: str, label: str, variant: str) -> str:
+    """A statistic as a sentence names it, from its `phrase`."""
+    lowered = label[0].lower() + label[1:]
+    return template.format(name=label, label=lowered, variant=VARIANTS.get(variant))
 
 
 def targets(result: HeadResult) -> dict[str, str]:
@@ -180,3 +187,14 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 def interval_text(interval: Interval) -> str | None:
     return None if interval is None else f"{interval[0]:.3f}–{interval[1]:.3f}"
+
+
+def change_interval(bounds: Sequence[float | None], format_: str) -> str | None:
+    """That of a difference, whose ends may have either sign."""
+    shown = (number(end, "+" + format_).removesuffix("%") for end in bounds)
+    return None if None in bounds else " to ".join(shown)
+
+
+def probability(value: float | None) -> str:
+    """A p-value or a q-value."""
+    return MISSING if value is None else "<0.001" if value < 0.001 else f"{value:.3f}"

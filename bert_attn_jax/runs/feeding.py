@@ -31,6 +31,8 @@ class Pass:
     reducers: Sequence[Reducer]
     sink: Sink
     prepare: Prepare | None = None
+    # True for one that later passes build on: a shard that does it, does all of its chunks.
+    whole: bool = False
 
     def for_one_chunk(self, aligner: Aligner) -> ChunkWork:
         return ChunkWork(aligner, self.prepare, self.sink, self.ledger.folder)

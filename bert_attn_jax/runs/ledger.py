@@ -171,7 +171,13 @@ def _write_totals(
 
 def merge_totals(ledger: Ledger, chunk_count: int) -> Totals:
     """Adds in chunk order, so that the rounding does not depend on who did which chunk."""
+    totals: Totals = {}
+    for more in each_chunks_totals(ledger, chunk_count):
+        add_to(totals, more)
+    return totals
 
+
+def each_chunks_totals(ledger: Ledger, chunk_count: int) -> Iterator[Totals]:
     def read(number: int) -> Totals:
         record, name = ledger.record(number), f"{ledger.stem(number)}.npz"
         try:
@@ -184,7 +190,4 @@ def merge_totals(ledger: Ledger, chunk_count: int) -> Totals:
                 f"{ledger.folder.path_of(name)} is damaged. Run the command again to mend it"
             ) from None
 
-    totals: Totals = {}
-    for more in ledger.read_each(read, range(chunk_count)):
-        add_to(totals, more)
-    return totals
+    return ledger.read_each(read, range(chunk_count))

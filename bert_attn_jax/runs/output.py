@@ -5,8 +5,8 @@ Commands may share a folder: each has its own COMMAND.run.json, and touches only
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.distributed import hosts
@@ -25,6 +25,13 @@ from bert_attn_jax.settings.flagfile import as_flagfile
 logger = logging.getLogger(__name__)
 
 _REPLACED = "being replaced"
+# The hashes in a run's identity, and how another run's model differs in each.
+MODEL_PARTS = {
+    "weights_sha256": "a model that differs in its weights",
+    "tokenizer_sha256": "a model that differs in its tokenizer",
+    "classifier_sha256": "a model that differs in its classifier",
+    "others_sha256": "other models after the first",
+}
 
 
 class Writes(NamedTuple):
@@ -111,9 +118,9 @@ def _holds_something(folder: Folder, name: str) -> bool:
 def _differences(earlier: Record, here: Identity) -> Iterator[str]:
     """How the identity in an earlier run's record differs from ours, in words."""
     there = earlier["identity"]
-    for part, what in (("weights_sha256", "weights"), ("tokenizer_sha256", "tokenizer")):
+    for part, what in MODEL_PARTS.items():
         if there["model"].get(part) != here["model"].get(part):
-            yield f"it was made with a model that differs in its {what}"
+            yield f"it was made with {what}"
     for flag in sorted(there["inputs"].keys() | here["inputs"].keys()):
         files, hashes = earlier["inputs"].get(flag, []), here["inputs"].get(flag, [])
         if len(files) != len(hashes):
@@ -160,7 +167,7 @@ class Output:
             self.parcels.from_first(lambda: remove_work(self.work_folder(""), name))
 
     @contextlib.contextmanager
-    def held(self, model: str, account: Account) -> Iterator[None]:
+    def held(self, resolved: Mapping[str, Any], account: Account) -> Iterator[None]:
         """Keeps out any other process that would write the same chunks."""
         if self.role.is_shard and self._settings.overwrite:
             raise BertAttnError(
@@ -177,7 +184,7 @@ class Output:
             names = set(hosts.gather(self.lock.name))
             hosts.wait_to_see(lambda: names <= set(self.folder.names()), self.folder)
             if hosts.is_first():
-                self._begin(model, account)
+                self._begin(resolved, account)
             hosts.gather()
             yield
             hosts.gather()
@@ -197,7 +204,7 @@ class Output:
                 ownership.remove_report(owned)
             self._write_record(owned, "complete", account)
 
-    def _begin(self, model: str, account: Account) -> None:
+    def _begin(self, resolved: Mapping[str, Any], account: Account) -> None:
         command, flagfile = self._command, f"{self._command}.flags"
         self.parcels.remove_stale()
         owned, earlier = claim_folder(
@@ -213,7 +220,7 @@ class Output:
         elif earlier_shards and owned.exists(flagfile):
             return
         self._write_record(owned, "running", account)
-        flags = as_flagfile(command, self._settings, {"model": model})
+        flags = as_flagfile(command, self._settings, resolved)
         if self.role.is_merge:
             # Its own --noreport must not become the run's.
             flags = owned.read_bytes(flagfile).decode()

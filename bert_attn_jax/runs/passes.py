@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from bert_attn_jax.corpora.corpus import Corpus
-from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.distributed import hosts
+from bert_attn_jax.distributed.shares import EVERYTHING, Share
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import DamagedFile, Folder
@@ -20,7 +21,7 @@ from bert_attn_jax.progress import Progress
 from bert_attn_jax.runs.chunk_work import ChunkWork
 from bert_attn_jax.runs.chunks import Spool, unpack
 from bert_attn_jax.runs.feeding import Feeder, Pass
-from bert_attn_jax.runs.ledger import Ledger, damaged_chunks
+from bert_attn_jax.runs.ledger import Ledger, Totals, damaged_chunks, merge_totals
 from bert_attn_jax.runs.locks import Lock
 from bert_attn_jax.runs.output import Output
 from bert_attn_jax.runs.provenance import Account
@@ -74,18 +75,35 @@ class Passes:
                 self._do_our_chunks(work, engine, locks)
         hosts.gather()
 
-    def complete(self, work: Pass, places: Sequence[Place] = ()) -> int:
-        """Requires every chunk, and takes them into the account. Returns their number."""
+    def complete(self, work: Pass, places: Sequence[Place] = (), *, counted: bool = True) -> int:
+        """Requires every chunk, and takes them into the account. Returns their number.
+
+        A pass need not be `counted` if it skips and notes just what another one does.
+        """
         ledger, numbers = work.ledger, set(range(len(work.chunks.extents)))
         if not self.output.role.is_merge:
             hosts.wait_to_see(lambda: numbers <= ledger.committed(), ledger.folder)
         if missing := numbers - ledger.committed():
             raise BertAttnError(
                 f"{work.name}: {len(missing):,} of {len(numbers):,} chunks are not done."
-                f" {_advice(missing, self.output.shard_count)}"
+                f" {_advice({0} if work.whole else missing, self.output.shard_count)}"
             )
-        self.account_for(work.name, ledger, len(numbers), work.chunks, places)
+        if counted:
+            self.account_for(work.name, ledger, len(numbers), work.chunks, places)
         return len(numbers)
+
+    def totals(self, work: Pass, *, counted: bool = True) -> Totals:
+        """Completes a pass that keeps totals, of which there must be some."""
+        if totals := merge_totals(work.ledger, self.complete(work, counted=counted)):
+            return totals
+        raise self.nothing_left(work)
+
+    def nothing_left(self, work: Pass) -> BertAttnError:
+        """For a finished pass that skipped every input."""
+        records = work.ledger.records(range(len(work.chunks.extents)))
+        skips = Counter(Skipped(*one).reason for record in records for one in record["skipped"])
+        why = "; ".join(f"skipped {n:,}: {reason}" for reason, n in skips.items())
+        return BertAttnError(f"there is nothing to measure, as no input is left ({why})")
 
     def account_for(
         self, name: str, ledger: Ledger, count: int, chunks: Spool, places: Sequence[Place]
@@ -106,9 +124,18 @@ class Passes:
                 sequences = (one for one in encoded if isinstance(one, Encoded))
                 self.account.count_pieces(name, *count_unknown(sequences, self.aligner.unknown_id))
 
+    def _share(self, work: Pass, process: int) -> Share:
+        return (EVERYTHING if work.whole else self.output.role.share).divided(
+            process, hosts.count()
+        )
+
     def _unusable(self, work: Pass) -> tuple[list[int], list[int]]:
         """The damaged and the misread among this process's finished chunks."""
-        ledger, share, count = work.ledger, self.output.share, len(work.chunks.extents)
+        ledger, share, count = (
+            work.ledger,
+            self._share(work, hosts.index()),
+            len(work.chunks.extents),
+        )
         ours = sorted(n for n in ledger.committed() if n < count and share.has(n))
         damaged = damaged_chunks(work.name, ledger, ours, progress=self.settings.progress)
         # Only the first process has the chunks' text.
@@ -122,7 +149,7 @@ class Passes:
         chunks = work.chunks
 
         def chunks_of(process: int) -> Iterator[tuple[int, bytes]]:
-            share = self.output.role.share.divided(process, hosts.count())
+            share = self._share(work, process)
             return ((n, chunks.packed(n)) for n in chunks.numbers if share.has(n) and n not in done)
 
         if hosts.count() > 1:
@@ -136,7 +163,7 @@ class Passes:
             for lock in locks:
                 lock.require_held()
 
-        chunks, share, devices = work.chunks, self.output.share, engine.devices
+        chunks, share, devices = work.chunks, self._share(work, hosts.index()), engine.devices
         work.ledger.remove_partial(share)
         done = work.ledger.committed()
         to_do = [n for n in chunks.numbers if share.has(n) and n not in done]

@@ -5,7 +5,8 @@ chunks. All then go on from the same ledger to the same results, which the first
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -19,10 +20,17 @@ from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.results.common import Format
+from bert_attn_jax.results.rows import Row
 from bert_attn_jax.runs.output import Output, Writes
 from bert_attn_jax.runs.passes import Passes
 from bert_attn_jax.runs.profiling import traced
-from bert_attn_jax.runs.provenance import Account, agreed_fingerprints, identity_of, provenance_of
+from bert_attn_jax.runs.provenance import (
+    Account,
+    agreed_fingerprints,
+    identity_of,
+    provenance_of,
+    require_same_work,
+)
 from bert_attn_jax.settings.common import RunSettings
 
 Content = TypeVar("Content")
@@ -58,6 +66,13 @@ class Run:
         whole |= {"causal": True} if self.model.config.causal else {}
         return format_.write(self.folder, whole, indent=indent)
 
+    def write_tables(self, tables: Mapping[str, Iterable[Row]]) -> None:
+        """A CSV file for each stem that has rows."""
+        for stem, table in tables.items():
+            if first := next(rows := iter(table), None):
+                every = map(dict.values, itertools.chain([first], rows))
+                self.folder.write_csv(f"{stem}.csv", list(first), every)
+
     def progress(self, title: str, total: float | None, unit: str = "steps") -> Progress:
         shown = self.settings.progress and hosts.is_first()
         return Progress(title, total, unit=unit, enabled=shown)
@@ -73,6 +88,8 @@ def start_run(
     role: Role = WHOLE_RUN,
     *,
     all_read: bool = False,
+    hashes: Mapping[str, str] | None = None,
+    resolved: Mapping[str, Any] | None = None,
 ) -> Iterator[Run]:
     """Continues the same run if the folder has one, and refuses another.
 
@@ -80,6 +97,8 @@ def start_run(
         inputs: for each flag that names files, its Corpus, its paths or None.
         role: a shard leaves the run unfinished, for a merge.
         all_read: whether every process reads the corpora itself, and so must have the same.
+        hashes: of any further weights that decide the results, by their key in `MODEL_PARTS`.
+        resolved: what flags other than --model came to mean, for the flagfile.
     """
     with hosts.together() if settings.distributed else hosts.alone():
         aligner, engine, account = Aligner(model, settings), Engine(model, settings), Account()
@@ -88,11 +107,14 @@ def start_run(
         corpora = [one for one in given.values() if isinstance(one, Corpus)]
         files = agreed_fingerprints(command, settings, model, given, all_read=all_read)
         provenance = provenance_of(settings, engine, files, corpora)
-        output = Output(
-            command, settings, role, writes, provenance, identity_of(settings, model, files)
-        )
+        identity = identity_of(settings, model, files)
+        if hashes:
+            require_same_work(settings, (), hashes)
+            identity["model"].update(hashes)
+        output = Output(command, settings, role, writes, provenance, identity)
         passes = Passes(settings, aligner, engine, output, account, corpora)
-        with output.held(model.source, account), contextlib.ExitStack() as tracing:
+        flags = {"model": model.source, **(resolved or {})}
+        with output.held(flags, account), contextlib.ExitStack() as tracing:
             if settings.profile:
                 tracing.enter_context(traced(output.folder / f"{command}.profile"))
             yield Run(settings, model, aligner, engine, output, passes, account)

@@ -61,11 +61,22 @@ def first_inputs(items: Items, most: int | None) -> Iterator[Sentence | Skipped]
             return
 
 
-def scan_corpus(corpus: Corpus, settings: RunSettings, role: Role, most: int | None = None) -> Scan:
-    """For a command that has not started its run yet. `most` limits the sentences that are read."""
+def scan_corpus(
+    corpus: Corpus,
+    settings: RunSettings,
+    role: Role,
+    most: int | None = None,
+    items: Items | None = None,
+) -> Scan:
+    """For a command that has not started its run yet.
+
+    `most` limits the sentences that are read. `items` stand for the corpus's own, if the command
+    checks or changes those.
+    """
+    items = corpus if items is None else items
     with hosts.together() if settings.distributed else hosts.alone():
         require_same_work(settings, [corpus])
-        return scan_items(first_inputs(corpus, most) if most else corpus, settings, role)
+        return scan_items(first_inputs(items, most) if most else items, settings, role)
 
 
 def scan_items(items: Items, settings: RunSettings, role: Role, *, hashed: bool = False) -> Scan:

@@ -24,6 +24,12 @@ Weighting = Annotated[
     Literal["attention", "norm"],
     Help("Plain attention, or weighted by the norm of what it carries. Importance is never so."),
 ]
+Clitics = Annotated[
+    bool, Help("In syntax, score a possessor by the prediction of the 's that follows it.")
+]
+MinCount = Annotated[
+    int, Help("The fewest words with a relation for it to be in the main table.", minimum=1)
+]
 OwnAnalysis = str | Callable[[Any], Any]
 
 
@@ -61,12 +67,8 @@ class AnalyzeSettings(ResultSettings, RunSettings):
     window_length: Annotated[
         int, Help("The most pieces in a coreference window, special ones included.", minimum=4)
     ] = 128
-    clitics: Annotated[
-        bool, Help("In syntax, score a possessor by the prediction of the 's that follows it.")
-    ] = False
-    min_count: Annotated[
-        int, Help("The fewest words with a relation for it to be in the main table.", minimum=1)
-    ] = 100
+    clitics: Clitics = False
+    min_count: MinCount = 100
     examples: Annotated[
         int,
         Help("Sentences drawn for the report; 0 keeps all text out of the results.", minimum=0),

@@ -71,6 +71,9 @@ Pooling = Literal["mean", "first"]
 Input = Annotated[Paths, Help("Corpus files, folders or globs; - is standard input.")]
 OutputDir = Annotated[PathLike, Help("The folder to write to.")]
 ShowProgress = Annotated[bool, Help("Show progress.", decides_result=False)]
+ChunkSize = Annotated[
+    int, Help("Characters of text in a chunk, the unit that is saved and resumed.", minimum=1)
+]
 CacheDir = Annotated[
     PathLike | None,
     Help(
@@ -153,10 +156,7 @@ class RunSettings(ModelSettings, ReadSettings, OutputSettings):
     """All that it takes to run a model over a corpus, into an output folder."""
 
     seed: Annotated[int, Help("Seeds everything random.", minimum=0, maximum=2**31 - 1)] = 0
-    chunk_size: Annotated[
-        int,
-        Help("Characters of text in a chunk, the unit that is saved and resumed.", minimum=1),
-    ] = 500_000
+    chunk_size: ChunkSize = 500_000
     workers: Annotated[
         int | None,
         Help(

@@ -14,7 +14,6 @@ from bert_attn_jax.engine import step
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
 from bert_attn_jax.engine.reducer import Needs
-from bert_attn_jax.model.block import block_forward
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.settings.common import ModelSettings
 
@@ -84,12 +83,3 @@ def test_another_kind_of_block_runs_on_the_engine(small_model, layout, monkeypat
         second, _ = by_hand(np.asarray(encoder.blocks[1].matrix[...]), x)
         np.testing.assert_allclose(maps, [first, second], atol=1e-5)
         np.testing.assert_allclose(hidden[1], x, atol=1e-4)
-
-
-def test_an_edit_changes_one_heads_context_before_the_heads_are_joined():
-    x = jnp.asarray(np.random.default_rng(0).normal(size=(3, DIM)), jnp.float32)
-    arguments = CausalBlock(0), x, jnp.arange(3), lambda q, k, values: (values, None), "float32"
-    intact, _ = block_forward(*arguments)
-    edited, _ = block_forward(*arguments, edit=lambda context: context.at[:, 1].set(0))
-    assert np.abs(intact - x).min() > 0
-    np.testing.assert_array_equal(edited, np.hstack([intact[:, :64], x[:, 64:]]))

@@ -1,6 +1,6 @@
 """What each command says of itself, and prints. None imports its pipeline, so --help is instant."""
 
 from bert_attn_jax.cli.command import COMMANDS
-from bert_attn_jax.cli.commands import attention, geometry, outputs, probes
+from bert_attn_jax.cli.commands import attention, experiments, geometry, outputs, probes
 
-__all__ = ["COMMANDS", "attention", "geometry", "outputs", "probes"]
+__all__ = ["COMMANDS", "attention", "experiments", "geometry", "outputs", "probes"]

@@ -83,7 +83,9 @@ def parse_config(raw: Mapping[str, Any], model: str) -> EncoderConfig:
     is_tied = bool(raw.get("tie_word_embeddings", config.tied_output))
     # A token classifier's tensors have the same names, so only the architecture tells.
     has_labels = "ForSequenceClassification" in str(raw.get("architectures"))
-    return replace(config, tied_output=is_tied, labels=label_names(raw) if has_labels else ())
+    labels = label_names(raw) if has_labels else ()
+    picks_one = raw.get("problem_type") in (None, "single_label_classification")
+    return replace(config, tied_output=is_tied, labels=labels, picks_one_label=picks_one)
 
 
 def label_names(raw: Mapping[str, Any]) -> tuple[str, ...]:

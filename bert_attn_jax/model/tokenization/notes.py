@@ -14,7 +14,8 @@ UNSPACED = (
 _CHINESE_AND_JAPANESE = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U000323af"
 # Thai, Lao, Tibetan, Burmese and Khmer.
 _ALPHABETS = "\u0e00-\u109f\u1780-\u17ff"
-_FEW_UNSPACED = re.compile(f"[{_CHINESE_AND_JAPANESE}{_ALPHABETS}]{{3}}")
+UNSPACED_LETTER = re.compile(f"[{_CHINESE_AND_JAPANESE}{_ALPHABETS}]")
+_FEW_UNSPACED = re.compile(f"{UNSPACED_LETTER.pattern}{{3}}")
 # Longer than nearly any word, so that a quoted name or text that is already cut passes.
 _MANY_UNSPACED = re.compile(f"[{_CHINESE_AND_JAPANESE}]{{9}}|[{_ALPHABETS}]{{20}}")
 
