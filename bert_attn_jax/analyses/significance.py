@@ -1,6 +1,7 @@
 """Paired differences from the groups' sums, and control of false discoveries."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
@@ -11,6 +12,8 @@ from bert_attn_jax.results.common import Tested, as_band, rounded
 
 # Two means that differ by less than this share of their size may differ by rounding alone.
 _RESOLUTION = 1e-6
+
+Name = TypeVar("Name")
 
 
 class Grouped(NamedTuple):
@@ -30,14 +33,6 @@ class Difference(NamedTuple):
     values: Float[np.ndarray, "*shape"]
     bounds: Float[np.ndarray, "2 *shape"] | None
     p: Float[np.ndarray, "*shape"] | None
-
-    def stored(self, q: Float[np.ndarray, "*shape"] | None) -> Tested:
-        return {
-            "change": rounded(self.values),
-            "interval": as_band(self.bounds),
-            "p": None if self.p is None else rounded(self.p),
-            "q": None if q is None else rounded(q),
-        }
 
 
 def paired_difference(first: Grouped, second: Grouped) -> Difference:
@@ -71,12 +66,25 @@ def t_test(
     return np.stack([values - half_width, values + half_width]), np.where(values == 0, 1, p)
 
 
-def corrected(*families: Float[np.ndarray, "..."] | None) -> list[Float[np.ndarray, "..."] | None]:
-    """Benjamini and Hochberg's q-values, over all these p-values together."""
+def tested(difference: Difference) -> Tested:
+    return tested_together({0: difference})[0]
+
+
+def tested_together(differences: Mapping[Name, Difference]) -> dict[Name, Tested]:
+    """With Benjamini and Hochberg's q-values, over all of their p-values."""
     # It takes half a second to import, which most commands need not pay.
     from scipy.stats import false_discovery_control
 
-    given = [p.ravel() for p in families if p is not None]
-    q = false_discovery_control(np.concatenate(given)) if given else np.zeros(0)
-    parts = iter(np.split(np.atleast_1d(q), np.cumsum([len(p) for p in given])))
-    return [None if p is None else next(parts).reshape(p.shape) for p in families]
+    p = {name: one.p for name, one in differences.items() if one.p is not None}
+    joined = np.concatenate([np.zeros(0), *(one.ravel() for one in p.values())])
+    ends = np.cumsum([one.size for one in p.values()], dtype=int)
+    q = dict(zip(p, np.split(np.atleast_1d(false_discovery_control(joined)), ends), strict=False))
+    return {
+        name: {
+            "change": rounded(one.values),
+            "interval": as_band(one.bounds),
+            "p": rounded(p[name]) if name in p else None,
+            "q": rounded(q[name].reshape(p[name].shape)) if name in p else None,
+        }
+        for name, one in differences.items()
+    }

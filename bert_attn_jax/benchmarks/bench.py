@@ -84,9 +84,10 @@ def bench(settings: BenchSettings) -> dict[str, Any]:
                 continue
             # Each case starts with no compiled code.
             environment = _ENVIRONMENT | {"BERT_ATTN_CACHE": str(scratch / f"cache-{name}")}
-            total = len(case.entries) * (1 + settings.repeats)
+            repeats = min(settings.repeats, case.most_repeats or settings.repeats)
+            total = len(case.entries) * (1 + repeats)
             with Progress(name, total, unit="runs", enabled=settings.progress) as progress:
-                result["cases"][name] = measure(case, settings.repeats, environment, progress)
+                result["cases"][name] = measure(case, repeats, environment, progress)
             # So that a run which is stopped leaves what it has measured.
             BENCH.write(folder, result)
     result = BENCH.write(folder, result)

@@ -118,6 +118,20 @@ class Cases:
         title = f"Surface, syntax and distances of {inputs.count:,} sentences"
         return Case(title, entries, ratios, tolerances)
 
+    def ablation(self) -> Case | str:
+        if self._work.lacking_for_pieces:
+            return f"the model has no {self._work.lacking_for_pieces}"
+        inputs, targets = self._work.quarter_part, self._scratch / "targets.jsonl"
+        job = self._ours | {"path": inputs.path, "targets": targets}
+        theirs = self._tuned("pytorch", "ablation")
+        entries = (
+            Entry(OURS, "ablation:Ablation", job, inputs.tokens),
+            *self._pytorch("ablation:Ablation", inputs.tokens, targets=targets, **theirs),
+        )
+        title = f"Each of {self._work.heads} heads zeroed in turn, on {inputs.count:,} sentences"
+        ratio = Ratio("times PyTorch with hooks", OURS, (_PYTORCH,), 2)
+        return Case(title, entries, (ratio,), {"losses": 1e-3 * self._looser}, most_repeats=3)
+
     def distances(self) -> Case:
         inputs, heads = min(max(1, self._work.segments.count // 4), 64), self._work.heads
         shape: dict[str, Any] = {"inputs": inputs, "heads": heads, "length": SEGMENT_LENGTH}

@@ -80,6 +80,8 @@ class Case:
     # The largest difference allowed in each part of an answer.
     tolerances: Mapping[str, float] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
+    # For a case whose runs take minutes.
+    most_repeats: int | None = None
 
 
 SURFACE_STATISTICS = ("previous", "self", "next", "cls", "sep", "punctuation", "entropy")

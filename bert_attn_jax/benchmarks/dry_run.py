@@ -16,9 +16,13 @@ from bert_attn_jax.analyses import divergence
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.engine.batching import Planner
 from bert_attn_jax.engine.devices import Device
+from bert_attn_jax.engine.edits import ContextSums, Edits, edited_forward, summed_contexts
 from bert_attn_jax.engine.engine import batch_budget
 from bert_attn_jax.engine.forward import Programs, forward
-from bert_attn_jax.engine.reducer import Reducer
+from bert_attn_jax.engine.pairs import paired_forward
+from bert_attn_jax.engine.reducer import PairReducer, Reducer
+from bert_attn_jax.experiments.spans import Span
+from bert_attn_jax.experiments.stimuli import Stimulus, with_stimulus
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.families import FAMILIES
 from bert_attn_jax.model.tokenization.encoded import Segments, SpecialTokens
@@ -91,7 +95,9 @@ def cost_of(
     planner = Planner(job.reducers, batch_budget(config, job.reducers, platform, **limits))
     length, special = job.length, SpecialTokens(opening=(0,), closing=(0,))
     words, sentence = length - sum(map(len, special)), Sentence(fields={"mentions": ()})
+    sentence = with_stimulus(sentence, Stimulus("", (Span(0, 0), Span(0, 0)), ([1], [2]), "", 0, 1))
     one = special.frame(Segments(sentence, ("",) * words, [(0,)] * words, words, ()))
+    one.targets = [-1 if piece % 8 else 0 for piece in range(length)]
     batch = next(planner.batches([one] * (job.tokens // length)))
 
     entries = len(batch.sequences) * length**2
@@ -99,7 +105,15 @@ def cost_of(
     programs = _Compiling(device, platform, job.precision, trips)
     zeros: Any = lambda _, shape: np.zeros(shape, np.float32)  # noqa: E731
     encoder = FAMILIES[config.family].build(zeros, config, with_head=True)
-    forward(programs, encoder, batch.arrays, job.reducers)
+    match job.reducers[0]:
+        case Edits() as edits:
+            edited_forward(programs, encoder, encoder.head, batch.arrays, edits)
+        case ContextSums():
+            summed_contexts(programs, encoder, batch.arrays)
+        case PairReducer():
+            paired_forward(programs, [encoder, encoder], batch.arrays, job.reducers)
+        case _:
+            forward(programs, encoder, batch.arrays, job.reducers)
 
     calls, hidden = programs.calls.items(), 4 * batch.positions * config.dim
     results = sum(max(one.output_bytes - hidden, 0) * times for one, times in calls)

@@ -79,7 +79,7 @@ class _Corner(Reducer):
         return {"corner": maps.attention[:, 0, : len(bin_.lengths)]}
 
 
-class _OnEngine(JaxContender):
+class OnEngine(JaxContender):
     """From pieces in memory to results in memory."""
 
     def __init__(self, model: str, path: Path, devices: int | None = None, **settings: Any) -> None:
@@ -92,13 +92,13 @@ class _OnEngine(JaxContender):
         self.needs = Needs.all_heads(self.model.config)
 
 
-class Forward(_OnEngine):
+class Forward(OnEngine):
     def run(self) -> None:
         for _ in self.engine.run(self.sequences, [_Corner(self.needs)]):
             pass
 
 
-class MapsOnHost(_OnEngine):
+class MapsOnHost(OnEngine):
     """Every map as float16 on the host. The first input's are the answer."""
 
     def run(self) -> None:
@@ -118,7 +118,7 @@ class Length(MapsOnHost):
         return {}
 
 
-class Analyses(_OnEngine):
+class Analyses(OnEngine):
     """The reducers and the host's tallies. Finishing takes as long for any corpus: untimed."""
 
     def __init__(self, names: Sequence[str], **arguments: Any) -> None:

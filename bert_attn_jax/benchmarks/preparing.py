@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from bert_attn_jax.analyses.importance import lacking_for_pieces
 from bert_attn_jax.benchmarks import workload
 from bert_attn_jax.benchmarks.workload import Inputs, Record, Workload
 from bert_attn_jax.corpora.corpus import Corpus, open_corpus
@@ -66,6 +67,7 @@ class Preparation:
             first_sentences=self._write("first", records[: workload.PROCESS_SENTENCES]),
             part=self._write("part", part),
             half_part=self._write("half", workload.even_part(records, tokens // 2)),
+            quarter_part=self._write("quarter", workload.even_part(records, tokens // 4)),
             segments=segments(min(workload.SEGMENT_LENGTH, config.max_length), tokens),
             long_segments=segments(min(workload.LONG_SEGMENT_LENGTH, config.max_length), tokens),
             by_length={
@@ -86,6 +88,7 @@ class Preparation:
             revision=model.revision,
             opener=model.tokenizer.special_tokens.opening[0] if config.causal else None,
             heads=config.layers * config.heads,
+            lacking_for_pieces=lacking_for_pieces(model),
             flops_per_token=dense_flops(config),
             batch_tokens=engine.batch_tokens,
             provenance={

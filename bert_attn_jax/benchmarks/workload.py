@@ -40,6 +40,7 @@ class Workload:
     # An even sample of the corpus, of about `BenchSettings.tokens` tokens.
     part: Inputs
     half_part: Inputs
+    quarter_part: Inputs
     segments: Inputs
     long_segments: Inputs
     by_length: Mapping[int, Inputs]
@@ -55,6 +56,8 @@ class Workload:
     # The id that opens a decoder's inputs; None for an encoder.
     opener: int | None
     heads: int
+    # What keeps the model from having a loss on pieces, if anything does.
+    lacking_for_pieces: str | None
     flops_per_token: int
     batch_tokens: int
     provenance: Mapping[str, Any]

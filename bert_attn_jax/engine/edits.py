@@ -233,7 +233,7 @@ class EditingEngine(Engine):
             found = _by_input(jax.device_get(edited), arrays)
         else:
             sums = jax.device_get(summed_contexts(self._programs, encoder, arrays))
-            found = {"sums": np.sum(sums, axis=1, dtype=np.float64)}
+            found = {"sums": np.array(sums, np.float64).sum(axis=1)}
         is_finite = np.array([np.isfinite(array).all() for array in found.values()])
         return DeviceResults(({name: [array] for name, array in found.items()},), is_finite)
 

@@ -1,6 +1,5 @@
 """The change in loss when heads are removed (Michel et al. 2019): its totals, and their result."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +8,17 @@ import numpy as np
 from jaxtyping import Float
 
 from bert_attn_jax.analyses.resampling import GROUPS, groups_of, sum_by
-from bert_attn_jax.analyses.significance import Difference, Grouped, corrected, paired_difference
+from bert_attn_jax.analyses.significance import (
+    Difference,
+    Grouped,
+    paired_difference,
+    tested,
+    tested_together,
+)
 from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.experiments import head_sets
 from bert_attn_jax.experiments.head_sets import HeadSet, HeadSets
+from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.ablation import (
     AblationResult,
@@ -23,7 +29,8 @@ from bert_attn_jax.results.ablation import (
     RemovedSet,
 )
 from bert_attn_jax.results.attention import HeadResult
-from bert_attn_jax.results.common import Tested, rounded
+from bert_attn_jax.results.common import rounded
+from bert_attn_jax.results.statistics import correlation
 from bert_attn_jax.runs.ledger import SomeRows, Totals, add_to
 from bert_attn_jax.settings.experiments import AblateSettings
 
@@ -84,19 +91,16 @@ def _changes(losses: Grouped, models: int | Sequence[int] | np.ndarray) -> Diffe
     return paired_difference(first, second)
 
 
-def _tested(difference: Difference) -> Tested:
-    return difference.stored(*corrected(difference.p))
-
-
 def importance_of(totals: Totals) -> Float[np.ndarray, "layer head"]:
     return totals["slope_sizes"] / totals["inputs"].sum()
 
 
 class Ablation:
-    """The models of the main pass: the intact one, each head alone, a named set and random ones."""
+    """The edits of the main pass: each head alone, a named set, and random sets."""
 
-    def __init__(self, settings: AblateSettings, layers: int, heads: int) -> None:
-        self._settings = settings
+    def __init__(self, settings: AblateSettings, model: Model) -> None:
+        self._settings, self._model = settings, model
+        layers, heads = model.config.layers, model.config.heads
         alone = head_sets.each_head_alone(layers, heads)
         alone = alone[:0] if settings.method == "gradient" else alone
         self._sets = alone[:0]
@@ -118,13 +122,14 @@ class Ablation:
         measured = _changes(losses, self._alone) if self._alone.size else None
         return {
             **header,
+            "weights_sha256": self._model.identity()["weights_sha256"],
             "method": self._settings.method,
             "loss_kind": kind,
             "inputs": int(inputs.sum()),
             "scored_pieces": int(totals["scored"]),
             "loss": rounded(losses.mean[0]),
             "accuracy": rounded(hits.mean[0]),
-            **_tested(measured or estimate),
+            **tested(measured or estimate),
             "gradient": _gradient(estimate, importance_of(totals), measured),
             "removed": self._removed(losses, hits) if len(self._sets) else None,
             "min_count": self._settings.min_count,
@@ -136,7 +141,7 @@ class Ablation:
         changes = losses.mean[self._named :] - losses.mean[0]
         return {
             "heads": head_sets.names_of(self._sets[0]),
-            **_tested(_changes(losses, self._named)),
+            **tested(_changes(losses, self._named)),
             "accuracy": rounded(hits.mean[self._named]),
             "random_sets": [
                 {"heads": head_sets.names_of(one), "change": rounded(change)}
@@ -153,13 +158,13 @@ class Ablation:
         }
         names = sorted(found, key=lambda name: (-found[name].counts.sum(), name))
 
-        def tested(models: int | np.ndarray, are_there: bool) -> dict[str, Tested]:
-            each = {name: _changes(found[name], models) for name in names if are_there}
-            q = corrected(*(one.p for one in each.values()))
-            return {name: each[name].stored(its) for name, its in zip(each, q, strict=True)}
-
-        alone = tested(self._alone, self._alone.size > 0)
-        named = tested(self._named, len(self._sets) > 0)
+        alone, named = (
+            tested_together({name: _changes(found[name], models) for name in names if are_there})
+            for models, are_there in (
+                (self._alone, self._alone.size),
+                (self._named, len(self._sets)),
+            )
+        )
         rows: dict[str, ByRelation] = {}
         for name in names:
             mean = found[name].mean
@@ -177,21 +182,13 @@ class Ablation:
 def _gradient(
     estimate: Difference, importance: Float[np.ndarray, "layer head"], measured: Difference | None
 ) -> Gradient:
-    from scipy import stats
-
-    def agreement(correlation: Any, values: np.ndarray) -> float | None:
-        if measured is None or values.size < 3:
-            return None
-        with warnings.catch_warnings(action="ignore"):
-            found = correlation(values.ravel(), measured.values.ravel()).statistic
-        return rounded(found) if np.isfinite(found) else None
-
+    change = np.zeros(0) if measured is None else measured.values
     return {
-        **_tested(estimate),
+        **tested(estimate),
         "importance": rounded(importance),
-        "pearson": agreement(stats.pearsonr, estimate.values),
-        "spearman": agreement(stats.spearmanr, estimate.values),
-        "importance_spearman": agreement(stats.spearmanr, importance),
+        "pearson": correlation(estimate.values, change),
+        "spearman": correlation(estimate.values, change, of_ranks=True),
+        "importance_spearman": correlation(importance, change, of_ranks=True),
     }
 
 
@@ -202,7 +199,7 @@ def pruning_step(totals: Totals, before: HeadSet, removed: HeadSet) -> PruningSt
         "removed": int(removed.sum()),
         "heads": head_sets.names_of(removed & ~before),
         "loss": rounded(losses.mean[1]),
-        **_tested(_changes(losses, 1)),
+        **tested(_changes(losses, 1)),
         "accuracy": rounded(hits.mean[1]),
         "random_loss": rounded(losses.mean[2:].mean()),
         "random_accuracy": rounded(hits.mean[2:].mean()),

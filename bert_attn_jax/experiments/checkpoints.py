@@ -27,6 +27,11 @@ class Checkpoint(NamedTuple):
         return cls(given, model.source, model.provenance())
 
     @property
+    def name(self) -> str:
+        """The hub's checkpoints differ only in their @revision, which a model's own name lacks."""
+        return self.given.name if isinstance(self.given, Model) else os.fspath(self.given)
+
+    @property
     def hashes(self) -> list[str]:
         return [self.provenance[key] for key in ("weights_sha256", "tokenizer_sha256")]
 

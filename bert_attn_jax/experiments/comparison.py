@@ -12,7 +12,7 @@ from bert_attn_jax.analyses.divergence import x_log_x
 from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.plan import Tallies
 from bert_attn_jax.analyses.resampling import bootstrap, groups_of, sum_by
-from bert_attn_jax.analyses.significance import Grouped, corrected, paired_difference
+from bert_attn_jax.analyses.significance import Grouped, paired_difference, tested_together
 from bert_attn_jax.analyses.surface import Surface
 from bert_attn_jax.analyses.syntax import Syntax
 from bert_attn_jax.engine.batching import BatchResult
@@ -89,10 +89,9 @@ class Comparison:
             for one in self._tally.analyses[name].statistics(result)
             if one.key in first
         }
-        changes = [paired_difference(first[key], other[key]) for key in self._scores]
-        q = corrected(*(change.p for change in changes))
-        for score, change, its in zip(self._scores.values(), changes, q, strict=True):
-            score["later"].append(change.stored(its))
+        changes = {key: paired_difference(first[key], other[key]) for key in self._scores}
+        for key, change in tested_together(changes).items():
+            self._scores[key]["later"].append(change)
 
         # Rounding may leave a divergence that is all but zero a little below it.
         divergence = Grouped(np.maximum(totals["divergence"], 0), totals["pieces"])
@@ -104,16 +103,12 @@ class Comparison:
             yield from self._tally.analyses[name].grouped(side[name], result)
 
     def result(self, checkpoints: Sequence[Checkpoint]) -> CompareResult:
-        names, revisions, hashes = (
-            [one.provenance[key] for one in checkpoints]
-            for key in ("name", "revision", "weights_sha256")
-        )
         return {
             **self._header,
-            "model": names[-1],
-            "models": names,
-            "revisions": revisions,
-            "weights_sha256": hashes,
+            "model": checkpoints[-1].provenance["name"],
+            "models": [one.name for one in checkpoints],
+            "revisions": [one.provenance["revision"] for one in checkpoints],
+            "weights_sha256": [one.provenance["weights_sha256"] for one in checkpoints],
             "inputs": self._results["surface"]["inputs"],
             "pieces": self._results["surface"]["pieces"],
             "divergence": self._divergence,

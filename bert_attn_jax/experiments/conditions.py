@@ -1,7 +1,6 @@
-"""Tests of each head between conditions, from the items' moments, which add up as rows stream by."""
+"""Tests of each head between conditions, from moments that add up as the rows stream by."""
 
 import itertools
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -77,25 +76,17 @@ def difference(moments: Moments, first: int, second: int) -> Difference:
     return Difference(values, bounds, np.where(is_rounding, 1, p))
 
 
-class Overall(NamedTuple):
-    test: str
-    # The highest condition's mean less the lowest's.
-    spread: ByHead
-    p: ByHead | None
-
-
-def overall(moments: Moments) -> Overall:
-    """Whether three or more conditions differ at all."""
+def overall(moments: Moments) -> Difference:
+    """The highest of three or more means less the lowest, and whether they differ at all."""
     means = np.stack([moments.mean(one) for one in range(len(moments.counts))])
     spread = np.ptp(means, axis=0)
-    test = "repeated-measures ANOVA" if moments.paired else "Welch's ANOVA"
     if moments.counts.min() < 2:
-        return Overall(test, spread, None)
+        return Difference(spread, None, None)
     with np.errstate(divide="ignore", invalid="ignore"):
         p = (_repeated_measures if moments.paired else _welch)(moments, means)
     # Where a condition has no variance, the test is undefined, and finds nothing.
     is_void = np.isnan(p) | (spread <= _RESOLUTION * means.max(axis=0))
-    return Overall(test, spread, np.where(is_void, 1, p))
+    return Difference(spread, None, np.where(is_void, 1, p))
 
 
 def _repeated_measures(moments: Moments, means: Float[np.ndarray, "condition *head"]) -> ByHead:

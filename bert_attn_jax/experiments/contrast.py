@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bert_attn_jax.analyses.resampling import seeded_hash
-from bert_attn_jax.analyses.significance import corrected
+from bert_attn_jax.analyses.significance import tested, tested_together
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Reducer
@@ -146,21 +146,18 @@ def contrast_result(
     }
     if len(names) == 2:
         result["test"] = "paired t-test" if paired else "Welch's t-test"
-        result["difference"] = pairs[0]["change"]
-        result["p"], result["q"] = pairs[0]["p"], pairs[0]["q"]
     elif len(names) > 2:
-        result["test"], spread, p = conditions.overall(moments)
-        result["difference"] = rounded(spread)
-        if p is not None:
-            result["p"], result["q"] = rounded(p), rounded(*corrected(p))
+        result["test"] = "repeated-measures ANOVA" if paired else "Welch's ANOVA"
+    if pairs:
+        main = pairs[0] if len(pairs) == 1 else tested(conditions.overall(moments))
+        result["difference"], result["p"], result["q"] = main["change"], main["p"], main["q"]
     return result
 
 
 def _pairs(moments: Moments, names: Sequence[str]) -> list[ConditionPair]:
     pairs = conditions.pairs_of(len(names))
-    differences = [conditions.difference(moments, *pair) for pair in pairs]
-    each = zip(pairs, differences, corrected(*(one.p for one in differences)), strict=True)
-    return [{"first": names[a], "second": names[b], **one.stored(q)} for (a, b), one, q in each]
+    each = tested_together({pair: conditions.difference(moments, *pair) for pair in pairs})
+    return [{"first": names[a], "second": names[b], **one} for (a, b), one in each.items()]
 
 
 def _example(one: Weighed, names: Sequence[str]) -> ExampleRow:

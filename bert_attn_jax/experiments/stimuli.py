@@ -46,6 +46,11 @@ def stimulus_of(row: Sentence) -> Stimulus:
     return row.fields[_STIMULUS]
 
 
+def with_stimulus(row: Sentence, stimulus: Stimulus, notes: tuple[str, ...] = ()) -> Sentence:
+    fields = {**row.fields, _STIMULUS: stimulus}
+    return dataclasses.replace(row, fields=fields, notes=row.notes + notes)
+
+
 class _Item:
     """There is one for each item, so it is small."""
 
@@ -72,7 +77,7 @@ class Stimuli:
 
     @functools.cached_property
     def _labels(self) -> tuple[dict[str, str], bool]:
-        """The conditions by their folded names, in the file's order, and whether rows have items."""
+        """The conditions by their folded names, in order, and whether rows have items."""
         settings, conditions = self._settings, dict[str, str]()
         has_items, is_first = False, True
         for row in self._corpus:
@@ -125,15 +130,14 @@ class Stimuli:
             item = items[stimulus.item]
             if lacking := [one for at, one in enumerate(conditions) if not item.met >> at & 1]:
                 detail = f"item {shown(stimulus.item)} has no usable row under {shown(lacking[0])}"
-                # A row that is too long is skipped unasked, as by every command, and so is its item.
+                # Every command skips a row that is too long, so its partners go unasked too.
                 yield refused(
                     row.skipped(_NO_PARTNER, detail),
                     "skip" if item.too_long else self._settings.malformed,
                 )
                 continue
-            notes = row.notes + (_REPEATED,) * (item.rows > len(conditions))
-            fields = {_STIMULUS: stimulus._replace(item_rows=item.rows)}
-            yield dataclasses.replace(row, fields=fields, notes=notes)
+            notes = (_REPEATED,) * (item.rows > len(conditions))
+            yield with_stimulus(row, stimulus._replace(item_rows=item.rows), notes)
 
     def _located(self) -> Iterator[tuple[Sentence | Skipped, Sentence | Skipped]]:
         """Each row as it was read, and with its `Stimulus`."""
@@ -143,12 +147,12 @@ class Stimuli:
                     yield row, encoded if isinstance(encoded, Skipped) else row
                     continue
                 try:
-                    yield row, self._with_stimulus(row, encoded)
+                    yield row, self._placed(row, encoded)
                 except Unusable as fault:
                     wish = "skip" if fault.reason == CUT_OFF else self._settings.malformed
                     yield row, refused(row.skipped(fault.reason, fault.detail), wish)
 
-    def _with_stimulus(self, row: Sentence, sequence: Encoded) -> Sentence:
+    def _placed(self, row: Sentence, sequence: Encoded) -> Sentence:
         settings, (conditions, has_items) = self._settings, self._labels
         item, condition = cell(row, settings.item_column), cell(row, settings.condition_column)
         if (has_items and not item) or condition.casefold() not in conditions:
@@ -167,7 +171,7 @@ class Stimuli:
         stimulus = Stimulus(aligned.text, (spans[0], spans[1]), (source, target), item, number, 1)
         notes = (_STRADDLES,) * any(straddling)
         notes += (_RESPELLED,) * bool(condition and condition != conditions[condition.casefold()])
-        return dataclasses.replace(row, fields={_STIMULUS: stimulus}, notes=row.notes + notes)
+        return with_stimulus(row, stimulus, notes)
 
     @property
     def _word_columns(self) -> tuple[str, str]:

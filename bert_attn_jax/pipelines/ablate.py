@@ -60,7 +60,7 @@ def ablate(settings: AblateSettings, role: Role = WHOLE_RUN) -> dict[str, Any] |
     """
     corpus, model = open_corpus(settings.input, settings), load_model(settings.model)
     loss, classifier = loss_of(model, settings), model.classifier
-    plan = Ablation(settings, model.config.layers, model.config.heads)
+    plan = Ablation(settings, model)
     # Pruning can't be shared out, since each step needs all of the one before.
     prunes = settings.prune and role.share.has(0)
     scan = scan_corpus(

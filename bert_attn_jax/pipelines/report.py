@@ -8,6 +8,7 @@ from bert_attn_jax.report.atlas_page.page import PAGE_FILE, atlas_page
 from bert_attn_jax.report.build import write_report
 from bert_attn_jax.report.comparison import build as comparison
 from bert_attn_jax.report.comparison.maps import CHANGE_COLUMNS, head_changes
+from bert_attn_jax.report.comparison.pairing import Pairing
 from bert_attn_jax.report.document import Report
 from bert_attn_jax.report.provenance import base_name
 from bert_attn_jax.report.results import reading, result_names
@@ -47,12 +48,13 @@ def make_report(settings: ReportSettings) -> Report:
         return write_report(first, output, reuse_figures=False, progress=settings.progress)
     a, b = comparison.read_sides(*folders)
     with reading(f"A result in {a.folder} or {b.folder}"):
-        scores = comparison.compared_scores(a, b)
+        pairing = Pairing(a, b)
+        scores = comparison.compared_scores(a, b, pairing)
     REPORT.write(output, {**record, "scores": scores})
     output.write_csv("comparison.csv", comparison.SCORE_COLUMNS, map(dict.values, scores))
-    if changes := list(head_changes(a.results, b.results)):
+    if changes := list(head_changes(a.results, b.results, pairing)):
         output.write_csv("comparison_heads.csv", CHANGE_COLUMNS, changes)
-    return comparison.write_comparison(a, b, output, progress=settings.progress)
+    return comparison.write_comparison(a, b, pairing, output, progress=settings.progress)
 
 
 def _redraw_in_place(folder: Folder, *, progress: bool) -> Report:

@@ -48,6 +48,7 @@ class Change:
 
     value: float | None
     format: str = ".1%"
+    interval: Sequence[float | None] = (None, None)
 
 
 @dataclass(frozen=True)
@@ -135,3 +136,7 @@ class Score:
     detail: str = ""
     # In which a head was read as a parser.
     direction: str = ""
+    # For a paired test: the key of the statistic that this is of, and the head's indices in that.
+    # Without them, it is the mean of all heads.
+    statistic: tuple[str, str, str] = ("", "", "")
+    head: tuple[int, int] | None = None

@@ -30,7 +30,7 @@ from bert_attn_jax.report.blocks import (
 from bert_attn_jax.report.drawing import FORMATS, FigureFiles, file_names
 from bert_attn_jax.report.page import Page, build_page, render_template
 from bert_attn_jax.report.results import reading
-from bert_attn_jax.results.wording import MISSING, change, number
+from bert_attn_jax.results.wording import MISSING, change, change_interval, number
 from bert_attn_jax.runs.ownership import REPORT_FILE, OutputFolder
 
 
@@ -174,7 +174,8 @@ def _shown(cell: Cell, column: Column) -> _Shown:
         return _Shown(cell)
     if isinstance(cell, Change):
         text = change(cell.value, cell.format)
-        return _Shown(text, "" if text == MISSING else repr(float(cell.value or 0)))
+        sort = "" if text == MISSING else repr(float(cell.value or 0))
+        return _Shown(text, sort, change_interval(cell.interval, cell.format) or "")
     estimate = cell if isinstance(cell, Estimate) else Estimate(cell)
     if estimate.value is None or not math.isfinite(estimate.value):
         return _Shown(MISSING)

@@ -42,6 +42,10 @@ def corpus_name(record: Record) -> str:
 
 
 def model_name(result: Result, record: Record | None) -> str:
+    if models := cast(Any, result).get("models"):
+        return (
+            f"{models[0]} against {counted(len(models) - 1, 'model') if models[2:] else models[1]}"
+        )
     return str(result.get("model") or (record["model"]["name"] if record else ""))
 
 
@@ -76,7 +80,8 @@ def cautions(by_name: Mapping[str, Result], records: Sequence[Record]) -> list[s
     """What a reader must know before trusting any number of the report."""
     results = by_name.values()
     found = [SAMPLE_NOTICE] if any(map(uses_sample, records)) else []
-    if len(models := _distinct(model_name, by_name, records)) > 1:
+    single = {name: result for name, result in by_name.items() if "models" not in result}
+    if len(models := _distinct(model_name, single, records)) > 1:
         found.append(f"These results are not all of one model: {', '.join(models)}.")
     found += [str(notice) for result in results if (notice := result.get("notice"))]
     found += [f"{c[0].upper()}{c[1:]}." for result in results for c in result.get("cautions", ())]

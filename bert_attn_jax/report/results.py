@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import importlib
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, cast
 
@@ -15,7 +15,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.report.attention.default import DefaultSection
 from bert_attn_jax.report.blocks import Score, Section
-from bert_attn_jax.results import geometry, probes, senses
+from bert_attn_jax.results import ablation, comparison, contrast, geometry, probes, senses
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult, means_format
 from bert_attn_jax.results.common import Format
 from bert_attn_jax.results.statistics import Statistic
@@ -27,6 +27,9 @@ Content = TypeVar("Content")
 _IN_THE_PAPER = ("surface", "importance", "syntax", "coreference", "distances")
 # The results that are no analysis's, in the order of the report, each with its section's module.
 _OTHERS: dict[Format[Any], str] = {
+    comparison.COMPARE: "experiments.compare",
+    ablation.ABLATION: "experiments.ablation",
+    contrast.CONTRAST: "experiments.contrast",
     probes.ATTENTION_PROBE: "probes.attention_probe",
     probes.EDGE_PROBE: "probes.edge_probe",
     probes.STRUCTURAL_PROBE: "probes.structural_probe",
@@ -37,6 +40,16 @@ _OTHERS: dict[Format[Any], str] = {
     geometry.ATLAS: "geometry.atlas",
 }
 _OTHER_FORMATS = {format_.name: format_ for format_ in _OTHERS}
+# Those of them that have numbers for each head.
+_STATISTICS: dict[str, Callable[[Any], Iterator[Statistic]]] = {
+    comparison.COMPARE.name: comparison.statistics,
+    ablation.ABLATION.name: ablation.statistics,
+    contrast.CONTRAST.name: contrast.statistics,
+}
+
+
+def is_about_heads(name: str) -> bool:
+    return is_analysis(name) or name in _STATISTICS
 
 
 class SectionModule(Protocol):
@@ -71,16 +84,24 @@ class Results:
 
     @property
     def about_heads(self) -> dict[str, HeadResult]:
-        """The analyses' results that are of one model, that of the first."""
-        found = {name: one for name, one in self.by_name.items() if is_analysis(name)}
-        models = {name: (one["model"], one["layers"], one["heads"]) for name, one in found.items()}
-        return {n: one for n, one in found.items() if models[n] == next(iter(models.values()))}
+        """Those that are of one model, that of the first. A comparison is of all its models."""
+        found = {name: one for name, one in self.by_name.items() if is_about_heads(name)}
+        first: Any = min(found.values(), key=lambda one: "models" in one, default={})
+        return {
+            name: one
+            for name, one in found.items()
+            if any(
+                f"{its}@".startswith(f"{first['model']}@")
+                for its in one.get("models", [one["model"]])
+            )
+            and (one["layers"], one["heads"]) == (first["layers"], first["heads"])
+        }
 
     def statistics(self) -> list[Statistic]:
         return [
             statistic
             for name, result in self.about_heads.items()
-            for statistic in analysis_named(name).statistics(result)
+            for statistic in (_STATISTICS.get(name) or analysis_named(name).statistics)(result)
             if np.isfinite(statistic.values).any()
         ]
 

@@ -86,6 +86,7 @@ class PruningStep(Tested):
 
 
 class AblationResult(HeadResult, Tested):
+    weights_sha256: str
     method: str
     loss_kind: LossKind
     inputs: int
@@ -109,6 +110,10 @@ def treatment(result: AblationResult) -> str:
     return "replaced by its mean" if result["method"] == "mean" else "zeroed"
 
 
+def accuracy_name(result: AblationResult) -> str:
+    return "share of unchanged answers" if result["loss_kind"] == "own_predictions" else "accuracy"
+
+
 def change_format(result: AblationResult) -> str:
     return fitting_format(grid(result["change"]))
 
@@ -116,23 +121,28 @@ def change_format(result: AblationResult) -> str:
 def statistics(result: AblationResult) -> Iterator[Statistic]:
     how = f"the {LOSSES[result['loss_kind']]} rises, in nats, when a head is {treatment(result)}"
     gradient, format_ = result["gradient"], change_format(result)
+    # So that two runs' changes are subtracted only where they mean the same.
+    variant = f"{result['loss_kind']}, {treatment(result)}"
     if result["method"] != "gradient":
         yield Statistic(
             *("ablation", TITLE, "change", "Change in loss", f"How much {how}."),
             **shown_as_change(result),
             format=format_,
+            variant=variant,
         )
     yield Statistic(
         *("ablation", TITLE, "estimate", "Estimated change in loss"),
         f"The gradient's estimate of how much {how}.",
         **shown_as_change(gradient),
         format=fitting_format(grid(gradient["change"])),
+        variant=variant,
     )
     yield Statistic(
         *("ablation", TITLE, "importance", "Head importance"),
         "The mean size, over inputs, of the gradient's estimate (Michel et al.).",
         values=grid(gradient["importance"]),
         format=fitting_format(grid(gradient["importance"])),
+        variant=variant,
     )
     for relation, row in result["relations"].items():
         if row["heads"] and row["count"] >= result["min_count"]:
@@ -143,6 +153,7 @@ def statistics(result: AblationResult) -> Iterator[Statistic]:
                 f"How much {how}, over {pieces} of words with the relation {relation}.",
                 **shown_as_change(row["heads"]),
                 format=fitting_format(grid(row["heads"]["change"])),
+                variant=variant,
                 in_profile=False,
             )
 
@@ -250,9 +261,9 @@ def pruning_finding(result: AblationResult) -> str | None:
     half = steps[len(steps) // 2]
     return (
         f"With {half['removed']:,} of {counted(steps[-1]['removed'], 'head')} pruned, the loss is"
-        f" {half['loss']:.3f} and the accuracy {half['accuracy']:.1%}, against {result['loss']:.3f}"
-        f" and {result['accuracy']:.1%} intact. Pruning at random gives {half['random_loss']:.3f}"
-        f" and {half['random_accuracy']:.1%}."
+        f" {half['loss']:.3f} and the {accuracy_name(result)} {half['accuracy']:.1%}, against"
+        f" {result['loss']:.3f} and {result['accuracy']:.1%} intact. Pruning at random gives"
+        f" {half['random_loss']:.3f} and {half['random_accuracy']:.1%}."
     )
 
 

@@ -1,6 +1,5 @@
 """What `compare` writes, and its numbers for each head. A change is a model's less the first's."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypedDict
@@ -61,6 +60,7 @@ class ComparedScore(TypedDict):
 class CompareResult(HeadResult):
     """Its `model` is the last one."""
 
+    # As they were given, with any @revision.
     models: list[str]
     revisions: list[str | None]
     weights_sha256: list[str]
@@ -77,16 +77,16 @@ SCORES_TABLE = "compare_scores"
 
 
 def short_names(models: list[str]) -> list[str]:
-    """Without the folders or the hub's name that all share. Equal ones get their number."""
-    shared = re.sub(r"[^/\\@]*$", "", os.path.commonprefix([one.rstrip("/") for one in models]))
-    names = [one.removeprefix(shared).rstrip("/") for one in models]
-    ends = [re.split(r"[/\\]", name)[-1] for name in names]
-    names = ends if len(set(ends)) == len(ends) else names
+    """As little of their ends as tells them apart. Equal ones get their number."""
+    parts = [re.split(r"[/\\]|@(?=\D)", one.rstrip("/\\")) for one in models]
+    for kept in range(1, max(map(len, parts)) + 1):
+        if len(set(names := ["/".join(its[-kept:]) for its in parts])) == len(set(models)):
+            break
     return [f"{one} ({at})" if names.count(one) > 1 else one for at, one in enumerate(names, 1)]
 
 
 def steps_of(models: list[str]) -> list[int] | None:
-    """If each model after the first is named after its step, and those rise. The first's may be 0."""
+    """If the models are named after their steps, and those rise. An unnamed first is at 0."""
     found = [re.search(r"(?i)(?:step|checkpoint|ckpt)[-_]?(\d+)/?$", one) for one in models]
     steps = [int(match[1]) if match else 0 for match in found]
     return steps if all(found[1:]) and steps == sorted(set(steps)) else None
@@ -183,8 +183,9 @@ def tests_finding(result: CompareResult) -> str:
     if not tested:
         return "There are too few inputs to test the changes in the heads' scores."
     return (
-        f"In the last model, {count_significant(tested):,} of {grid(tested).size:,} scores of single"
-        f" heads differ from the first's, at a false-discovery rate of {FALSE_DISCOVERY_RATE:.0%}."
+        f"In the last model, {count_significant(tested):,} of {grid(tested).size:,} scores of"
+        " single heads differ from the first's, at a false-discovery rate of"
+        f" {FALSE_DISCOVERY_RATE:.0%}."
     )
 
 

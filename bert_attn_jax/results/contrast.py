@@ -35,6 +35,7 @@ from bert_attn_jax.results.statistics import (
 from bert_attn_jax.results.wording import counted, number, probability
 
 TITLE = "Attention from source to target"
+UNPAIRED = "The table has no items, so rows are taken to be independent (see --item_column)."
 # In a table with a column for each.
 MOST_SHOWN_CONDITIONS = 8
 
@@ -155,7 +156,7 @@ def finding(result: ContrastResult) -> str:
     top, format_ = strongest(result)[0], share_format(*result["means"].values())
     means = {name: entry(values, *top) for name, values in result["means"].items()}
     if not result["pairs"]:
-        share = number(*means.values(), format_)
+        share = number(max(means.values()), format_)
         return f"Head {head_name(*top)} attends most from the source to the target: {share}."
     low, *_, high = sorted(means, key=means.__getitem__)
     largest = (
@@ -177,18 +178,20 @@ def printed(result: ContrastResult) -> Printed:
     format_, pairs = share_format(*result["means"].values()), result["pairs"]
     shown = result["conditions"][:MOST_SHOWN_CONDITIONS]
 
-    def test_cells(at: tuple[int, int]) -> list[str | None]:
+    def tested(at: tuple[int, int]) -> list[str | None]:
         if len(pairs) == 1:
             return tested_cells(pairs[0], at, format_)
         spread, q = (entry(result.get(key), *at) for key in ("difference", "q"))
         return [number(spread, format_), probability(q)] if pairs else []
 
     rows = [
-        [head_name(*at), *(number(entry(result["means"][c], *at), format_) for c in shown)]
-        + test_cells(at)
+        [
+            head_name(*at),
+            *(number(entry(result["means"][c], *at), format_) for c in shown),
+            *tested(at),
+        ]
         for at in strongest(result)[:MOST_PRINTED]
     ]
     tests = ["difference", "95% interval", "q"] if len(pairs) == 1 else ["range", "q"] * bool(pairs)
-    unpaired = "The table has no items, so rows are taken to be independent (see --item_column)."
-    notes = [finding(result), *[unpaired] * (bool(pairs) and not result["paired"])]
+    notes = [finding(result), *[UNPAIRED] * (bool(pairs) and not result["paired"])]
     return Printed(f"{TITLE}: {extent(result)}", ["head", *shown, *tests], rows, notes)

@@ -9,7 +9,15 @@ from jaxtyping import Float
 
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.results.attention import SurfaceResult
-from bert_attn_jax.results.common import FALSE_DISCOVERY_RATE, Band, Interval, Nested, Tested, ends
+from bert_attn_jax.results.common import (
+    FALSE_DISCOVERY_RATE,
+    Band,
+    Interval,
+    Nested,
+    Tested,
+    ends,
+    rounded,
+)
 
 # A statistic's analysis, name and variant.
 Key = tuple[str, str, str]
@@ -80,6 +88,17 @@ def shown_as_change(tested: Tested) -> dict[str, Any]:
 
 def count_significant(q: Nested) -> int:
     return int((grid(q) < FALSE_DISCOVERY_RATE).sum())
+
+
+def correlation(x: np.ndarray, y: np.ndarray, *, of_ranks: bool = False) -> float | None:
+    """Pearson's or Spearman's, over all heads. None where it says nothing."""
+    from scipy import stats
+
+    if min(x.size, y.size) < 3 or not (np.ptp(x) and np.ptp(y)):
+        return None
+    return rounded(
+        (stats.spearmanr if of_ranks else stats.pearsonr)(x.ravel(), y.ravel()).statistic
+    )
 
 
 def falling(values: Float[np.ndarray, "layer head"]) -> list[tuple[int, int]]:

@@ -32,6 +32,10 @@ VARIANTS: dict[str, str] = dict(
     [(EITHER, "either direction"), *DIRECTIONS.items(), *CANDIDATES.items()]
 )
 INTERVALS = "Small grey numbers are 95% bootstrap intervals."
+MATCHED_BY_NUMBER = (
+    "Heads are matched by number. That has a meaning only if one model was trained from the other,"
+    " or both from the same start: in models trained apart, numbers are arbitrary."
+)
 CEILING = (
     "The ceiling is the share of the right answers that the model's mask lets that head reach."
 )

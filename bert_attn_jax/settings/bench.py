@@ -21,6 +21,7 @@ CaseName = Literal[
     "process",
     "cold_start",
     "analyses",
+    "ablation",
     "distances",
     "probe",
     "view",
@@ -50,7 +51,9 @@ class BenchSettings(EngineSettings, ReadSettings, OutputSettings):
     peers: Annotated[
         Sequence[Peer] | Peer, Help("Whom to time it against, as far as they are installed.")
     ] = _PEERS
-    repeats: Annotated[int, Help("Timed runs of each contender.", minimum=1)] = 10
+    repeats: Annotated[
+        int, Help("Timed runs of each contender; in ablation, at most 3.", minimum=1)
+    ] = 10
     tokens: Annotated[
         int | None,
         Help(

@@ -73,18 +73,17 @@ class PyTorchEncoder:
         # How many special tokens stand before an input's words, and after them.
         self.opening: int = framed.index(0) if opener is None else 1
         self.closing: int = framed[::-1].index(0) if opener is None else 0
-        network = AutoModel.from_pretrained(
-            model,
-            revision=revision,
-            attn_implementation="eager",
-            dtype=torch.bfloat16 if precision == "bfloat16" else torch.float32,
-            use_safetensors=True,
-        )
+        dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+        network = self._read(model, revision=revision, dtype=dtype, use_safetensors=True)
         network.config.use_cache = False
-        _stop_after_last_maps(network)
         self.config = network.config
         self._lanes: Lanes | None = None
         self._load(network)
+
+    def _read(self, model: str, **options: Any) -> torch.nn.Module:
+        network = AutoModel.from_pretrained(model, attn_implementation="eager", **options)
+        _stop_after_last_maps(network)
+        return network
 
     def _load(self, network: torch.nn.Module) -> None:
         first, *others = self.devices

@@ -17,9 +17,14 @@ from bert_attn_jax.analyses.syntax import SyntaxReducer
 from bert_attn_jax.analyses.targets import SurfaceReducer
 from bert_attn_jax.benchmarks.dry_run import Estimate, Job
 from bert_attn_jax.engine.devices import Device
+from bert_attn_jax.engine.edits import ContextSums, Edits
 from bert_attn_jax.engine.engine import LANES
 from bert_attn_jax.engine.extraction import Extraction
+from bert_attn_jax.engine.pairs import for_both
 from bert_attn_jax.engine.reducer import Needs
+from bert_attn_jax.experiments.comparison import DivergenceReducer
+from bert_attn_jax.experiments.contrast import ContrastReducer
+from bert_attn_jax.experiments.head_sets import each_head_alone
 from bert_attn_jax.model.block import product
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.families import parse_config
@@ -82,6 +87,8 @@ def jobs(config: EncoderConfig, tokens: int) -> dict[str, Job]:
         Needs(every.layers, every.heads, (0, config.layers)), "word", "mean", "float16"
     )
     gradients = Needs.all_heads(config, gradients=True)
+    first_head = each_head_alone(config.layers, config.heads)[:1]
+    fill = np.zeros((config.layers, config.heads, config.head_dim))
     each = {
         "surface + syntax": Job(both),
         "surface + syntax, float32": Job(both, "float32"),
@@ -91,6 +98,10 @@ def jobs(config: EncoderConfig, tokens: int) -> dict[str, Job]:
         "a user's analysis": Job((CustomReducer(every, _own_analysis),)),
         "word-level maps and vectors": Job((words,)),
         "maps of 512 pieces": Job((Extraction(every, "token", "mean", "float16"),), length=512),
+        "ablation of one head": Job((Edits(gradients, first_head, fill, first_head[0]),)),
+        "heads' mean contexts": Job((ContextSums(every),)),
+        "two models side by side": Job(for_both(DivergenceReducer(every), both)),
+        "contrast": Job((ContrastReducer(every, "mean"),)),
     }
     return {name: job._replace(tokens=tokens) for name, job in each.items()}
 

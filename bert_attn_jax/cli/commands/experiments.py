@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     " a set of them beside random sets, with the gradient's estimate and a pruning curve.",
     example="bert-attn ablate --input=dev.conllu --max_inputs=200 --output_dir=out\n"
     "bert-attn ablate --input=dev.conllu --method=gradient --remove=8-10 --output_dir=out\n"
-    "bert-attn ablate --model=./tuned --input=dev.tsv --label_column=label --prune --output_dir=out",
+    "bert-attn ablate --model=./tuned --input=dev.tsv --label_column=label --prune"
+    " --output_dir=out",
     shards=True,
 )
 def ablate(result: "AblationResult", settings: AblateSettings) -> None:

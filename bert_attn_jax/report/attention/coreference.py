@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.report.attention.relation_figures import figure_five
 from bert_attn_jax.report.blocks import Block, Column, Estimate, Head, Note, Score, Section, Table
 from bert_attn_jax.report.results import Results
@@ -50,8 +51,13 @@ def section(result: attention.CoreferenceResult, results: Results) -> Section:
 
 
 def scores(result: attention.CoreferenceResult) -> list[Score]:
+    keys = {id(result[among]): ("coreference", "all", among) for among in wording.CANDIDATES}
     return [
-        Score(label, system["all"], ".1%", system["intervals"].get("all"), head)
+        Score(
+            *(label, system["all"], ".1%", system["intervals"].get("all"), head),
+            statistic=keys.get(id(system), Score.statistic),
+            head=parse_head(head) if head else None,
+        )
         for label, system, head in _systems(result)
     ]
 

@@ -73,7 +73,12 @@ def every_head(statistics: Sequence[Statistic], *, intervals: bool = True) -> Ta
 
 def mean_scores(statistics: Sequence[Statistic]) -> list[Score]:
     return [
-        Score(f"{one.label}, mean of all heads", float(np.nanmean(one.values)), one.format)
+        Score(
+            f"{one.label}, mean of all heads",
+            float(np.nanmean(one.values)),
+            one.format,
+            statistic=one.key,
+        )
         for one in statistics
     ]
 
@@ -81,6 +86,14 @@ def mean_scores(statistics: Sequence[Statistic]) -> list[Score]:
 def highest_scores(statistics: Sequence[Statistic]) -> list[Score]:
     tops = [(one, estimate_at(one, one.highest)) for one in statistics]
     return [
-        Score(f"{one.label}, highest head", top.value, one.format, top.interval, one.highest_head)
+        Score(
+            f"{one.label}, highest head",
+            top.value,
+            one.format,
+            top.interval,
+            one.highest_head,
+            statistic=one.key,
+            head=one.highest,
+        )
         for one, top in tops
     ]

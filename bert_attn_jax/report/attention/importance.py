@@ -66,7 +66,10 @@ def section(result: ImportanceResult, results: Results) -> blocks.Section:
 def scores(result: ImportanceResult) -> list[blocks.Score]:
     names = _names(result) if result.get("causal") else _GENERAL_NAMES
     return [
-        blocks.Score(f"Gradient for {names[name]}, mean", curve.mean(), fitting_format(curve))
+        blocks.Score(
+            *(f"Gradient for {names[name]}, mean", curve.mean(), fitting_format(curve)),
+            statistic=("importance", name, ""),
+        )
         for name, curve in _curves(result).items()
     ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.report import blocks
 from bert_attn_jax.report.attention.relation_figures import draw_scores, figure_five
 from bert_attn_jax.report.drawing import Canvas
@@ -56,7 +57,9 @@ def section(result: attention.SyntaxResult, results: Results) -> blocks.Section:
 def scores(result: attention.SyntaxResult) -> list[blocks.Score]:
     return [
         blocks.Score(
-            relation, row["accuracy"], ".1%", row["interval"], row["head"], row["direction"]
+            *(relation, row["accuracy"], ".1%", row["interval"], row["head"], row["direction"]),
+            statistic=("syntax", relation, row["direction"]),
+            head=parse_head(row["head"]),
         )
         for relation, row in result["relations"].items()
     ]

@@ -1,7 +1,6 @@
 """The report that sets two output folders side by side."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from bert_attn_jax.errors import BertAttnError
@@ -9,32 +8,21 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.report import provenance
 from bert_attn_jax.report.blocks import Block, Heading, Section, Table
 from bert_attn_jax.report.comparison.maps import maps_section
-from bert_attn_jax.report.comparison.sections import compared_section, paired_scores
+from bert_attn_jax.report.comparison.pairing import Pairing, Side
+from bert_attn_jax.report.comparison.sections import (
+    TEST_COLUMNS,
+    compared_section,
+    paired_cells,
+    paired_scores,
+)
 from bert_attn_jax.report.document import Part, Report, write_document
-from bert_attn_jax.report.results import Results, read_results, reading, section_module
+from bert_attn_jax.report.results import read_results, reading, section_module
 from bert_attn_jax.runs.ownership import OutputFolder, read_records
 
 _WHERE_COLUMNS = ("a_at", "b_at", "a_direction", "b_direction")
-SCORE_COLUMNS = ("result", "score", "a", "b", "change", *_WHERE_COLUMNS)
+SCORE_COLUMNS = ("result", "score", "a", "b", "change", *_WHERE_COLUMNS, *TEST_COLUMNS)
 # These decide what a run holds, but not the value of any score.
 _SCORES_IGNORE = ("analyses", "custom", "examples", "min_count", "chunk_size")
-
-
-@dataclass(frozen=True)
-class Side:
-    """One of the two runs."""
-
-    letter: str
-    folder: Folder
-    results: Results
-    records: list[provenance.Record]
-
-    @property
-    def name(self) -> str:
-        return f"{self.letter}: {provenance.base_name(self.folder.path)}"
-
-    def record_of(self, result: str) -> provenance.Record | None:
-        return provenance.record_of(result, self.records)
 
 
 def read_sides(first: Folder, second: Folder) -> tuple[Side, Side]:
@@ -50,29 +38,45 @@ def read_sides(first: Folder, second: Folder) -> tuple[Side, Side]:
     return a, b
 
 
-def compared_scores(a: Side, b: Side) -> list[dict[str, Any]]:
+def compared_scores(a: Side, b: Side, pairing: Pairing) -> list[dict[str, Any]]:
     """Every score of the results that both runs have; None where a run lacks it."""
     scores = []
     for name in _shared(a, b):
-        for row in paired_scores(name, (a.results.by_name[name], b.results.by_name[name])):
+        for row in paired_scores(name, (a.results.by_name[name], b.results.by_name[name]), pairing):
             where = row.a.detail, row.b.detail, row.a.direction, row.b.direction
-            values = name, row.a.label, row.a.value, row.b.value, row.change, *where
+            values: tuple[Any, ...] = (
+                name,
+                row.a.label,
+                row.a.value,
+                row.b.value,
+                row.change,
+                *where,
+            )
+            values += tuple(paired_cells(row.paired))
             scores.append(dict(zip(SCORE_COLUMNS, values, strict=True)))
     return scores
 
 
-def write_comparison(a: Side, b: Side, output: OutputFolder, *, progress: bool = False) -> Report:
+def write_comparison(
+    a: Side, b: Side, pairing: Pairing, output: OutputFolder, *, progress: bool = False
+) -> Report:
     shared = _shared(a, b)
     with reading(f"A result or record in {a.folder} or {b.folder}"):
-        maps = maps_section(a.results, b.results)
+        maps = maps_section(a.results, b.results, pairing)
         parts = [Part("heads", maps)] if maps else []
         for name in shared:
             both = a.results.by_name[name], b.results.by_name[name]
             title = section_module(name).section(both[0], a.results).title
-            parts.append(Part(name, compared_section(name, title, both, [a.name, b.name])))
+            parts.append(Part(name, compared_section(name, title, both, [a.name, b.name], pairing)))
         parts.append(Part("provenance", _differences_section(a, b)))
         subtitle = " ".join(f"{side.name} ({_origins(side, shared)})." for side in (a, b))
         notes = list(_cautions(a, b))
+    if pairing.unpaired:
+        notes.append(
+            f"The runs had the same corpus, but these have no paired intervals:"
+            f" {', '.join(pairing.unpaired)}. That takes the same --seed, the same inputs after"
+            " skipping, and each folder's analyze.work/."
+        )
     return write_document(
         output,
         "Two runs side by side",

@@ -35,9 +35,11 @@
     const { runs, change } = statistic;
     const shared = colourScale(data.scales, runs.flatMap((run) => run.values), statistic);
     grids.forEach((grid, run) => grid.paint(runs[run].values, statistic, shared));
-    changes?.paint(change, statistic, colourScale(data.scales, change, statistic, true));
+    const significant = statistic.paired?.significant;
+    changes?.paint(change, statistic, colourScale(data.scales, change, statistic, true), significant);
     const [a, b] = runs.map((run) => run.meaning);
     const lines = a === b ? [a] : [`A: ${a}`, `B: ${b}`];
+    if (significant) lines.push(`The runs had the same inputs, so the changes are tested in pairs. ${SIGNIFICANT}`);
     node("meaning").replaceChildren(...lines.map((line) => element("p", {}, line)));
   }
 
@@ -49,7 +51,8 @@
       const name = headName(chosen[run], data.runs[run].heads);
       return reading(`Head ${name} in ${RUNS[run]}:`, estimateOf(values, chosen[run]));
     });
-    if (matched) readings.push(reading("Change:", textOf(statistic.change[chosen[0]], statistic, true)));
+    const moved = { ...statistic, ...statistic.paired, values: statistic.change, signed: true };
+    if (matched) readings.push(reading("Change:", estimateOf(moved, chosen[0])));
     node("reading").replaceChildren(...readings);
   }
   paint();

@@ -1,7 +1,7 @@
 """Both runs' heads side by side and, for models of one kind and size, what changed in each head."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,34 @@ import numpy as np
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.report.attention.default import estimate_at
 from bert_attn_jax.report.blocks import Block, Change, Column, Note, Section, Table, Widget
-from bert_attn_jax.report.comparison.sections import are_of_one_kind
+from bert_attn_jax.report.comparison.pairing import Pairing
+from bert_attn_jax.report.comparison.sections import TEST_COLUMNS, are_of_one_kind, paired_cells
 from bert_attn_jax.report.head_map.section import (
     GRID_SCRIPTS,
     as_shown,
     colour_scales,
     described,
     encoded,
+    significant,
 )
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results import wording
-from bert_attn_jax.results.statistics import Statistic
+from bert_attn_jax.results.common import Tested, ends, entry
+from bert_attn_jax.results.statistics import Key, Statistic
 from bert_attn_jax.results.wording import EITHER, change
 
 MOST_CHANGES = 25
-CHANGE_COLUMNS = ("result", "statistic", "variant", "layer", "head", "a", "b", "change")
+CHANGE_COLUMNS = (
+    "result",
+    "statistic",
+    "variant",
+    "layer",
+    "head",
+    "a",
+    "b",
+    "change",
+    *TEST_COLUMNS,
+)
 
 Pair = tuple[Statistic, Statistic]
 
@@ -46,14 +59,22 @@ def largest_changes(pairs: Sequence[Pair]) -> list[tuple[Pair, tuple[int, int]]]
     return [(pair, (at[0], at[1])) for size, pair, at in found[:MOST_CHANGES] if size > 0]
 
 
-def head_changes(a: Results, b: Results) -> Iterator[list[Any]]:
+def head_changes(a: Results, b: Results, pairing: Pairing) -> Iterator[list[Any]]:
     """Rows under `CHANGE_COLUMNS`: every statistic of every head, if the heads are matched."""
     pairs = paired_statistics(a, b)
-    for first, second in pairs if pairs and not _why_unmatched(a, b) else ():
+    pairs = pairs if pairs and not _why_unmatched(a, b) else []
+    tests = pairing.of_heads([first.key for first, _ in pairs])
+    for first, second in pairs:
         for layer, head in np.ndindex(first.values.shape):
             x, y = first.values[layer, head], second.values[layer, head]
             values = [None if np.isnan(one) else round(float(one), 9) for one in (x, y, y - x)]
-            yield [*first.key, layer + 1, head + 1, *values]
+            yield [
+                *first.key,
+                layer + 1,
+                head + 1,
+                *values,
+                *paired_cells(tests.get(first.key), layer, head),
+            ]
 
 
 def _why_unmatched(a: Results, b: Results) -> str | None:
@@ -67,7 +88,7 @@ def _why_unmatched(a: Results, b: Results) -> str | None:
     return None
 
 
-def maps_section(a: Results, b: Results) -> Section | None:
+def maps_section(a: Results, b: Results, pairing: Pairing) -> Section | None:
     pairs = paired_statistics(a, b)
     if not pairs:
         return None
@@ -75,10 +96,13 @@ def maps_section(a: Results, b: Results) -> Section | None:
     unmatched = _why_unmatched(a, b)
     changes = [] if unmatched else largest_changes(pairs)
     keys = [pair[0].key for pair in pairs]
+    tests = pairing.of_heads([] if unmatched else keys)
     data = {
         "runs": [{"layers": layers, "heads": heads} for layers, heads in shapes],
         "scales": colour_scales(),
-        "statistics": [_encoded_pair(pair, not unmatched) for pair in pairs],
+        "statistics": [
+            _encoded_pair(pair, not unmatched, tests.get(pair[0].key)) for pair in pairs
+        ],
         "start": keys.index(changes[0][0][0].key) if changes else 0,
     }
     scripts = [*GRID_SCRIPTS, "comparison/maps.js"]
@@ -90,11 +114,7 @@ def maps_section(a: Results, b: Results) -> Section | None:
 
     blocks: list[Block] = [widget]
     if _models(a) != _models(b):
-        caution = (
-            "Heads are matched by number. That has a meaning only if one model was trained from the"
-            " other, or both from the same start: in models trained apart, numbers are arbitrary."
-        )
-        blocks.insert(0, Note(caution))
+        blocks.insert(0, Note(wording.MATCHED_BY_NUMBER))
     if not changes:
         moved = any(not np.array_equal(x.values, y.values, equal_nan=True) for x, y in pairs)
         finding = "Both runs' heads, and the change in each." if moved else "No head has changed."
@@ -104,7 +124,7 @@ def maps_section(a: Results, b: Results) -> Section | None:
         f"Head {head_name(*place)} changed most:"
         f" {change(second.values[place] - first.values[place], first.format)} in {_name(first)}."
     )
-    return Section("Maps of heads", [*blocks, _changes_table(changes)], finding)
+    return Section("Maps of heads", [*blocks, _changes_table(changes, tests)], finding)
 
 
 def _models(results: Results) -> set[str]:
@@ -119,21 +139,33 @@ def _alike(a: Statistic, b: Statistic) -> Pair:
 
 
 def _name(statistic: Statistic) -> str:
-    label, variant = statistic.label, wording.VARIANTS.get(statistic.variant)
-    return statistic.phrase.format(name=label, label=label[0].lower() + label[1:], variant=variant)
+    return wording.phrase(statistic.phrase, statistic.label, statistic.variant)
 
 
-def _encoded_pair(pair: Pair, is_matched: bool) -> dict[str, Any]:
+def _encoded_pair(pair: Pair, is_matched: bool, test: Tested | None) -> dict[str, Any]:
     a, b = pair
+    paired = None
+    if test and test["interval"]:
+        low, high = (as_shown(end, a.format) for end in ends(test["interval"]))
+        paired = {"low": low, "high": high, "significant": significant(test["q"])}
     return {
         **described(a),
         "runs": [encoded(a), encoded(b)],
         "change": as_shown(b.values - a.values, a.format) if is_matched else None,
+        "paired": paired,
     }
 
 
-def _changes_table(changes: Sequence[tuple[Pair, tuple[int, int]]]) -> Table:
-    moved = [Change(b.values[at] - a.values[at], a.format) for (a, b), at in changes]
+def _changes_table(
+    changes: Sequence[tuple[Pair, tuple[int, int]]], tests: Mapping[Key, Tested]
+) -> Table:
+    moved, q = [], []
+    for (a, b), at in changes:
+        test = tests.get(a.key)
+        moved.append(
+            Change(b.values[at] - a.values[at], a.format, ends(test and test["interval"], *at))
+        )
+        q.append(entry(test and test["q"], *at))
     columns = [
         Column("Head", [head_name(*at) for _, at in changes]),
         Column("What changed", [_name(a) for (a, _), _ in changes]),
@@ -141,9 +173,15 @@ def _changes_table(changes: Sequence[tuple[Pair, tuple[int, int]]]) -> Table:
         Column("B", [estimate_at(b, at) for (_, b), at in changes], ""),
         Column("Change", moved, ""),
     ]
+    advice = "look for 95% intervals, in grey, that lie apart."
+    if any(one is not None for one in q):
+        columns.append(Column("q", list(map(wording.probability, q)), ""))
+        advice = (
+            "go by q, the paired p-value after Benjamini and Hochberg's correction over all heads"
+            " and statistics. Small grey numbers are 95% intervals."
+        )
     return Table(
         columns,
         "The largest changes of single heads. Being the largest of many, they overstate the truth"
-        " on a small corpus: look for 95% intervals, in grey, that lie apart."
-        " comparison_heads.csv has every change.",
+        f" on a small corpus: {advice} comparison_heads.csv has every change.",
     )

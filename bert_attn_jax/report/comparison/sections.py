@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from bert_attn_jax.analyses.analysis import is_analysis
 from bert_attn_jax.analyses.surface import Surface
 from bert_attn_jax.report import blocks, palette
 from bert_attn_jax.report.attention import syntax
 from bert_attn_jax.report.attention.relation_figures import draw_scores
+from bert_attn_jax.report.comparison.pairing import Pairing
 from bert_attn_jax.report.drawing import WIDE, Canvas, fitted, layer_axis, new_figure, percent_axis
-from bert_attn_jax.report.results import section_module
+from bert_attn_jax.report.results import is_about_heads, section_module
 from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import (
     HeadResult,
@@ -20,10 +20,14 @@ from bert_attn_jax.results.attention import (
     SurfaceResult,
     SyntaxResult,
 )
+from bert_attn_jax.results.common import Tested, ends
+from bert_attn_jax.results.rows import tested_columns
 from bert_attn_jax.results.statistics import grid
 from bert_attn_jax.results.wording import change, counted, number
 
 Both = tuple[Any, Any]
+
+TEST_COLUMNS = ("low", "high", "p", "q")
 
 # An accuracy is on the same task in any model. A share of attention depends on the pairs that may
 # attend, and a gradient on the loss.
@@ -41,6 +45,7 @@ class Row(NamedTuple):
     b: blocks.Score
     # Whether it means the same in both.
     is_alike: bool
+    paired: Tested | None = None
 
     @property
     def scores(self) -> tuple[blocks.Score, blocks.Score]:
@@ -62,8 +67,14 @@ def are_of_one_kind(both: Sequence[Any]) -> bool:
     return len({bool(result.get("causal")) for result in both}) == 1
 
 
-def paired_scores(name: str, both: Both) -> list[Row]:
-    is_alike = are_of_one_kind(both) or name in _ACCURACIES or not is_analysis(name)
+def paired_cells(paired: Tested | None, *indices: int) -> list[float | None]:
+    """Under `TEST_COLUMNS`."""
+    columns = tested_columns(paired, *indices) if paired else {}
+    return [columns.get(name) for name in TEST_COLUMNS]
+
+
+def paired_scores(name: str, both: Both, pairing: Pairing) -> list[Row]:
+    is_alike = are_of_one_kind(both) or name in _ACCURACIES or not is_about_heads(name)
     if name == "syntax":
         # A relation that is common in one corpus is still compared where it is rare in the other.
         common = {**both[0]["relations"], **both[1]["relations"]}
@@ -72,11 +83,15 @@ def paired_scores(name: str, both: Both) -> list[Row]:
         both = first, second
     a, b = ({s.label: s for s in section_module(name).scores(result)} for result in both)
     absent = {label: blocks.Score(label, None, score.format) for label, score in (a | b).items()}
-    return [Row(a.get(label, none), b.get(label, none), is_alike) for label, none in absent.items()]
+    pairs = [(a.get(label, none), b.get(label, none)) for label, none in absent.items()]
+    tests = pairing.of_scores(pairs if is_alike else [])
+    return [Row(*pair, is_alike, tests.get(place)) for place, pair in enumerate(pairs)]
 
 
-def compared_section(name: str, title: str, both: Both, names: Sequence[str]) -> blocks.Section:
-    rows = paired_scores(name, both)
+def compared_section(
+    name: str, title: str, both: Both, names: Sequence[str], pairing: Pairing
+) -> blocks.Section:
+    rows = paired_scores(name, both, pairing)
     body = _FIGURES[name](both, rows, names) if name in _FIGURES else []
     if not rows:
         finding = "This result has no scores to compare; see each run's own report."
@@ -127,10 +142,10 @@ def _where(score: blocks.Score) -> str | None:
 
 
 def _apart(row: Row) -> str | None:
-    ends = grid([score.interval or (None, None) for score in row.scores])
-    if np.isnan(ends).any():
+    bounds = grid([score.interval or (None, None) for score in row.scores])
+    if np.isnan(bounds).any():
         return None
-    return "apart" if ends[:, 0].max() > ends[:, 1].min() else "overlap"
+    return "apart" if bounds[:, 0].max() > bounds[:, 1].min() else "overlap"
 
 
 def _table(rows: Sequence[Row], of_relations: bool) -> blocks.Table:
@@ -144,13 +159,23 @@ def _table(rows: Sequence[Row], of_relations: bool) -> blocks.Table:
             )
     if not rows[0].is_alike:
         return blocks.Table(columns, wording.INTERVALS)
-    columns.append(
-        blocks.Column("Change", [blocks.Change(row.change, row.format) for row in rows], "")
-    )
+    changes = [
+        blocks.Change(row.change, row.format, ends(row.paired and row.paired["interval"]))
+        for row in rows
+    ]
+    columns.append(blocks.Column("Change", changes, ""))
     caption = "Change is B less A."
     if of_relations:
         caption = f"The accuracy of each run's own best head, in its own best direction. {caption}"
-    if any(apart := [_apart(row) for row in rows]):
+    q = [row.paired and row.paired["q"] for row in rows]
+    if any(one is not None for one in q):
+        columns.append(blocks.Column("q", list(map(wording.probability, q)), ""))
+        caption += (
+            " Small grey numbers are 95% intervals. The runs had the same inputs, so that of a"
+            " change is paired, and q is its p-value after Benjamini and Hochberg's correction over"
+            " this table. Neither allows for the choice of the best head."
+        )
+    elif any(apart := [_apart(row) for row in rows]):
         columns.append(blocks.Column("Intervals", apart))
         caption += (
             " Small grey numbers are 95% intervals. If they lie apart, the change is unlikely to be"

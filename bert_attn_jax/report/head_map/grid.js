@@ -1,7 +1,7 @@
 "use strict";
 
 /** Colours for these values: around zero if they are differences or of both signs. */
-function colourScale(scales, values, statistic, signed = false) {
+function colourScale(scales, values, statistic, signed = statistic.signed) {
   const known = values.filter((value) => value !== null);
   const [least, most] = [Math.min(...known), Math.max(...known)];
   const diverging = signed || least < 0;
@@ -71,14 +71,16 @@ function headGrid(node, layers, heads, onChoose) {
     cells[next].focus();
   });
 
-  function paint(values, statistic, scale) {
+  function paint(values, statistic, scale, significant = null) {
     const texts = values.map((value) => digitsOf(value, statistic, scale.signed));
     const longest = Math.max(4, ...texts.map((text) => text.length));
     node.style.setProperty("--characters", longest);
     cells.forEach((cell, index) => {
       const value = values[index];
       const colour = value === null ? [255, 255, 255] : scale.colourOf(value);
-      const label = `Head ${cell.dataset.cell}: ${textOf(value, statistic, scale.signed)}`;
+      const mark = cell.classList.toggle("significant", significant?.includes(index) ?? false);
+      const text = textOf(value, statistic, scale.signed) + (mark ? ", significant" : "");
+      const label = `Head ${cell.dataset.cell}: ${text}`;
       cell.style.background = `rgb(${colour})`;
       cell.style.color = inkOn(colour);
       cell.title = label;

@@ -22,12 +22,13 @@
 
   function paint() {
     showInMenu(statistic);
-    grid.paint(statistic.values, statistic, colourScale(data.scales, statistic.values, statistic));
-    const { highest } = statistic;
+    const { values, highest, significant } = statistic;
+    grid.paint(values, statistic, colourScale(data.scales, values, statistic), significant);
     node("meaning").replaceChildren(
       `${statistic.meaning} Highest: `,
       linkButton(`head ${headName(highest, data.heads)}`, () => actions.chooseHead(highest)),
-      `, ${textOf(statistic.values[highest], statistic)}.`,
+      `, ${textOf(values[highest], statistic)}.`,
+      significant ? ` ${SIGNIFICANT}` : "",
     );
   }
 

@@ -6,13 +6,13 @@ function headName(index, headsInLayer) {
 }
 
 /** A statistic's number without its unit. It arrives rounded, so this only pads it. */
-function digitsOf(value, statistic, signed = false) {
+function digitsOf(value, statistic, signed = statistic.signed) {
   if (value === null) return "–";
   const sign = value < 0 ? "−" : signed && value > 0 ? "+" : "";
   return sign + Math.abs(value).toFixed(statistic.digits);
 }
 
-function textOf(value, statistic, signed = false) {
+function textOf(value, statistic, signed = statistic.signed) {
   if (value === null) return "–";
   const unit = signed && statistic.unit === "%" ? "\u00a0pts" : statistic.unit;
   return digitsOf(value, statistic, signed) + unit;
@@ -22,9 +22,11 @@ function textOf(value, statistic, signed = false) {
 function estimateOf(statistic, index) {
   const text = textOf(statistic.values[index], statistic);
   const ends = [statistic.low?.[index] ?? null, statistic.high?.[index] ?? null];
-  const interval = ends.map((end) => digitsOf(end, statistic)).join(ends[0] < 0 ? " to " : "–");
+  const interval = ends.map((end) => digitsOf(end, statistic)).join(ends[0] < 0 || statistic.signed ? " to " : "–");
   return [text, " ", element("span", { class: "interval" }, ends.includes(null) ? "" : interval)];
 }
+
+const SIGNIFICANT = "Underlined heads are significant at a false-discovery rate of 5%.";
 
 /** A small table whose rows start with their name. The other cells are numbers. */
 function smallTable(titles, rows) {

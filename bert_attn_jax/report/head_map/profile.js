@@ -51,7 +51,7 @@ function headProfile(data, index, actions) {
       estimateOf(statistic, index),
       textOf(statistic.baseline, statistic),
     ]);
-  const others = data.statistics.filter((statistic) => !LAID_OUT.includes(statistic.analysis));
+  const others = data.statistics.filter((one) => one.inProfile && !LAID_OUT.includes(one.analysis));
   const neighbours = (data.nearest?.[index] ?? []).map((neighbour) =>
     element(
       "li",

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 
-from bert_attn_jax.analyses.analysis import is_analysis
 from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.attention import syntax
 from bert_attn_jax.report.blocks import Block, Note, Section, Widget
 from bert_attn_jax.report.provenance import base_name
-from bert_attn_jax.report.results import Results
+from bert_attn_jax.report.results import Results, is_about_heads
 from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import (
     COREFERENCE,
@@ -29,7 +28,8 @@ from bert_attn_jax.results.attention import (
     Neighbour,
     SyntaxResult,
 )
-from bert_attn_jax.results.statistics import Statistic
+from bert_attn_jax.results.common import FALSE_DISCOVERY_RATE, Nested
+from bert_attn_jax.results.statistics import Statistic, grid
 
 GRID_SCRIPTS = ("head_map/numbers.js", "head_map/grid.js", "head_map/menu.js")
 
@@ -39,7 +39,7 @@ def head_map_section(results: Results) -> Section | None:
     if not statistics:
         return None
     about_heads = results.about_heads
-    first = next(iter(about_heads.values()))
+    first = min(about_heads.values(), key=lambda result: "models" in result)
 
     trees = results.get(SYNTAX_EXAMPLES) if SYNTAX.name in about_heads else None
     windows = results.get(COREFERENCE_EXAMPLES) if COREFERENCE.name in about_heads else None
@@ -62,7 +62,7 @@ def head_map_section(results: Results) -> Section | None:
             {"heads": data},
         )
     ]
-    if others := [n for n in results.by_name if is_analysis(n) and n not in about_heads]:
+    if others := [n for n in results.by_name if is_about_heads(n) and n not in about_heads]:
         text = f"The map is of {first['model']}. It leaves out {', '.join(others)}: another model."
         blocks.insert(0, Note(text))
     finding = (
@@ -114,7 +114,14 @@ def encoded(statistic: Statistic) -> dict[str, Any]:
         "baseline": shown(statistic.baseline)[0],
         "highest": int(np.ravel_multi_index(statistic.highest, statistic.values.shape)),
         "backward": statistic.backward,
+        "significant": significant(statistic.q),
+        "inProfile": statistic.in_profile,
     }
+
+
+def significant(q: Nested) -> list[int] | None:
+    """The heads' places in layer order, if they were tested."""
+    return None if q is None else np.flatnonzero(grid(q) < FALSE_DISCOVERY_RATE).tolist()
 
 
 def described(statistic: Statistic) -> dict[str, Any]:
@@ -126,7 +133,8 @@ def described(statistic: Statistic) -> dict[str, Any]:
         "variant": statistic.variant,
         "group": f"{group}: rare relations and punctuation" if statistic.rare else group,
         "label": statistic.label,
-        "variantLabel": wording.VARIANTS.get(statistic.variant, ""),
+        "variantLabel": wording.VARIANTS.get(statistic.variant, statistic.variant),
+        "signed": statistic.signed,
         "rare": statistic.rare,
         "digits": int(statistic.format[1:-1]),
         "unit": "%" if statistic.format.endswith("%") else "",
