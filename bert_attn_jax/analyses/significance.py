@@ -23,8 +23,8 @@ class Grouped(NamedTuple):
     counts: Int[np.ndarray, " group"]
 
     @property
-    def mean(self) -> Float[np.ndarray, "*shape"]:
-        return self.sums.sum(axis=0) / self.counts.sum()
+    def mean(self) -> Float[np.ndarray, "..."]:
+        return np.asarray(self.sums.sum(axis=0) / self.counts.sum())
 
 
 class Difference(NamedTuple):
@@ -51,7 +51,7 @@ def paired_difference(first: Grouped, second: Grouped) -> Difference:
         return Difference(values, None, None)
     residuals = by_group - np.multiply.outer(counts, values)
     error = np.sqrt(np.square(residuals).sum(axis=0) * size / (size - 1)) / counts.sum()
-    bounds, p = t_test(values, error, size - 1)
+    bounds, p = t_test(values, np.asarray(error), size - 1)
     is_rounding = np.abs(values) <= _RESOLUTION * np.abs(first.mean)
     return Difference(values, bounds, np.where(is_rounding, 1, p))
 

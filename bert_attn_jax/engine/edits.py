@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -202,19 +202,14 @@ def _input_of_piece(arrays: BatchArrays) -> Int[np.ndarray, "device buffer"]:
 
 
 class EditingEngine(Engine):
-    """Takes one reducer: `Edits` or `ContextSums`. The loss is the classifier's, if there is one.
-
-    A batch may take minutes, so leaving its `with` block stops those that are under way.
-    """
+    """Takes one reducer: `Edits` or `ContextSums`. A classifier's loss is that of its labels."""
 
     def __init__(self, model: Model, settings: EngineSettings, platform: str | None = None) -> None:
         super().__init__(model, settings, platform=platform)
         self._has_ended = threading.Event()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
+        """Stops the batches that are under way, since each may take minutes."""
         self._has_ended.set()
 
     def check(self, reducers: Sequence[Reducer]) -> Needs:

@@ -1,5 +1,6 @@
 """A corpus → how much the model's loss rises without each head, or without a set of them."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -73,7 +74,7 @@ def ablate(settings: AblateSettings, role: Role = WHOLE_RUN) -> dict[str, Any] |
     hashes = {"classifier_sha256": classifier_hash(classifier)} if classifier else None
     with (
         start_run("ablate", settings, model, {"input": corpus}, writes, role, hashes=hashes) as run,
-        EditingEngine(model, settings) as engine,
+        contextlib.closing(EditingEngine(model, settings)) as engine,
     ):
         if classifier and model.config.causal and settings.opening_token:
             run.account.caution(
