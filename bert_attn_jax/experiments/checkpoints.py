@@ -29,7 +29,13 @@ class Checkpoint(NamedTuple):
     @property
     def name(self) -> str:
         """The hub's checkpoints differ only in their @revision, which a model's own name lacks."""
-        return self.given.name if isinstance(self.given, Model) else os.fspath(self.given)
+        given = self.given.name if isinstance(self.given, Model) else os.fspath(self.given)
+        return re.sub(r"@[0-9a-f]{40}$", "", given)
+
+    @property
+    def flag(self) -> str:
+        """For the flagfile. A revision such as step1000 keeps its name, which places it on curves."""
+        return self.name if self.provenance["revision"] and "@" in self.name else self.source
 
     @property
     def hashes(self) -> list[str]:

@@ -58,7 +58,7 @@ def compare(settings: CompareSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
         Writes([COMPARE.name], [f"{comparison.SCORES_TABLE}.csv"], report=settings.report),
         role,
         hashes={"others_sha256": key_of([one.hashes for one in found[1:]])},
-        resolved={"models": [one.source for one in found]},
+        resolved={"models": [one.flag for one in found]},
     ) as run:
         header = head_header(first, run.aligner, corpus, weighting=settings.weighting)
         compared = Comparison(tally, header)

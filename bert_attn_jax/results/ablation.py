@@ -31,8 +31,8 @@ TITLE = "Which heads the model needs"
 LOSSES: dict[LossKind, str] = {
     "masked_pieces": "masked-word loss",
     "next_pieces": "next-token loss",
-    "labels": "classifier's loss on the labels",
-    "own_predictions": "classifier's loss on its own predictions",
+    "labels": "loss on the labels",
+    "own_predictions": "loss on its own predictions",
 }
 
 
@@ -118,23 +118,28 @@ def change_format(result: AblationResult) -> str:
     return fitting_format(grid(result["change"]))
 
 
+def _short_format(changes: Grid) -> str:
+    """Two digits, as a cell of the map must hold the sign too."""
+    return fitting_format(10 * grid(changes))
+
+
 def statistics(result: AblationResult) -> Iterator[Statistic]:
     how = f"the {LOSSES[result['loss_kind']]} rises, in nats, when a head is {treatment(result)}"
-    gradient, format_ = result["gradient"], change_format(result)
+    gradient = result["gradient"]
     # So that two runs' changes are subtracted only where they mean the same.
     variant = f"{result['loss_kind']}, {treatment(result)}"
     if result["method"] != "gradient":
         yield Statistic(
             *("ablation", TITLE, "change", "Change in loss", f"How much {how}."),
             **shown_as_change(result),
-            format=format_,
+            format=_short_format(result["change"]),
             variant=variant,
         )
     yield Statistic(
         *("ablation", TITLE, "estimate", "Estimated change in loss"),
         f"The gradient's estimate of how much {how}.",
         **shown_as_change(gradient),
-        format=fitting_format(grid(gradient["change"])),
+        format=_short_format(gradient["change"]),
         variant=variant,
     )
     yield Statistic(
@@ -152,7 +157,7 @@ def statistics(result: AblationResult) -> Iterator[Statistic]:
                 *(f"relation:{relation}", f"Loss on {wording.relation_label(relation)}"),
                 f"How much {how}, over {pieces} of words with the relation {relation}.",
                 **shown_as_change(row["heads"]),
-                format=fitting_format(grid(row["heads"]["change"])),
+                format=_short_format(row["heads"]["change"]),
                 variant=variant,
                 in_profile=False,
             )
@@ -213,8 +218,9 @@ def finding(result: AblationResult) -> str:
     verb = "is estimated to change" if result["method"] == "gradient" else "changes"
     text = (
         f"Head {head_name(*top)} matters most: when it is {treatment(result)}, the"
-        f" {LOSSES[result['loss_kind']]} of {result['loss']:.3f} nats {verb} by"
-        f" {wording.change(entry(result['change'], *top), change_format(result))}."
+        f" {LOSSES[result['loss_kind']]} {verb} by"
+        f" {wording.change(entry(result['change'], *top), change_format(result))} nats, from"
+        f" {result['loss']:.3f}."
     )
     if result["q"] is None:
         return f"{text} There are too few inputs for intervals."
@@ -250,8 +256,8 @@ def set_finding(result: AblationResult) -> str | None:
     worse = sum(one >= named["change"] for one in others)
     return (
         f"{text} The mean of {counted(len(others), 'random set')} from the same layers is"
-        f" {wording.change(float(grid(others).mean()), format_)}, and {worse:,} of them"
-        f" {'raises' if worse == 1 else 'raise'} it as much (p = {named['rank_p']:.3f})."
+        f" {wording.change(float(grid(others).mean()), format_)}, and {worse or 'none'} of them"
+        f" {'raises' if worse <= 1 else 'raise'} it as much (p = {named['rank_p']:.3f})."
     )
 
 

@@ -60,7 +60,7 @@ class ComparedScore(TypedDict):
 class CompareResult(HeadResult):
     """Its `model` is the last one."""
 
-    # As they were given, with any @revision.
+    # As they were given, with any @revision that is no commit.
     models: list[str]
     revisions: list[str | None]
     weights_sha256: list[str]

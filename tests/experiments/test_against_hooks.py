@@ -28,6 +28,17 @@ _JOINING = ("attention.output.dense", "out_lin", "attention.dense", "attn.c_proj
 _JOINING += ("attn.Wo", "attn.o")
 
 
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """On such small tensors, threads only wait for each other."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 class Hooked:
     def __init__(self, name, folder, task, heads):
         import torch
@@ -51,7 +62,7 @@ class Hooked:
         return self._network(torch.tensor([ids])).logits[0]
 
 
-def by_hooks(name, folder, task, model, method, labelled):
+def by_hooks(name, folder, task, model, by_mean, labelled):
     """The loss, each head's change, and each input's gradient."""
     import torch
     from torch.nn.functional import cross_entropy
@@ -66,7 +77,7 @@ def by_hooks(name, folder, task, model, method, labelled):
     for one in inputs:
         predicted.append(network(one.ids, ones, fill).argmax())
         contexts.append(torch.stack(network.contexts))
-    fill = torch.cat(contexts, 1).mean(1) if method == "mean" else fill
+    fill = torch.cat(contexts, 1).mean(1) if by_mean else fill
 
     def loss(number, gates):
         ids, scores = inputs[number].ids, network(inputs[number].ids, gates, fill)
@@ -96,10 +107,11 @@ def check(name, tmp_path, task, cases, **config):
     rows = [json.dumps({"text": t, "y": y}) for t, y in zip(TEXTS, LABELS, strict=True)]
     (tmp_path / "in.jsonl").write_text("\n".join(rows))
     model = load_model(folder)
+    answer = functools.cache(functools.partial(by_hooks, name, folder, task, model))
     for number, (method, column) in enumerate(cases):
         given = {"model": model, "method": method, "label_column": column, **QUIET}
         result = ablate(tmp_path / "in.jsonl", tmp_path / str(number), **given)
-        loss, changes, slopes = by_hooks(name, folder, task, model, method, column)
+        loss, changes, slopes = answer(method == "mean", column)
         expected = -slopes.mean(0) if method == "gradient" else changes
         assert np.abs(expected).max() > 1e-3
         assert result["loss"] == pytest.approx(loss, abs=3e-5)

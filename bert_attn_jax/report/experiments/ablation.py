@@ -57,7 +57,7 @@ def section(result: AblationResult, results: Results) -> Section:
             "ablation_heads",
             lambda: draw_heat([heat], _CHANGE, signed=True),
             title,
-            f"Red heads are needed, and the model does better without blue ones. {common.DOTS}",
+            f"The loss rises without a red head, and falls without a blue one. {common.DOTS}",
         ),
         _heads_table(result),
         *_gradient(result),
