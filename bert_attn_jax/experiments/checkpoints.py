@@ -34,7 +34,7 @@ class Checkpoint(NamedTuple):
 
     @property
     def flag(self) -> str:
-        """For the flagfile. A revision such as step1000 keeps its name, which places it on curves."""
+        """For the flagfile. A revision such as step1000 keeps its name, for the curves."""
         return self.name if self.provenance["revision"] and "@" in self.name else self.source
 
     @property

@@ -54,12 +54,26 @@ def with_stimulus(row: Sentence, stimulus: Stimulus, notes: tuple[str, ...] = ()
 class _Item:
     """There is one for each item, so it is small."""
 
-    __slots__ = ("met", "rows", "too_long")
+    __slots__ = ("met", "respelled", "rows", "too_long")
 
     def __init__(self) -> None:
-        # A bit for each condition.
-        self.met = self.rows = 0
-        self.too_long = False
+        # A bit for each condition that it has, and for those in another letter case.
+        self.met = self.respelled = 0
+        self.rows, self.too_long = 0, False
+
+    def add(self, row: Sentence) -> None:
+        bit = 1 << stimulus_of(row).condition
+        respelled = bit * (_RESPELLED in row.notes)
+        if self.met & bit and self.respelled & bit != respelled:
+            raise BertAttnError(
+                f"{row.where}: item {shown(stimulus_of(row).item)} has two conditions that differ"
+                " only in letter case. Spell them alike, or give them different names"
+            )
+        self.met, self.respelled, self.rows = (
+            self.met | bit,
+            self.respelled | respelled,
+            self.rows + 1,
+        )
 
 
 class Design(NamedTuple):
@@ -108,8 +122,8 @@ class Stimuli:
     @functools.cached_property
     def design(self) -> Design:
         items: dict[str, _Item] = {}
-        shown_ = self._settings.progress
-        with Progress("checking", None, unit="rows", enabled=shown_, delay=3) as bar:
+        progress = self._settings.progress
+        with Progress("checking", None, unit="rows", enabled=progress, delay=3) as bar:
             for row, found in self._located():
                 bar.advance()
                 if isinstance(row, Sentence) and (name := cell(row, self._settings.item_column)):
@@ -117,8 +131,7 @@ class Stimuli:
                     if isinstance(found, Skipped):
                         item.too_long = True
                     else:
-                        item.met |= 1 << stimulus_of(found).condition
-                        item.rows += 1
+                        item.add(found)
         return Design(list(self._labels[0].values()), items)
 
     def __iter__(self) -> Iterator[Sentence | Skipped]:

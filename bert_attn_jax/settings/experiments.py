@@ -65,7 +65,8 @@ class CompareSettings(ResultSettings, RunSettings):
         Sequence[ModelSource] | str,
         Help(
             "Two or more names or folders, of one shape and tokenizer. Each is compared with the"
-            " first. A glob such as run/checkpoint-* gives its folders in the order of their steps.",
+            " first. A glob such as run/checkpoint-* gives its folders in the order of their"
+            " steps.",
             decides_result=False,
         ),
     ]

@@ -10,7 +10,7 @@ QUICK = (f"--model={SMALL_MODEL}", "--repeats=1", "--tokens=512")
 
 @pytest.mark.torch
 def test_the_peers_agree_with_us(cli, tmp_path):
-    cases = "--cases=extraction,analyses,distances,probe"
+    cases = "--cases=extraction,analyses,ablation,distances,probe"
     status, printed, errors = cli("bench", *QUICK, cases, f"--output_dir={tmp_path}")
     assert status == 0, errors
     cases = json.loads((tmp_path / "bench.json").read_text())["cases"]
@@ -24,6 +24,7 @@ def test_the_peers_agree_with_us(cli, tmp_path):
         ("extraction", "PyTorch"): {"attention"},
         ("extraction", "ONNX Runtime"): {"attention"},
         ("analyses", "PyTorch"): {"surface", "syntax", "distances"},
+        ("ablation", "PyTorch"): {"losses"},
         ("distances", "PyTorch"): {"distances"},
         ("probe", "PyTorch"): {"log_loss"},
     }

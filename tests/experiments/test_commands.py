@@ -12,6 +12,7 @@ from bert_attn_jax.cli.main import load_command
 from tests.conftest import ROOT, SMALL_MODEL
 from tests.experiments.conftest import QUIET
 from tests.report.pages import data_of
+from tests.scale.processes import run_job
 
 RESULTS = {"ablate": "ablation.json", "compare": "compare.json", "contrast": "contrast.json"}
 
@@ -83,6 +84,15 @@ def test_worker_processes_give_the_same(cli, arguments, tmp_path, name):
     assert len({(tmp_path / folder / RESULTS[name]).read_text() for folder in "01"}) == 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "key"), [("ablate", "change"), ("contrast", "p")])
+def test_a_job_of_two_processes_gives_the_same(cli, arguments, tmp_path, name, key):
+    assert cli(*arguments[name], f"--output_dir={tmp_path}/one")[0] == 0
+    run_job(*arguments[name], f"--output_dir={tmp_path}/two", devices=1)
+    one, two = (json.loads((tmp_path / its / RESULTS[name]).read_text()) for its in ("one", "two"))
+    np.testing.assert_allclose(two[key], one[key], rtol=1e-2)
+
+
 @pytest.mark.parametrize(
     ("name", "file"),
     [
@@ -146,3 +156,21 @@ def test_every_figure_is_drawn(all_three, tmp_path):
         *(f"compare_{name}" for name in ("divergence", "changes", "layers", "curves", "syntax")),
         *("contrast_difference", "contrast_means"),
     }
+
+
+@pytest.mark.browser
+@pytest.mark.usefixtures("drawn")
+def test_the_map_signs_a_change_and_marks_the_significant_heads(all_three, open_page, tmp_path):
+    folder, result = all_three
+    page = open_page(make_report(folder, output_dir=tmp_path, progress=False).path)
+    page.select_option("#statistic", label="=1+1 − <script>$x$")
+    marked = page.locator(".significant").evaluate_all("all => all.map(cell => cell.dataset.cell)")
+    assert marked == [
+        f"{at[0] + 1}-{at[1] + 1}" for at in np.argwhere(np.array(result["q"]) < 0.05)
+    ]
+    shown = page.inner_text('[data-cell="1-1"]').replace("−", "-")
+    assert marked and shown[0] in "+-"
+    assert float(shown) == pytest.approx(100 * result["difference"][0][0], abs=0.06)
+    page.select_option("#statistic", label="Head importance")
+    assert not page.locator(".significant").count()
+    assert "Loss on" not in page.inner_text("#map-profile")

@@ -249,5 +249,9 @@ def test_wrong_columns(read):
         read([GOOD], source_column="verb", malformed="skip")
     with pytest.raises(BertAttnError, match=r"named set, but found.*--item_column"):
         read([GOOD], item_column="set")
+    with pytest.raises(
+        BertAttnError, match=r"jsonl:2: item '1' has two conditions that differ only"
+    ):
+        read([GOOD | {"condition": "AA"}, GOOD | {"condition": "Aa"}])
     with pytest.raises(BertAttnError, match=r"jsonl:101: .* limit of 100 conditions"):
         read([GOOD | {"condition": number} for number in range(200)])
