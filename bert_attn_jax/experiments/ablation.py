@@ -1,6 +1,6 @@
 """The change in loss when heads are removed (Michel et al. 2019): its totals, and their result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,19 +21,23 @@ from bert_attn_jax.experiments.head_sets import HeadSet, HeadSets
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.ablation import (
+    INTACT,
+    NAMED_SET,
     AblationResult,
     ByRelation,
     Gradient,
     LossKind,
     PruningStep,
     RemovedSet,
+    key_of,
 )
 from bert_attn_jax.results.attention import HeadResult
 from bert_attn_jax.results.common import rounded
-from bert_attn_jax.results.statistics import correlation
+from bert_attn_jax.results.statistics import Key, correlation
 from bert_attn_jax.runs.ledger import SomeRows, Totals, add_to
 from bert_attn_jax.settings.experiments import AblateSettings
 
+MAIN_PASS = "heads"
 _RELATION = "relation:"
 
 
@@ -119,6 +123,8 @@ class Ablation:
         losses, hits = Grouped(totals["losses"], inputs), Grouped(totals["hits"], inputs)
         nothing = Grouped(np.zeros_like(totals["slopes"]), inputs)
         estimate = paired_difference(nothing, Grouped(-totals["slopes"], inputs))
+        relations = self._by_relation(totals)
+        related = sum(row["count"] for row in relations.values())
         measured = _changes(losses, self._alone) if self._alone.size else None
         return {
             **header,
@@ -133,7 +139,8 @@ class Ablation:
             "gradient": _gradient(estimate, importance_of(totals), measured),
             "removed": self._removed(losses, hits) if len(self._sets) else None,
             "min_count": self._settings.min_count,
-            "relations": self._by_relation(totals),
+            "without_relation": int(totals["scored"]) - related if related else 0,
+            "relations": relations,
             "pruning": pruning,
         }
 
@@ -190,6 +197,17 @@ def _gradient(
         "spearman": correlation(estimate.values, change, of_ranks=True),
         "importance_spearman": correlation(importance, change, of_ranks=True),
     }
+
+
+def grouped(totals: Totals, result: AblationResult) -> Iterator[tuple[Key, Grouped]]:
+    """As `Analysis.grouped`, of the main pass. A single number is a grid of one head."""
+    inputs, losses = totals["inputs"], totals["losses"][:, :, None, None]
+    changes = losses[:, 1:] - losses[:, :1]
+    alone = result["layers"] * result["heads"] * (result["method"] != "gradient")
+    sums = {INTACT: losses[:, 0], "estimate": -totals["slopes"]}
+    sums |= {"change": changes[:, :alone].reshape(totals["slopes"].shape)} if alone else {}
+    sums |= {NAMED_SET: changes[:, alone]} if result["removed"] else {}
+    return ((key_of(result, name), Grouped(its, inputs)) for name, its in sums.items())
 
 
 def pruning_step(totals: Totals, before: HeadSet, removed: HeadSet) -> PruningStep:

@@ -1,5 +1,6 @@
 """The models of a comparison: finding them, and making sure that their heads can be matched."""
 
+import gc
 import glob
 import os
 import re
@@ -42,10 +43,16 @@ class Checkpoint(NamedTuple):
         return [self.provenance[key] for key in ("weights_sha256", "tokenizer_sha256")]
 
     def load(self) -> Model:
-        model = load_model(self.given if isinstance(self.given, Model) else self.source)
+        model = load_next(self.given if isinstance(self.given, Model) else self.source)
         if list(model.identity().values()) != self.hashes:
             raise BertAttnError(f"{self.source} has changed since this run began. Run it again")
         return model
+
+
+def load_next(source: ModelSource) -> Model:
+    # The last model is in reference cycles, and its few large arrays never prompt a collection.
+    gc.collect()
+    return load_model(source)
 
 
 def expanded(models: Sequence[ModelSource]) -> list[ModelSource]:

@@ -1,5 +1,7 @@
 """A user's own columns, whose names and values spreadsheets and people spell in several ways."""
 
+import functools
+import re
 from typing import Any
 
 from bert_attn_jax.corpora.records import plain_name
@@ -10,17 +12,23 @@ from bert_attn_jax.errors import BertAttnError
 
 def column_named(row: Sentence, name: str) -> str | None:
     """The row's own spelling of this name."""
-    if name in row.fields:
-        return name
-    alike = [other for other in row.fields if plain_name(other) == plain_name(name)]
+    alike = _columns_like(tuple(row.fields), name)
     if len(alike) > 1:
-        raise BertAttnError(f"{row.where}: expected one column named {name}, but found {alike}")
+        raise BertAttnError(f"{row.where}: two columns are named {shown(name)}. Rename one")
     return alike[0] if alike else None
+
+
+@functools.lru_cache(maxsize=256)
+def _columns_like(names: tuple[str, ...], name: str) -> list[str]:
+    # A table's reader has put its number after a name that came again.
+    spelled = {one: re.sub(r" column \d+$", "", one) for one in names if one and name}
+    exact = [one for one, its in spelled.items() if name in (one, its)]
+    return exact or [one for one, its in spelled.items() if plain_name(its) == plain_name(name)]
 
 
 def cell(row: Sentence, name: str) -> str:
     """As text, which is empty if the row has no such cell."""
-    value: Any = row.fields.get(column_named(row, name) or "")
+    value: Any = row.fields[own] if (own := column_named(row, name)) else None
     # pandas writes whole numbers as floats in a column that has a gap.
     value = int(value) if isinstance(value, float) and value.is_integer() else value
     return "" if value is None else str(value).strip()

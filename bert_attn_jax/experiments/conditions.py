@@ -84,7 +84,7 @@ def overall(moments: Moments) -> Difference:
         return Difference(spread, None, None)
     with np.errstate(divide="ignore", invalid="ignore"):
         p = (_repeated_measures if moments.paired else _welch)(moments, means)
-    # Where a condition has no variance, the test is undefined, and finds nothing.
+    # It is NaN where every weight is the same.
     is_void = np.isnan(p) | (spread <= _RESOLUTION * means.max(axis=0))
     return Difference(spread, None, np.where(is_void, 1, p))
 
@@ -103,7 +103,9 @@ def _repeated_measures(moments: Moments, means: Float[np.ndarray, "condition *he
 
 def _welch(moments: Moments, means: Float[np.ndarray, "condition *head"]) -> ByHead:
     size = len(means)
-    weights = 1 / np.stack([moments.squared_error(one) for one in range(size)])
+    # A condition may have no variance, as where a window hides its target.
+    least = np.square(1e-9 * means.max(axis=0))
+    weights = 1 / np.stack([np.maximum(moments.squared_error(one), least) for one in range(size)])
     shares = weights / weights.sum(axis=0)
     between = (weights * np.square(means - (shares * means).sum(axis=0))).sum(axis=0) / (size - 1)
     lopsided = np.tensordot(1 / (moments.counts - 1), np.square(1 - shares), 1) / (size**2 - 1)

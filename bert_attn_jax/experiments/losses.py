@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from bert_attn_jax.runs.chunk_work import Prepare
 from bert_attn_jax.settings.experiments import AblateSettings
 
 _LABEL = "label"
-_TRUTH_VALUES = {"false": 0, "true": 1}
+_TRUTH_VALUES = ("false", "true")
 
 
 class Loss(NamedTuple):
@@ -31,6 +32,11 @@ def loss_of(model: Model, settings: AblateSettings) -> Loss:
             raise BertAttnError(
                 f"{model.name} was tuned for regression or for several labels at once, but ablate"
                 " takes the cross-entropy of one label"
+            )
+        if settings.long_inputs == "split":
+            raise BertAttnError(
+                "--long_inputs=split would classify each part of an input on its own. Use skip or"
+                " truncate"
             )
         prepare = functools.partial(_with_label, -(classifier.pooling == "last"))
         return Loss("labels" if settings.label_column else "own_predictions", prepare)
@@ -78,16 +84,18 @@ def with_labels(
 
 
 def _are_numbers(names: Sequence[str]) -> bool:
-    return any(name.removeprefix("-").isdecimal() for name in names)
+    return any(re.fullmatch(r"-?[\d.]+", name) for name in names)
 
 
 def _label_number(text: str, names: Sequence[str]) -> int | None:
     """Where the names are numbers themselves, such as 1 to 5, a number can only be a name."""
     if text in names:
         return names.index(text)
-    folded, spelled = [name.casefold() for name in names], text.casefold().removesuffix(".0")
+    spelled, *folded = (one.casefold().removesuffix(".0") for one in (text, *names))
     if folded.count(spelled) == 1:
         return folded.index(spelled)
-    number = _TRUTH_VALUES.get(spelled) if len(names) == 2 else None
-    number = whole_number(text) if number is None else number
+    # Labels with names of their own don't say which of them is the true one.
+    if spelled in _TRUTH_VALUES and folded == ["label_0", "label_1"]:
+        return _TRUTH_VALUES.index(spelled)
+    number = whole_number(text)
     return None if number is None or number >= len(names) or _are_numbers(names) else number

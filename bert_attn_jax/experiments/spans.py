@@ -16,6 +16,8 @@ from bert_attn_jax.model.tokenization.tokenizer import own_space
 CUT_OFF = "the source or the target was cut off at --max_length"
 _MISSING = "the source or the target is not in the text"
 
+_MISPLACED = "an offset does not point at its word"
+
 
 class Unusable(Exception):
     """Of one row. `reason` is what such rows are counted under."""
@@ -30,43 +32,53 @@ class Span(NamedTuple):
     end: int
 
 
-def find_span(text: str, phrase: str, offset: int | None, column: str) -> Span:
-    """With an offset and no phrase, the word that starts there.
+def find_span(text: str, phrase: str, offset: int | None, column: str) -> tuple[Span, bool]:
+    """Its place, and whether only letter case told it from another occurrence.
 
-    A phrase must stand whole, and just once. Letter case counts only where it tells two apart.
+    A phrase must stand whole, and at its offset or else just once. With an offset and no phrase,
+    it is the word that starts there.
     """
     if offset is not None and not phrase:
-        return _word_at(text, offset, column)
+        return _word_at(text, offset, column), False
     if not phrase:
         raise Unusable(_MISSING, f"expected a word in {column}, but it is empty")
-    pattern = r"\s+".join(map(re.escape, phrase.split()))
+    found = _occurrences(text, phrase, re.IGNORECASE)
     if offset is not None:
-        if match := re.compile(pattern, re.IGNORECASE).match(text, offset):
-            return Span(*match.span())
+        if there := [one for one in found if one.start == offset]:
+            return there[0], False
+        elsewhere = f". It starts at {', '.join(str(one.start) for one in found[:5])}" * bool(found)
         raise Unusable(
-            "an offset does not point at its word",
-            f"expected {column} {shown(phrase)} at character {offset}, counted from 0, but found"
-            f" {shown(text[offset : offset + len(phrase) + 10])}",
+            _MISPLACED,
+            f"expected {column} {shown(phrase)} as a whole word at character {offset}, counted from"
+            f" 0, but found {shown(text[offset : offset + len(phrase) + 10])}{elsewhere}",
         )
-    for flags in (re.NOFLAG, re.IGNORECASE):
-        spans = (Span(*match.span(1)) for match in re.finditer(f"(?=({pattern}))", text, flags))
-        whole = [one for one in spans if not any(_is_inside_word(text, at) for at in one)]
-        if len(whole) > 1:
-            raise Unusable(
-                "the source or the target occurs more than once",
-                f"{column} {shown(phrase)} occurs {len(whole)} times, first at characters"
-                f" {whole[0].start} and {whole[1].start}. Give the one that is meant in a column"
-                f" named {column}_offset",
-            )
-        if whole:
-            return whole[0]
-    raise Unusable(_MISSING, f"{column} {shown(phrase)} is not a whole word or phrase of the text")
+    if not (best := _occurrences(text, phrase, re.NOFLAG) or found):
+        raise Unusable(
+            _MISSING, f"{column} {shown(phrase)} is not a whole word or phrase of the text"
+        )
+    if len(best) > 1:
+        raise Unusable(
+            "the source or the target occurs more than once",
+            f"{column} {shown(phrase)} occurs {len(best)} times, first at characters"
+            f" {best[0].start} and {best[1].start}. Give the one that is meant in a column named"
+            f" {column}_offset",
+        )
+    return best[0], len(found) > 1
+
+
+def _occurrences(text: str, phrase: str, flags: re.RegexFlag) -> list[Span]:
+    """As whole words, with any spacing, either apostrophe and either form of an accent."""
+    forms = dict.fromkeys([phrase, *(unicodedata.normalize(f, phrase) for f in ("NFC", "NFD"))])
+    pattern = "|".join(r"\s+".join(map(re.escape, form.split())) for form in forms)
+    pattern = re.sub("['’]", "['’]", pattern)
+    spans = (Span(*match.span(1)) for match in re.finditer(f"(?=({pattern}))", text, flags))
+    return [one for one in spans if not any(_is_inside_word(text, at) for at in one)]
 
 
 def _word_at(text: str, offset: int, column: str) -> Span:
     if not text[offset : offset + 1].strip() or _is_inside_word(text, offset):
         raise Unusable(
-            "an offset does not point at its word",
+            _MISPLACED,
             f"expected {column} to start at character {offset}, counted from 0, but no word does",
         )
     end = offset + 1
@@ -88,8 +100,10 @@ class AlignedText:
     Words are joined with spaces, and the segments of a pair with a line break.
     """
 
-    def __init__(self, row: Sentence, sequence: Encoded, backend: tokenizers.Tokenizer) -> None:
-        self._sequence, self._backend = sequence, backend
+    def __init__(
+        self, row: Sentence, sequence: Encoded, backend: tokenizers.Tokenizer, space_mark: str
+    ) -> None:
+        self._sequence, self._backend, self._space_mark = sequence, backend, space_mark
         cut = sequence.first_segment_words
         words = sequence.words[:cut], sequence.words[cut:]
         segments = [
@@ -124,9 +138,20 @@ class AlignedText:
                     places.append(place)
         if is_cut and covered < span.end:
             raise Unusable(CUT_OFF, shown(self.text[slice(*span)]))
-        if not places:
+        if not (places := self._without_blank_ends(places)):
             raise Unusable(_MISSING, f"{shown(self.text[slice(*span)])} gives the model no piece")
         return places, straddles
+
+    def _without_blank_ends(self, places: list[int]) -> list[int]:
+        """Line breaks and further spaces are no part of a word. The one space before it is."""
+        ids, backend = self._sequence.ids, self._backend
+        spoken = [at for at in places if backend.decode([ids[at]], False).strip()]
+        if not spoken:
+            return []
+        first = spoken[0]
+        before, own = (backend.id_to_token(ids[at]) or "" for at in (first - 1, first))
+        first -= before == self._space_mark and not own.startswith(self._space_mark)
+        return [at for at in places if first <= at <= spoken[-1]]
 
     def _extents(self, word: Span, places: range) -> list[Span]:
         """Of each piece. The word is tokenized again, with the space that gives the same pieces."""

@@ -20,11 +20,11 @@ from bert_attn_jax.runs.chunks import cut_chunks
 from bert_attn_jax.settings.experiments import ContrastSettings
 
 MOST_CONDITIONS = 100
-_ONLY_CONDITION = "all"
 _STIMULUS = "stimulus"
 
 _NO_PARTNER = "its item has no row under some condition"
 _STRADDLES = "a piece of the source or the target also holds text beside it"
+_BY_CASE = "a source or target occurs again in another letter case, and the one as spelled is taken"
 _REPEATED = "an item has several rows under one condition, so their mean is taken"
 _RESPELLED = "a condition differs from an earlier one only in letter case, and is taken for it"
 
@@ -76,6 +76,12 @@ class _Item:
         )
 
 
+class _Condition(NamedTuple):
+    # As its first row spells it, and where that is.
+    name: str
+    where: str
+
+
 class Design(NamedTuple):
     conditions: list[str]
     items: dict[str, _Item]
@@ -87,12 +93,13 @@ class Stimuli:
     def __init__(self, corpus: Corpus, model: Model, settings: ContrastSettings) -> None:
         self._corpus, self._settings, self._aligner = corpus, settings, Aligner(model, settings)
         tokenizer, self._is_causal = model.tokenizer, model.config.causal
+        self._space_mark = tokenizer.space_mark
         self._backend = tokenizer.backend_with_mask if settings.keep_mask else tokenizer.backend
 
     @functools.cached_property
-    def _labels(self) -> tuple[dict[str, str], bool]:
+    def _labels(self) -> tuple[dict[str, _Condition], bool]:
         """The conditions by their folded names, in order, and whether rows have items."""
-        settings, conditions = self._settings, dict[str, str]()
+        settings, conditions = self._settings, dict[str, _Condition]()
         has_items, is_first = False, True
         for row in self._corpus:
             if isinstance(row, Skipped):
@@ -101,13 +108,13 @@ class Stimuli:
                 self._require_columns(row)
             is_first, has_items = False, has_items or bool(cell(row, settings.item_column))
             if condition := cell(row, settings.condition_column):
-                conditions.setdefault(condition.casefold(), condition)
+                conditions.setdefault(condition.casefold(), _Condition(condition, row.where))
             if len(conditions) > MOST_CONDITIONS:
                 raise BertAttnError(
                     f"{row.where}: {settings.condition_column} has more than the limit of"
                     f" {MOST_CONDITIONS} conditions. Check --condition_column"
                 )
-        return conditions or {"": _ONLY_CONDITION}, has_items
+        return conditions or {"": _Condition("all", "")}, has_items
 
     def _require_columns(self, row: Sentence) -> None:
         for flag in ("source_column", "target_column"):
@@ -132,17 +139,21 @@ class Stimuli:
                         item.too_long = True
                     else:
                         item.add(found)
-        return Design(list(self._labels[0].values()), items)
+        return Design([one.name for one in self._labels[0].values()], items)
 
     def __iter__(self) -> Iterator[Sentence | Skipped]:
-        conditions, items = self.design
+        conditions, items = self._labels[0].values(), self.design.items
         for _, row in self._located():
             if isinstance(row, Skipped) or not (stimulus := stimulus_of(row)).item:
                 yield row
                 continue
             item = items[stimulus.item]
             if lacking := [one for at, one in enumerate(conditions) if not item.met >> at & 1]:
-                detail = f"item {shown(stimulus.item)} has no usable row under {shown(lacking[0])}"
+                detail = (
+                    f"item {shown(stimulus.item)} has no usable row under {shown(lacking[0].name)},"
+                    f" a condition that is first in {lacking[0].where}. If the conditions are not"
+                    " meant to share items, pass --item_column= with no name"
+                )
                 # Every command skips a row that is too long, so its partners go unasked too.
                 yield refused(
                     row.skipped(_NO_PARTNER, detail),
@@ -171,8 +182,9 @@ class Stimuli:
         if (has_items and not item) or condition.casefold() not in conditions:
             column = settings.item_column if has_items and not item else settings.condition_column
             raise Unusable("the item or the condition is empty", f"{column} is empty")
-        aligned = AlignedText(row, sequence, self._backend)
-        spans = tuple(_span(row, aligned.text, one) for one in self._word_columns)
+        aligned = AlignedText(row, sequence, self._backend, self._space_mark)
+        columns = settings.source_column, settings.target_column
+        spans, by_case = zip(*(_span(row, aligned.text, one) for one in columns), strict=True)
         (source, target), straddling = zip(*map(aligned.pieces, spans), strict=True)
         if self._is_causal and min(target) > max(source):
             raise Unusable(
@@ -182,13 +194,11 @@ class Stimuli:
             )
         number = list(conditions).index(condition.casefold())
         stimulus = Stimulus(aligned.text, (spans[0], spans[1]), (source, target), item, number, 1)
-        notes = (_STRADDLES,) * any(straddling)
-        notes += (_RESPELLED,) * bool(condition and condition != conditions[condition.casefold()])
+        notes = (_STRADDLES,) * any(straddling) + (_BY_CASE,) * any(by_case)
+        notes += (_RESPELLED,) * bool(
+            condition and condition != conditions[condition.casefold()].name
+        )
         return with_stimulus(row, stimulus, notes)
-
-    @property
-    def _word_columns(self) -> tuple[str, str]:
-        return self._settings.source_column, self._settings.target_column
 
 
 def _word_and_offset(column: str) -> tuple[str, str]:
@@ -198,7 +208,7 @@ def _word_and_offset(column: str) -> tuple[str, str]:
     return column, f"{column}_offset"
 
 
-def _span(row: Sentence, text: str, column: str) -> Span:
+def _span(row: Sentence, text: str, column: str) -> tuple[Span, bool]:
     word_column, offset_column = _word_and_offset(column)
     given = cell(row, offset_column)
     if (offset := whole_number(given)) is None and given:

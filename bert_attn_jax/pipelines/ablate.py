@@ -15,6 +15,7 @@ from bert_attn_jax.engine.edits import ContextSums, EditingEngine, Edits
 from bert_attn_jax.engine.reducer import Needs, Reducer
 from bert_attn_jax.experiments import head_sets
 from bert_attn_jax.experiments.ablation import (
+    MAIN_PASS,
     Ablation,
     LossTally,
     importance_of,
@@ -84,7 +85,7 @@ def ablate(settings: AblateSettings, role: Role = WHOLE_RUN) -> dict[str, Any] |
         passes = _Passes(run, engine, scan.chunks, loss)
         fill = passes.means(role) if settings.method == "mean" else passes.zeros
         tally = LossTally(settings.seed, by_relation=loss.kind == "masked_pieces")
-        work = passes.filled("heads", passes.edits(plan.removed, fill), tally)
+        work = passes.filled(MAIN_PASS, passes.edits(plan.removed, fill), tally)
         pruning = list(passes.pruning(fill)) if prunes else []
         if role.is_shard:
             return None
@@ -97,6 +98,8 @@ def ablate(settings: AblateSettings, role: Role = WHOLE_RUN) -> dict[str, Any] |
                 f"the intact model gets only {result['accuracy']:.0%} of the labels right. Check"
                 f" that --label_column numbers them as the model does: {order}"
             )
+        unrelated = "a masked piece's input has no tree, or was cut, so it is under no relation"
+        run.account.note(MAIN_PASS, {unrelated: result["without_relation"]})
         result = run.write_result(ABLATION, result, indent=None)
         run.write_tables(ablation.tables(result))
     draw_report(run)

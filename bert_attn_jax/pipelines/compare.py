@@ -93,7 +93,7 @@ def _checked(
         Progress("checking", len(given) - 1, unit="models", enabled=shown, delay=3) as bar,
     ):
         for source in given[1:]:
-            both = first, load_model(source)
+            both = first, checkpoints.load_next(source)
             checkpoints.require_same_shape(*both)
             if (fingerprint := both[1].tokenizer.fingerprint) not in agreed:
                 aligners = [Aligner(model, settings) for model in both]

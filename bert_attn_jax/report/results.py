@@ -15,6 +15,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder
 from bert_attn_jax.report.attention.default import DefaultSection
 from bert_attn_jax.report.blocks import Score, Section
+from bert_attn_jax.report.provenance import record_of
 from bert_attn_jax.results import ablation, comparison, contrast, geometry, probes, senses
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult, means_format
 from bert_attn_jax.results.common import Format
@@ -76,6 +77,8 @@ class Results:
     by_name: dict[str, Any] = field(default_factory=dict)
     examples: dict[str, Any] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
+    # The hash of each one's model, if it has a record.
+    weights: dict[str, str] = field(default_factory=dict)
     consulted: set[str] = field(default_factory=set)
 
     def get(self, format_: Format[Content]) -> Content | None:
@@ -86,16 +89,15 @@ class Results:
     def about_heads(self) -> dict[str, HeadResult]:
         """Those that are of one model, that of the first. A comparison is of all its models."""
         found = {name: one for name, one in self.by_name.items() if is_about_heads(name)}
-        first: Any = min(found.values(), key=lambda one: "models" in one, default={})
-        return {
-            name: one
-            for name, one in found.items()
-            if any(
-                f"{its}@".startswith(f"{first['model']}@")
-                for its in one.get("models", [one["model"]])
-            )
-            and (one["layers"], one["heads"]) == (first["layers"], first["heads"])
-        }
+        leading = min(found, key=lambda name: "models" in found[name], default="")
+        first = found.get(leading, {})
+
+        def is_of_it(result: Any) -> bool:
+            if "models" in result:
+                return result is first or self.weights.get(leading) in result["weights_sha256"]
+            return all(result[key] == first[key] for key in ("model", "layers", "heads"))
+
+        return {name: result for name, result in found.items() if is_of_it(result)}
 
     def statistics(self) -> list[Statistic]:
         return [
@@ -137,7 +139,11 @@ def read_results(folder: Folder) -> Results:
         results.digests[format_.name] = hashlib.sha256(folder.read_bytes(format_.file)).hexdigest()
         return format_.read(folder)
 
+    records = read_records(folder)
     for name in result_names(folder):
+        with reading(f"A run's record in {folder}"):
+            if record := record_of(name, records):
+                results.weights[name] = record["model"]["weights_sha256"]
         if name not in NAMES:
             results.by_name[name] = read(_OTHER_FORMATS.get(name) or means_format(name))
             continue

@@ -17,6 +17,7 @@ from bert_attn_jax.results.rows import (
     tested_columns,
 )
 from bert_attn_jax.results.statistics import (
+    Key,
     Statistic,
     falling,
     fitting_format,
@@ -34,6 +35,12 @@ LOSSES: dict[LossKind, str] = {
     "labels": "loss on the labels",
     "own_predictions": "loss on its own predictions",
 }
+ESTIMATE = (
+    "The estimate is linear, and may be far off, even in its sign. Its interval and q don't allow"
+    " for that, so test heads with --remove."
+)
+# The names of two single numbers, for `key_of`.
+INTACT, NAMED_SET = "intact", "named set"
 
 
 class Gradient(Tested):
@@ -97,6 +104,8 @@ class AblationResult(HeadResult, Tested):
     gradient: Gradient
     removed: RemovedSet | None
     min_count: int
+    # Masked pieces of inputs that have no tree, or were cut, if any other has a relation.
+    without_relation: int
     relations: dict[str, ByRelation]
     pruning: list[PruningStep]
 
@@ -107,7 +116,7 @@ FURTHER_TABLES = ("ablation_sets", "ablation_relations", "ablation_pruning")
 
 def treatment(result: AblationResult) -> str:
     """What is done to a head."""
-    return "replaced by its mean" if result["method"] == "mean" else "zeroed"
+    return "replaced by the mean" if result["method"] == "mean" else "zeroed"
 
 
 def accuracy_name(result: AblationResult) -> str:
@@ -118,6 +127,11 @@ def change_format(result: AblationResult) -> str:
     return fitting_format(grid(result["change"]))
 
 
+def key_of(result: AblationResult, name: str) -> Key:
+    """Two runs' numbers share a key only where they mean the same."""
+    return "ablation", name, result["loss_kind"] + f", {treatment(result)}" * (name != INTACT)
+
+
 def _short_format(changes: Grid) -> str:
     """Two digits, as a cell of the map must hold the sign too."""
     return fitting_format(10 * grid(changes))
@@ -126,8 +140,7 @@ def _short_format(changes: Grid) -> str:
 def statistics(result: AblationResult) -> Iterator[Statistic]:
     how = f"the {LOSSES[result['loss_kind']]} rises, in nats, when a head is {treatment(result)}"
     gradient = result["gradient"]
-    # So that two runs' changes are subtracted only where they mean the same.
-    variant = f"{result['loss_kind']}, {treatment(result)}"
+    variant = key_of(result, "")[-1]
     if result["method"] != "gradient":
         yield Statistic(
             *("ablation", TITLE, "change", "Change in loss", f"How much {how}."),
@@ -137,8 +150,8 @@ def statistics(result: AblationResult) -> Iterator[Statistic]:
         )
     yield Statistic(
         *("ablation", TITLE, "estimate", "Estimated change in loss"),
-        f"The gradient's estimate of how much {how}.",
-        **shown_as_change(gradient),
+        f"The gradient's estimate of how much {how}. It may be far off, even in its sign.",
+        **shown_as_change(gradient) | {"q": None},
         format=_short_format(gradient["change"]),
         variant=variant,
     )
@@ -216,12 +229,17 @@ def most_needed(result: AblationResult) -> list[tuple[int, int]]:
 def finding(result: AblationResult) -> str:
     top = most_needed(result)[0]
     verb = "is estimated to change" if result["method"] == "gradient" else "changes"
+    opening = f"Head {head_name(*top)} matters most"
+    if entry(result["change"], *top) <= 0:
+        opening = f"No head raises the loss. The nearest is {head_name(*top)}"
     text = (
-        f"Head {head_name(*top)} matters most: when it is {treatment(result)}, the"
+        f"{opening}: when it is {treatment(result)}, the"
         f" {LOSSES[result['loss_kind']]} {verb} by"
         f" {wording.change(entry(result['change'], *top), change_format(result))} nats, from"
         f" {result['loss']:.3f}."
     )
+    if result["method"] == "gradient":
+        return f"{text} {ESTIMATE}"
     if result["q"] is None:
         return f"{text} There are too few inputs for intervals."
     raising = (grid(result["q"]) < FALSE_DISCOVERY_RATE) & (grid(result["change"]) > 0)

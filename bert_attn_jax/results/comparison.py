@@ -86,10 +86,10 @@ def short_names(models: list[str]) -> list[str]:
 
 
 def steps_of(models: list[str]) -> list[int] | None:
-    """If the models are named after their steps, and those rise. An unnamed first is at 0."""
+    """If the models are named after their steps, and those rise. A bare name may be of any step."""
     found = [re.search(r"(?i)(?:step|checkpoint|ckpt)[-_]?(\d+)/?$", one) for one in models]
-    steps = [int(match[1]) if match else 0 for match in found]
-    return steps if all(found[1:]) and steps == sorted(set(steps)) else None
+    steps = [int(match[1]) for match in found if match]
+    return steps if all(found) and steps == sorted(set(steps)) else None
 
 
 class HeadChange(NamedTuple):
@@ -100,6 +100,11 @@ class HeadChange(NamedTuple):
     def name(self) -> str:
         score = self.score
         return wording.phrase(score["phrase"], score["label"], score["variant"])
+
+    @property
+    def short_name(self) -> str:
+        """For a figure: a relation goes unexplained."""
+        return self.name.replace(wording.relation_label(self.score["name"]), self.score["name"])
 
     @property
     def last(self) -> Tested:

@@ -157,7 +157,10 @@ def finding(result: ContrastResult) -> str:
     means = {name: entry(values, *top) for name, values in result["means"].items()}
     if not result["pairs"]:
         share = number(max(means.values()), format_)
-        return f"Head {head_name(*top)} attends most from the source to the target: {share}."
+        return (
+            "There is one condition, and so no test (see --condition_column). Head"
+            f" {head_name(*top)} attends most from the source to the target: {share}."
+        )
     low, *_, high = sorted(means, key=means.__getitem__)
     largest = (
         f"in head {head_name(*top)}: {number(means[high], format_)} under {high}, and"

@@ -49,7 +49,12 @@ class AblateSettings(ResultSettings, RunSettings):
         bool, Help("Also remove the least important tenth of the heads at a time, for a curve.")
     ] = False
     min_count: Annotated[
-        int, Help("The fewest masked pieces with a relation for it to be in the report.", minimum=1)
+        int,
+        Help(
+            "The fewest masked pieces with a relation for it to be in the report.",
+            minimum=1,
+            decides_result=False,
+        ),
     ] = 30
     max_inputs: MaxInputs = None
     # Each piece goes through the model once for every head.

@@ -11,7 +11,7 @@ import pytest
 from flax import nnx
 from scipy import special, stats
 
-from bert_attn_jax import BertAttnError, ablate, load_model
+from bert_attn_jax import BertAttnError, ablate, load_model, make_report
 from bert_attn_jax.analyses.importance import piece_targets
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.corpora.sentence import Sentence
@@ -159,6 +159,25 @@ def test_an_accelerators_batches_give_the_same(ablated, small_model, masked, pla
     )
 
 
+def test_masked_pieces_without_a_relation_are_counted(small_model, treebank, tmp_path):
+    (text := tmp_path / "more.txt").write_text("The cat saw a dog .\n")
+    result = ablate([treebank, text], tmp_path / "out", model=small_model, **QUIET)
+    assert (result["scored_pieces"], result["without_relation"]) == (25, 1)
+
+
+@pytest.mark.usefixtures("drawn")
+def test_two_ablations_of_the_same_inputs_are_paired(ablated, tuned, treebank, tmp_path):
+    other = ablate(treebank, tmp_path / "b", model=tuned, remove="1-2,2-1", **QUIET)
+    make_report(ablated[1], tmp_path / "b", output_dir=tmp_path / "ab", progress=False)
+    intact, _, named = json.loads((tmp_path / "ab" / "report.json").read_text())["scores"]
+    for score, change in (
+        (intact, other["loss"] - ablated[0]["loss"]),
+        (named, other["removed"]["change"] - ablated[0]["removed"]["change"]),
+    ):
+        assert score["low"] < score["high"]
+        assert (score["low"] + score["high"]) / 2 == pytest.approx(change, abs=1e-4)
+
+
 def labels_of(values, names, **settings):
     rows = [
         Sentence("a.csv", line, text="x", fields={"Label": v}) for line, v in enumerate(values, 2)
@@ -168,8 +187,10 @@ def labels_of(values, names, **settings):
 
 
 def test_labels_as_people_write_them():
-    written = ["NEG", " pos", 1, "0", 1.0, "1.0", True, "False"]
-    assert labels_of(written, ("NEG", "POS")) == [0, 1, 1, 0, 1, 1, 1, 0]
+    written = ["NEG", " pos", 1, "0", 1.0, "1.0", True]
+    assert labels_of(written, ("NEG", "POS"), malformed="skip") == [0, 1, 1, 0, 1, 1, None]
+    assert labels_of([True, "FALSE"], ("LABEL_0", "LABEL_1")) == [1, 0]
+    assert labels_of([1.0, "2", "3.0"], ("1.0", "2.0", "3.0")) == [0, 1, 2]
     assert labels_of([1, "2", 3.0], ("1", "2", "3")) == [0, 1, 2]
     assert labels_of([-1, "", None, 2, 1], ("NEG", "POS"), malformed="skip") == [None] * 4 + [1]
     with pytest.raises(BertAttnError, match=r"a\.csv:3: expected label to be one of '1', '2', but"):
@@ -199,6 +220,7 @@ def test_what_has_no_such_loss_is_refused(small_model, treebank, tmp_path):
     for settings, message in [
         ({"model": bare}, "has no masked-LM head and is no sequence classifier"),
         ({"model": classifier(tmp_path / "one", 1)}, "tuned for regression"),
+        ({"model": classifier(tmp_path / "long"), "long_inputs": "split"}, "classify each part"),
         ({"model": several}, "several labels at once"),
         ({"model": small_model, "label_column": "y"}, "is for a sequence classifier"),
         ({"model": small_model, "remove": "3-1"}, "there is no head 3-1"),

@@ -1,5 +1,6 @@
 """What the three commands share: shards, resuming, flagfiles and the report."""
 
+import dataclasses
 import json
 import shutil
 
@@ -113,6 +114,8 @@ def all_three(small_model, tuned, treebank, stimuli, tmp_path_factory):
     odd = stimuli.read_text().replace("near", "<script>$x$").replace("we ", "<i>&amp; ")
     (table := tmp_path_factory.mktemp("odd") / "odd.csv").write_text(odd.replace(",far,", ",=1+1,"))
     compare(treebank, folder, models=[small_model, small_model, tuned], min_count=10, **QUIET)
+    # The map knows a model by its weights, whatever its name.
+    tuned = dataclasses.replace(tuned, name="./tuned/")
     ablate(treebank, folder, model=tuned, remove="2-1", prune=True, min_count=2, **QUIET)
     return folder, contrast(table, folder, model=tuned, **QUIET)
 

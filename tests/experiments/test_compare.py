@@ -1,16 +1,19 @@
 import csv
 import functools
+import gc
 import json
+import weakref
 
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
-from bert_attn_jax import BertAttnError, analyze, compare, extract, make_report
+from bert_attn_jax import BertAttnError, analyze, compare, extract, load_model, make_report
 from bert_attn_jax.experiments.checkpoints import expanded
 from bert_attn_jax.files import Folder
 from bert_attn_jax.results.comparison import short_names, steps_of
+from tests.conftest import SMALL_MODEL
 from tests.experiments.conftest import QUIET
 from tests.model.architectures import TEXTS
 from tests.model.tiny import VOCABULARY, write_model
@@ -112,7 +115,7 @@ def test_checkpoints_are_in_the_order_of_their_steps(tmp_path):
         (tmp_path / name).mkdir()
     found = expanded(["org/base", f"{tmp_path}/checkpoint-*"])
     assert short_names(found) == ["base", "checkpoint-90", "checkpoint-500", "checkpoint-1000"]
-    assert steps_of(found) == [0, 90, 500, 1000]
+    assert (steps_of(found), steps_of(found[1:])) == (None, [90, 500, 1000])
     assert steps_of(["a/b@step8", "a/b@step64"]) == [8, 64]
     assert steps_of(["a", "bert-12"]) is steps_of(["step2", "step1"]) is None
     assert short_names(["a/last", "b/last/", "a/last"]) == ["a/last (1)", "b/last", "a/last (3)"]
@@ -132,6 +135,24 @@ def test_models_that_cannot_be_matched_are_refused_before_any_work(small_model, 
     with pytest.raises(BertAttnError, match=r"in\.txt:2: .* into different pieces"):
         run(models=[first, other])
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_a_checkpoint_leaves_memory_before_the_next_is_loaded(treebank, tmp_path, monkeypatch):
+    def load(source):
+        assert not any(array() is not None for array in loaded)
+        model = load_model(source)
+        loaded.append(weakref.ref(model.encoder.blocks[0].query.weight.get_value()))
+        return model
+
+    loaded, before = [], gc.get_threshold()
+    monkeypatch.setattr("bert_attn_jax.experiments.checkpoints.load_model", load)
+    gc.set_threshold(0)
+    try:
+        compare(treebank, tmp_path, models=[SMALL_MODEL] * 3, **QUIET)
+    finally:
+        gc.set_threshold(*before)
+    assert len(loaded) == 4
 
 
 def test_other_checkpoints_are_another_run(compared, small_model, tuned, treebank):

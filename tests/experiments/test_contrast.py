@@ -157,6 +157,7 @@ def test_with_shuffled_conditions_one_p_value_in_twenty_is_below_5_percent(small
         ("The man saw the cat's  toy", "the", "cat's toy", ["the", "cat ' s toy"]),
         ("A well-known U.S. city.", "known", "U.S.", ["known", "u . s ."]),
         ("Zoë met\t(Zoe), no?", "Zoë", "?", ["zoe", "?"]),
+        ("Zoe\u0308 isn’t here", "Zoë", "isn't", ["zoe", "isn ’ t"]),
         ("我在北京的大学", "北京", "大学", ["北 京", "大 学"]),
     ],
 )
@@ -176,7 +177,20 @@ def test_byte_level_pieces_word_lists_and_pairs(read, architecture):
             {"text": "a cat!", "text_pair": "to the.", **words},
         ],
         model,
-    ) == [["c a t", "Ġ Ġthe"], ["Ġc a t", "Ġthe"], ["Ġc a t", "Ġthe"]]
+    ) == [["c a t", "Ġthe"], ["Ġc a t", "Ġthe"], ["Ġc a t", "Ġthe"]]
+
+
+def test_only_the_one_space_before_a_word_is_a_part_of_it(read, architecture):
+    rows = [
+        {"text": text, "source": "Al", "target": "a"} for text in ("So Al\n\na \n", "x\tAl  a ")
+    ]
+    assert read(rows, architecture("modernbert")) == [["Ġ A l", "a"], ["A l", "Ġa"]]
+
+
+def test_an_unnamed_column_stands_for_no_other(read):
+    assert read([{"": 0, "text": "A dog ran.", "source": "ran", "target": "dog"}]) == [
+        ["ran", "dog"]
+    ]
 
 
 def test_offsets_as_in_gap(read):
@@ -185,7 +199,7 @@ def test_offsets_as_in_gap(read):
     for columns in (("Pronoun", "A"), ("Pronoun-offset", "A-offset")):
         assert read([row], source_column=columns[0], target_column=columns[1]) == [["she", "ann"]]
     with pytest.raises(
-        BertAttnError, match="A 'Ann' at character 27, counted from 0, but found 'nn,"
+        BertAttnError, match=r"at character 27, counted from 0, .* It starts at 0, 26"
     ):
         read([row | {"A-offset": 27}], source_column="Pronoun", target_column="A")
 
@@ -201,9 +215,10 @@ GOOD = {"text": "The dog saw a cat.", "source": "saw", "target": "cat", "item": 
         ({"source": " "}, "expected a word in source, but it is empty"),
         ({"source_offset": "x"}, "expected source_offset to be a whole number"),
         ({"source": None, "source_offset": 5}, "expected source to start at character 5"),
+        ({"target": "he", "target_offset": 1}, "expected target 'he' as a whole word at"),
         ({"item": None}, "item is empty"),
         ({"condition": ""}, "condition is empty"),
-        ({"item": 2, "condition": "a"}, "item '2' has no usable row under 'b'"),
+        ({"item": 2, "condition": "a"}, "item '2' has no usable row under 'b', .*jsonl:2"),
     ],
 )
 def test_a_bad_row_is_named_or_skipped(read, fault, message):
@@ -253,5 +268,7 @@ def test_wrong_columns(read):
         BertAttnError, match=r"jsonl:2: item '1' has two conditions that differ only"
     ):
         read([GOOD | {"condition": "AA"}, GOOD | {"condition": "Aa"}])
+    with pytest.raises(BertAttnError, match="two columns are named 'target'"):
+        read([GOOD | {"target column 7": "dog"}])
     with pytest.raises(BertAttnError, match=r"jsonl:101: .* limit of 100 conditions"):
         read([GOOD | {"condition": number} for number in range(200)])

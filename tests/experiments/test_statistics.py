@@ -94,6 +94,11 @@ def test_welchs_anova():
     samples = [random.random((size, 4)) ** power for size, power in ((8, 1), (20, 2), (13, 5))]
     expected = stats.f_oneway(*samples, equal_var=False).pvalue
     np.testing.assert_allclose(conditions.overall(unpaired(samples)).p, expected)
+    # A condition without variance is the limit of one with very little.
+    samples[0] *= 1e-7
+    expected = stats.f_oneway(*samples, equal_var=False).pvalue
+    samples[0] *= 0
+    np.testing.assert_allclose(conditions.overall(unpaired(samples)).p, expected, rtol=1e-3)
 
 
 def test_the_repeated_measures_anova_against_its_sums_of_squares():

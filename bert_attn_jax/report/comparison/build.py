@@ -17,6 +17,7 @@ from bert_attn_jax.report.comparison.sections import (
 )
 from bert_attn_jax.report.document import Part, Report, write_document
 from bert_attn_jax.report.results import read_results, reading, section_module
+from bert_attn_jax.results.ablation import ABLATION
 from bert_attn_jax.runs.ownership import OutputFolder, read_records
 
 _WHERE_COLUMNS = ("a_at", "b_at", "a_direction", "b_direction")
@@ -75,7 +76,7 @@ def write_comparison(
         notes.append(
             f"The runs had the same corpus, but these have no paired intervals:"
             f" {', '.join(pairing.unpaired)}. That takes the same --seed, the same inputs after"
-            " skipping, and each folder's analyze.work/."
+            " skipping, and each folder's COMMAND.work/."
         )
     return write_document(
         output,
@@ -127,6 +128,9 @@ def _cautions(a: Side, b: Side) -> Iterator[str]:
     for note in dict.fromkeys(notes[0] + notes[1]):
         letters = [letter for letter, own in zip("AB", notes, strict=True) if note in own]
         yield f"{' and '.join(letters)}: {note}"
+    ablations = [ABLATION.among(side.results.by_name) for side in (a, b)]
+    if len({(one["method"], one["loss_kind"]) for one in ablations if one}) > 1:
+        yield "The ablations differ in their method or their loss, so their changes are not subtracted."
     for side in (a, b):
         if alone := [name for name in side.results.by_name if name not in _shared(a, b)]:
             yield f"Only in {side.letter}, and so not compared: {', '.join(alone)}."

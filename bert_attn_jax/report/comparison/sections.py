@@ -125,7 +125,7 @@ def _finding(rows: Sequence[Row]) -> str:
     if not moved:
         return "The two runs have no score in common."
     if not any(by for _, by in moved):
-        return "No score has changed."
+        return f"No score{' that both runs have' * (len(moved) < len(rows))} has changed."
     moved = [(row, by) for row, by in moved if number(by, row.format) != number(0, row.format)]
     if not moved:
         return "Every change rounds to zero."

@@ -50,14 +50,17 @@ def section(result: AblationResult, results: Results) -> Section:
             " means that the model doubts or changes its answer, not that the answer is worse."
         )
         blocks.append(Note(text))
+    blocks += [] if is_measured else [Note(ablation.ESTIMATE)]
     title = f"{'Change' if is_measured else 'Estimated change'} in the {loss}"
-    heat = Heat(f"Each head {ablation.treatment(result)}", result["change"], result["q"])
+    q = result["q"] if is_measured else None
+    heat = Heat(f"Each head {ablation.treatment(result)}", result["change"], q)
+    colours = "Red is a rise in the loss, and blue a fall."
     blocks += [
         Figure(
             "ablation_heads",
             lambda: draw_heat([heat], _CHANGE, signed=True),
             title,
-            f"The loss rises without a red head, and falls without a blue one. {common.DOTS}",
+            f"{colours} {common.DOTS}" if q else colours,
         ),
         _heads_table(result),
         *_gradient(result),
@@ -72,14 +75,24 @@ def section(result: AblationResult, results: Results) -> Section:
 
 def scores(result: AblationResult) -> list[Score]:
     loss, top = LOSSES[result["loss_kind"]], ablation.most_needed(result)[0]
-    return [
-        Score(f"Intact {loss}", result["loss"], ".3f"),
+    how, format_ = ablation.treatment(result), ablation.change_format(result)
+    name = "estimate" if result["method"] == "gradient" else "change"
+    intact = ablation.key_of(result, ablation.INTACT)
+    found = [
+        Score(f"Intact {loss}", result["loss"], ".3f", statistic=intact),
         Score(
-            f"Largest rise in the {loss}, by the method {result['method']}",
-            *(entry(result["change"], *top), ablation.change_format(result)),
+            f"Largest {name} in the {loss}, with a head {how}",
+            *(entry(result["change"], *top), format_),
             *(ends(result["interval"], *top), head_name(*top)),
+            statistic=ablation.key_of(result, name),
+            head=top,
         ),
     ]
+    if named := result["removed"]:
+        label = f"Change in the {loss}, with {', '.join(named['heads'])} {how}"
+        key = ablation.key_of(result, ablation.NAMED_SET)
+        found.append(Score(label, named["change"], format_, ends(named["interval"]), statistic=key))
+    return found
 
 
 def _heads_table(result: AblationResult) -> Table:
@@ -158,7 +171,8 @@ def _named_set(result: AblationResult) -> Iterator[Block]:
             "ablation_set",
             lambda: _draw_set(named),
             "The named set beside random ones",
-            f"{ablation.set_finding(result)} Each random set has as many heads in each layer.",
+            f"{ablation.set_finding(result)}"
+            + " Each random set has as many heads in each layer." * bool(named["random_sets"]),
         )
 
 
@@ -190,6 +204,11 @@ def _by_relation(result: AblationResult) -> Iterator[Block]:
         if row["count"] >= result["min_count"]
     }
     yield Heading("By the masked word's relation")
+    if left_out := result["without_relation"]:
+        yield Note(
+            f"This leaves out {left_out:,} of {counted(result['scored_pieces'], 'masked piece')}:"
+            " those of inputs that have no tree, or were cut at --max_length."
+        )
     if result["method"] == "gradient" and not result["removed"]:
         yield "This takes --method=zero or mean, or --remove: the gradient is of the whole loss."
         return

@@ -37,7 +37,7 @@ def draw_heat(
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows, (layers, heads) = -(-len(panels) // columns), grid(panels[0].values).shape
     width = NARROW if columns == 1 else WIDE
-    tall = np.clip((width - 1.3) / columns * layers / heads, 1.2, 4.5)
+    tall = np.clip((width - 1.3) / columns * layers / heads, 1.2, np.clip(0.3 * layers, 1.2, 4.5))
     figure = new_figure(width, rows * (tall + 0.65))
     most = float(np.abs(grid([panel.values for panel in panels])).max()) or 1
     scale: dict[str, Any] = {"vmin": -most * signed, "vmax": most}

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import ListedColormap, Normalize
 
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.report import palette
@@ -105,7 +105,7 @@ def _changes(result: CompareResult, changes: Sequence[HeadChange]) -> Iterator[B
     )
     by_score = list({id(one.score): one for one in changes}.values())[:4]
     panels = [
-        Heat(one.name[0].upper() + one.name[1:], one.last["change"], one.last["q"])
+        Heat(one.short_name[0].upper() + one.short_name[1:], one.last["change"], one.last["q"])
         for one in by_score
     ]
     yield Figure(
@@ -165,9 +165,9 @@ def _model_axis(axes: Axes, result: CompareResult, *, named: bool) -> Sequence[i
     if steps := comparison.steps_of(result["models"]):
         # Checkpoints are often saved ever more seldom.
         if steps[-1] > 10 * np.median(steps):
-            axes.set_xscale("symlog", linthresh=steps[1])
+            axes.set_xscale("symlog", linthresh=steps[0] or steps[1])
         else:
-            axes.locator_params("x", nbins=4)
+            axes.locator_params("x", nbins=6)
         axes.set_xlabel("Step")
         return steps
     places = range(1, len(result["models"]) + 1)
@@ -183,11 +183,13 @@ def _draw_layers(result: CompareResult) -> Canvas:
     figure, layers = new_figure(5.4, 3.4), result["layers"]
     axes = figure.subplots()
     x, colours = _model_axis(axes, result, named=True), Normalize(1, max(layers, 2))
+    # Without its brightest yellow, in which a line fades on white.
+    scale = ListedColormap(colormaps[palette.ORDERED](np.linspace(0, 0.88, 64)))
     by_layer = np.vstack([np.zeros(layers), grid(result["divergence"]).mean(axis=2)])
     for layer, curve in enumerate(by_layer.T, 1):
-        axes.plot(x, curve, marker="o", ms=2.5, color=colormaps[palette.ORDERED](colours(layer)))
+        axes.plot(x, curve, marker="o", ms=2.5, color=scale(colours(layer)))
     ticks = range(1, layers + 1, 1 + (layers - 1) // 8)
-    figure.colorbar(ScalarMappable(colours), ax=axes, label="Layer", ticks=ticks)
+    figure.colorbar(ScalarMappable(colours, scale), ax=axes, label="Layer", ticks=ticks)
     axes.set(ylim=(0, None), ylabel=_DIVERGENCE)
     axes.grid(axis="y")
     return figure
@@ -209,7 +211,7 @@ def _draw_changes(result: CompareResult, changes: Sequence[HeadChange]) -> Canva
         if one.last["interval"]:
             bounds = [(0, 0), *(ends(its["interval"], *one.place) for its in one.score["later"])]
             axes.fill_between(x, *(values[0] + grid(bounds).T), alpha=0.15, lw=0)
-        title = f"{head_name(*one.place)}: {one.name}"
+        title = f"{head_name(*one.place)}: {one.short_name}"
         axes.set_title(fitted(title, WIDE / columns - 0.5, 8), size=8)
         percent_axis(axes.yaxis)
         axes.grid(axis="y")

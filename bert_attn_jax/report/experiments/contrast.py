@@ -32,6 +32,7 @@ from bert_attn_jax.results.contrast import MOST_SHOWN_CONDITIONS, ContrastResult
 from bert_attn_jax.results.statistics import highest_of
 from bert_attn_jax.results.wording import probability
 
+_NO_TEST = "There are too few rows for a test."
 _MOST_PANELS = 6
 _EXAMPLE_HEADS = 3
 _MOST_EXAMPLE_ROWS = 60
@@ -79,18 +80,19 @@ def _differences(result: ContrastResult) -> Iterator[Block]:
             "contrast_range",
             lambda: draw_heat([spread], "Range (points)", shares=True),
             "Which heads differ between the conditions at all",
-            f"{common.DOTS} The test is the {result['test']}.",
+            f"{common.DOTS} Test: {result['test']}." if result["q"] else _NO_TEST,
         )
     if pairs:
-        test = "the paired t-test" if result["paired"] else "Welch's t-test"
+        test = "paired t-test" if result["paired"] else "Welch's t-test"
+        over = "all heads" + " and pairs" * (len(pairs) > 1)
+        how = f"{common.DOTS} Test: {test}, corrected over {over}." if result["q"] else _NO_TEST
         yield Figure(
             "contrast_difference",
             lambda: draw_heat(
                 pairs[:_MOST_PANELS], "Difference (points)", signed=True, shares=True
             ),
             "Which heads respond",
-            f"{common.DOTS} The test is {test}, corrected over all"
-            f" heads{' and pairs' * (len(pairs) > 1)}.{_first_of(pairs)}",
+            how + _first_of(pairs),
         )
 
 
