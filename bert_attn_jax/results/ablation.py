@@ -19,6 +19,7 @@ from bert_attn_jax.results.rows import (
 from bert_attn_jax.results.statistics import (
     Key,
     Statistic,
+    bounds_of,
     falling,
     fitting_format,
     grid,
@@ -151,7 +152,9 @@ def statistics(result: AblationResult) -> Iterator[Statistic]:
     yield Statistic(
         *("ablation", TITLE, "estimate", "Estimated change in loss"),
         f"The gradient's estimate of how much {how}. It may be far off, even in its sign.",
-        **shown_as_change(gradient) | {"q": None},
+        values=grid(gradient["change"]),
+        bounds=bounds_of(gradient["interval"]),
+        signed=True,
         format=_short_format(gradient["change"]),
         variant=variant,
     )

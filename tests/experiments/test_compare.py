@@ -56,6 +56,7 @@ def test_only_the_head_that_was_changed_diverges(compared, maps):
     assert all(np.all(np.array(one["later"][1]["p"]) == 1) for one in result["scores"])
 
 
+@pytest.mark.filterwarnings("ignore:Precision loss")
 def test_differences_against_scipy(compared, maps):
     result, _ = compared
     by_word = maps[..., 1:-1, 1:-1] - np.eye(6)

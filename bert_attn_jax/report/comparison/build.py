@@ -130,7 +130,7 @@ def _cautions(a: Side, b: Side) -> Iterator[str]:
         yield f"{' and '.join(letters)}: {note}"
     ablations = [ABLATION.among(side.results.by_name) for side in (a, b)]
     if len({(one["method"], one["loss_kind"]) for one in ablations if one}) > 1:
-        yield "The ablations differ in their method or their loss, so their changes are not subtracted."
+        yield "The ablations differ in method or loss, so their changes are not subtracted."
     for side in (a, b):
         if alone := [name for name in side.results.by_name if name not in _shared(a, b)]:
             yield f"Only in {side.letter}, and so not compared: {', '.join(alone)}."
