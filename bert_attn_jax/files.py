@@ -7,6 +7,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -22,6 +23,8 @@ from bert_attn_jax.errors import BertAttnError
 # Hidden, so that a file left by a killed run is never taken for a result.
 PARTIAL_PREFIX = ".partial-"
 
+# Also after apostrophes, so that ours can be told from the text's own.
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _EXTRA_FOR_PROTOCOL = {"gs": "gcs", "gcs": "gcs", "s3": "s3"}
 # fsspec's clients would read up to 50 MB ahead of each small read.
 _READ_AHEAD_BYTES = 2**20
@@ -244,9 +247,12 @@ def _file_system(url: str) -> Any:
 
 
 def _inert(cell: Any) -> Any:
-    if isinstance(cell, str) and (cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in ("\t", "\r")):
-        return "'" + cell
-    return cell
+    return "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def as_written(cell: Any) -> Any:
+    """A CSV file's cell, without the apostrophe that `write_csv` may have put before it."""
+    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
 def _plain(value: Any) -> Any:

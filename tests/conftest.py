@@ -22,17 +22,17 @@ os.environ.setdefault("BERT_ATTN_CACHE", str(ROOT / ".test_cache"))
 # The modules of array code, whose annotations and shapes are checked at every call.
 # Not analyses.activations, whose arrays JAX also fills with placeholders.
 ARRAY_CODE = {
-    "analyses": "choices clustering distances divergence importance masks patterns reach"
-    " significance targets",
+    "analyses": "choices clustering distances divergence importance masks patterns reach targets",
     "compat": "hewitt pickles",
     "engine": "batching edit_steps edits extraction reducer step",
     "experiments": "ablation conditions head_sets",
     "geometry": "context_maps means projection tree_embeddings tree_fit",
     "model": "block encoder heads layers positions shared_blocks",
     "model.families": "deberta mpnet",
-    "probes": "attention attention_parsers devices edge_pairs edges examples rescaling structural"
-    " trees",
+    "probes": "attention attention_parsers devices edge_pairs edges examples labels rescaling"
+    " structural trees",
     "report.viewer": "maps page",
+    "results": "scores significance",
     "store": "item masks",
     "word_senses": "centroids concatenation semantic",
 }

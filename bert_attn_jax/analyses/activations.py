@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from bert_attn_jax.analyses.annotations import Request
 from bert_attn_jax.engine.places import Places
 from bert_attn_jax.engine.planning import bin_lengths
 from bert_attn_jax.engine.reducer import (
@@ -31,15 +32,23 @@ from bert_attn_jax.engine.reducer import (
 )
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.config import EncoderConfig
+from bert_attn_jax.model.tokenization.encoded import Encoded
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Activations:
-    """One sequence, padded. `attention` and `gradients` are zero in padded rows and columns.
+    """What a function given as `custom` gets: one input, padded, as JAX arrays.
 
     At word level a sequence has one *row* for each word and one for each special token. Arrays
-    by row are padded to the same length as arrays by piece.
+    by row are padded to the same length as arrays by piece. `attention` is zero for padding.
+
+    Asking for a tree, a tag or a field that no input has is an error. An input that lacks one that
+    others have is left out, and counted.
+
+    Example:
+        def to_nouns(activations: Activations):
+            return (activations.word_attention() @ activations.tagged("upos", "NOUN")).sum(axis=-1)
     """
 
     ids: Int[Array, " piece"]
@@ -54,6 +63,7 @@ class Activations:
     value_norms: Float[Array, "layer head piece"] | None = None
     # Never set. Functions written for earlier releases may name it.
     gradients: Float[Array, "layer head piece piece"] | None = None
+    _answers: Mapping[Request, Float[Array, " piece"]] = dataclasses.field(default_factory=dict)
 
     @property
     def mask(self) -> Bool[Array, " piece"]:
@@ -80,6 +90,37 @@ class Activations:
         """The mean of each word's pieces."""
         return jnp.einsum("ri,lid->lrd", _row_means(self.membership), self.hidden)
 
+    @property
+    def parents(self) -> Int[Array, " row"]:
+        """The row of each word's parent in the tree; -1 for the root, and for what is no word."""
+        return self._answer(Request("tree")).astype(jnp.int32) - 1
+
+    @property
+    def arcs(self) -> Bool[Array, "row row"]:
+        """True from each word to its parent."""
+        return self.parents[:, None] == jnp.arange(self.ids.shape[0])[None, :]
+
+    def tagged(self, name: str, value: str | int, *others: str | int) -> Bool[Array, " row"]:
+        """True for the words whose label is one of these. `name` is as in `probe_labels`."""
+        return self._answer(Request("words", name, tuple(map(str, (value, *others))))) > 0
+
+    def word_field(self, name: str) -> Float[Array, " row"]:
+        """A field's number for each word, or NaN where that is missing. Other rows are 0."""
+        return self._answer(Request("words", name))
+
+    def field(self, name: str) -> Float[Array, ""]:
+        """A field of the input's record that is a number."""
+        return self._answer(Request("input", name))[0]
+
+    def field_is(self, name: str, value: str | int, *others: str | int) -> Bool[Array, ""]:
+        """Whether a field of the input's record is one of these."""
+        return self._answer(Request("input", name, tuple(map(str, (value, *others)))))[0] > 0
+
+    def _answer(self, request: Request) -> Float[Array, " piece"]:
+        if request not in self._answers:
+            raise _Asked(request)
+        return self._answers[request]
+
     def norm_weighted(self) -> "Activations":
         """With a[i,j]·‖W_O v_j‖, each row renormalised, as its attention (Kobayashi et al.)."""
         if self.value_norms is None:
@@ -89,6 +130,10 @@ class Activations:
         return dataclasses.replace(self, attention=weighted / jnp.where(total > 0, total, 1))
 
 
+class _Asked(Exception):
+    """A function is traced again with an answer to each thing that it asks, until it has all."""
+
+
 def _row_means(member: Bool[Array, "row piece"]) -> Float[Array, "row piece"]:
     weights = member.astype(jnp.float32)
     return weights / jnp.maximum(weights.sum(axis=1, keepdims=True), 1)
@@ -96,6 +141,7 @@ def _row_means(member: Bool[Array, "row piece"]) -> Float[Array, "row piece"]:
 
 # Gives one array, or arrays by name.
 OwnFunction = Callable[[Activations], Any]
+_UNLISTED = ("gradients", "membership", "norm_weighted", "row_of_piece", "value_norms")
 _CALLBACK = re.compile(r"\b(pure|io)_callback\b")
 
 
@@ -108,11 +154,23 @@ class CustomReducer(AllLayersReducer):
     hidden_shape: tuple[int, int] = (0, 0)
     # Through a callback, whose code is in no digest.
     calls_python: bool = False
+    requests: tuple[Request, ...] = ()
 
     alone: ClassVar[bool] = True
 
-    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array) -> Arrays:
-        def of_bin(bin_: Bin, maps: Maps, states: Array) -> Arrays:
+    def labels(self, sequence: Encoded) -> Mapping[str, np.ndarray]:
+        """What an input lacks is zero here. Its results are dropped later."""
+        blank, answers = np.zeros(len(sequence.ids), np.float32), self.answers(sequence)
+        return {str(at): blank if one is None else one for at, one in enumerate(answers)}
+
+    def answers(self, sequence: Encoded) -> list[np.ndarray | None]:
+        return [request.answer(sequence) for request in self.requests]
+
+    def reduce_all(
+        self, bins: Bin, layers: Sequence[Maps], hidden: Array, labels: Arrays
+    ) -> Arrays:
+        def of_bin(bin_: Bin, maps: Maps, given: tuple[Array, Arrays]) -> Arrays:
+            states, answers = given
             if not self.needs.hidden_layers:
                 states = jnp.zeros((self.hidden_shape[0], len(bin_.ids), self.hidden_shape[1]))
             return self.of_input(
@@ -124,10 +182,11 @@ class CustomReducer(AllLayersReducer):
                     attention=maps.attention,
                     hidden=states,
                     value_norms=maps.value_norms,
+                    _answers={one: answers[str(at)][0] for at, one in enumerate(self.requests)},
                 )
             )
 
-        return for_each_bin(of_bin, bins, layers, hidden)
+        return for_each_bin(of_bin, bins, layers, (hidden, {k: v[None] for k, v in labels.items()}))
 
     def collect(self, found: Mapping[str, Sequence[np.ndarray]], places: Places) -> Outputs:
         return {name: values[places.devices, places.bins] for name, (values,) in found.items()}
@@ -145,8 +204,11 @@ def checked_reducer(
 ) -> CustomReducer:
     """A reducer for inputs of up to `longest` pieces, with hidden states if they are used."""
     reducer = CustomReducer(needs, function, hidden_shape=(config.layers + 1, config.dim))
+    reducer = _with_requests(reducer)
     _require_no_trace_of_padding(reducer, name)
     digest, reads_hidden, calls_python = hashlib.sha256(), False, False
+    # The program is the same whichever tag it asks for.
+    digest.update("".join(repr(tuple(one)) for one in reducer.requests).encode())
     # A slice such as [:20] leaves no trace in the program for a shorter input.
     for size in bin_lengths(longest):
         shapes = jax.eval_shape(functools.partial(_made_up, reducer, size))
@@ -166,10 +228,30 @@ def checked_reducer(
     return replace(reducer, needs=needs, digest=digest.hexdigest(), calls_python=calls_python)
 
 
+def _with_requests(reducer: CustomReducer) -> CustomReducer:
+    while True:
+        try:
+            jax.eval_shape(lambda its=reducer: its.of_input(_made_up(its, 8)))
+        except _Asked as asked:
+            reducer = replace(reducer, requests=(*reducer.requests, asked.args[0]))
+            continue
+        # The trial that follows explains any other fault.
+        except Exception:
+            pass
+        return reducer
+
+
 def _reads_hidden(jaxpr: Any, shapes: Activations) -> bool:
     hidden = jax.tree.unflatten(jax.tree.structure(shapes), jaxpr.invars).hidden
     read = chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns))
     return any(variable is hidden for variable in read)
+
+
+_MADE_UP_ANSWERS = {
+    "tree": np.array([0, 3, 0, 3, 0, 0], np.float32),
+    "words": np.array([0, 1, 0, 1, 0, 0], np.float32),
+    "input": np.array([1, 0, 0, 0, 0, 0], np.float32),
+}
 
 
 def _made_up(reducer: CustomReducer, size: int) -> Activations:
@@ -192,7 +274,21 @@ def _made_up(reducer: CustomReducer, size: int) -> Activations:
         value_norms=padded(random.uniform(0.5, 2, (*grid, length)), 2)
         if needs.value_norms
         else None,
+        _answers={one: padded(_MADE_UP_ANSWERS[one.of], 0) for one in reducer.requests},
     )
+
+
+def _advice(error: Exception) -> str:
+    if isinstance(error, AttributeError) and isinstance(error.obj, Activations):
+        offered = sorted(
+            name for name in dir(error.obj) if name[0] != "_" and name not in _UNLISTED
+        )
+        return (
+            f'Its argument has {", ".join(offered)}. A tag is asked for as tagged("upos", "NOUN")'
+        )
+    if "None" in str(error):
+        return "Its argument has no gradients, and has value_norms only with --weighting=norm"
+    return "It must be written in jax.numpy, and return an array or a dict of arrays"
 
 
 def _require_no_trace_of_padding(reducer: CustomReducer, name: str) -> None:
@@ -209,8 +305,7 @@ def _require_no_trace_of_padding(reducer: CustomReducer, name: str) -> None:
     except Exception as error:
         cause = f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
         raise BertAttnError(
-            f"the analysis {name} failed on a made-up input with {cause}\n"
-            "It must be written in jax.numpy, and return an array or a dict of arrays"
+            f"the analysis {name} failed on a made-up input with {cause}\n" + _advice(error)
         ) from error
     if not tight:
         raise BertAttnError(f"the analysis {name} returned nothing: expected at least one array")

@@ -3,20 +3,21 @@
 import abc
 import importlib
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from bert_attn_jax.analyses.examples import ExampleInputs
 from bert_attn_jax.analyses.inputs import Inputs, Setup
-from bert_attn_jax.analyses.significance import Grouped
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.engine.reducer import Outputs, Reducer
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult
 from bert_attn_jax.results.common import Format
 from bert_attn_jax.results.rows import Printed, Row, each_head, interval_columns
+from bert_attn_jax.results.significance import Grouped
 from bert_attn_jax.results.statistics import Key, Statistic
 from bert_attn_jax.runs.ledger import Increments, Totals
 from bert_attn_jax.runs.scan import Summary
@@ -93,6 +94,12 @@ class Analysis(abc.ABC, Generic[Content]):
 
     def notes(self, totals: Totals) -> Mapping[str, int]:
         """Counts of what it left out, for the run's account."""
+        return {}
+
+    def input_tables(
+        self, totals: Totals, result: Content, items: Iterable[Sentence | Skipped]
+    ) -> Mapping[str, Iterable[Row]]:
+        """CSV files with a row for each of its inputs, which the result does not hold."""
         return {}
 
     @classmethod

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from bert_attn_jax.analyses import resampling
 from bert_attn_jax.analyses.analysis import Analysis, Labels
 from bert_attn_jax.analyses.choices import ChoiceReducer
 from bert_attn_jax.analyses.examples import EXAMPLE, OF_COREFERENCE
@@ -22,12 +21,10 @@ from bert_attn_jax.analyses.mentions import (
     anaphors,
     baseline_choices,
 )
-from bert_attn_jax.analyses.resampling import GROUPS, bootstrap
-from bert_attn_jax.analyses.significance import Grouped
 from bert_attn_jax.engine.reducer import Arrays, Bin, Outputs
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name
-from bert_attn_jax.results import wording
+from bert_attn_jax.results import resampling, wording
 from bert_attn_jax.results.attention import (
     BASELINES,
     CANDIDATES,
@@ -43,7 +40,9 @@ from bert_attn_jax.results.attention import (
     Resolver,
 )
 from bert_attn_jax.results.common import as_band, as_interval, rounded
+from bert_attn_jax.results.resampling import GROUPS, bootstrap
 from bert_attn_jax.results.rows import Printed, Row, accuracy_rows, head_columns, interval_columns
+from bert_attn_jax.results.significance import Grouped
 from bert_attn_jax.results.statistics import Key, Statistic, bounds_of, grid
 from bert_attn_jax.results.wording import counted, number
 from bert_attn_jax.runs.ledger import Increments, Totals

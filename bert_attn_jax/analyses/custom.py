@@ -3,7 +3,7 @@
 import importlib
 import re
 import runpy
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,16 +11,23 @@ import numpy as np
 
 from bert_attn_jax.analyses.activations import Activations, OwnFunction, checked_reducer
 from bert_attn_jax.analyses.analysis import Printed
+from bert_attn_jax.analyses.annotations import require_answers
 from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.means import MeanOverInputs
+from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.engine.reducer import Outputs
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, MeansResult, means_format
-from bert_attn_jax.results.common import entry
+from bert_attn_jax.results.common import entry, rounded
 from bert_attn_jax.results.rows import Row, head_columns, interval_columns
 from bert_attn_jax.results.statistics import highest_of
 from bert_attn_jax.results.wording import counted
+from bert_attn_jax.runs.ledger import Increments, Totals
 from bert_attn_jax.settings.attention import OwnAnalysis
+
+_LACKING, _EACH = "lacking", "each:"
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,59 @@ class Custom(MeanOverInputs):
         super().__init__(setup, reducer)
         self.format = means_format(CUSTOM_PREFIX + name)
         self.digest, self.can_resume = reducer.digest, not reducer.calls_python
+        self._own, self._keeps_each = reducer, setup.settings.per_input
+        if reducer.requests and setup.settings.pack:
+            raise BertAttnError(
+                f"the analysis {name} asks for {reducer.requests[0].what}, which a pack of"
+                " sentences does not have. Leave out --pack"
+            )
+        require_answers(reducer.requests, setup.sentences.items(), name)
+
+    def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
+        answers = [self._own.answers(sequence) for sequence in sequences]
+        lacks = np.array([[one is None for one in its] for its in answers], bool)
+        if lacks.any():
+            outputs = {key: values.copy() for key, values in outputs.items()}
+            for values in outputs.values():
+                values[lacks.any(axis=1)] = np.nan
+        totals = dict(super().tally(sequences, outputs))
+        totals |= {_LACKING: lacks.sum(axis=0)} if self._own.requests else {}
+        if self._keeps_each:
+            # Totals are added up by name, and no other batch has this one.
+            places = np.array([(one.index, one.first_word) for one in sequences])
+            batch = f"{_EACH}{places[0, 0]}.{places[0, 1]}"
+            totals |= {batch: places, **{f"{batch}:{key}": one for key, one in outputs.items()}}
+        return totals
+
+    def notes(self, totals: Totals) -> Mapping[str, int]:
+        counts = zip(self._own.requests, totals.get(_LACKING, ()), strict=False)
+        return {f"left out: an input lacks {one.what}, or was cut": int(n) for one, n in counts}
+
+    def input_tables(
+        self, totals: Totals, result: MeansResult, items: Iterable[Sentence | Skipped]
+    ) -> dict[str, Iterator[Row]]:
+        batches = [name for name in totals if re.fullmatch(rf"{_EACH}[\d.]+", name)]
+        places: list[Any] = sorted(
+            (*at, name, n) for name in batches for n, at in enumerate(totals[name].tolist())
+        )
+        titles = {
+            key: [_title(key, at, one.shape[1:], result) for at in np.ndindex(one.shape[1:])]
+            for name in batches[:1]
+            for key in result["means"]
+            for one in [totals[f"{name}:{key}"]]
+        }
+
+        def rows() -> Iterator[Row]:
+            origins = [(item.source, item.line) for item in items]
+            for index, first_word, batch, slot in places:
+                source, line = origins[index]
+                row = {"input": index, "source": source, "line": line, "first_word": first_word}
+                for key, its in titles.items():
+                    values = rounded(totals[f"{batch}:{key}"][slot].ravel())
+                    row |= {t: None if v != v else v for t, v in zip(its, values, strict=True)}
+                yield row
+
+        return {f"{self.format.name}_inputs": rows()} if places else {}
 
     @classmethod
     def words_for(cls, result: MeansResult, key: str) -> tuple[str, str, str, str, str]:
@@ -84,6 +144,14 @@ class Custom(MeanOverInputs):
 
 
 ANALYSIS = Custom
+
+
+def _title(key: str, at: tuple[int, ...], shape: tuple[int, ...], result: MeansResult) -> str:
+    """Of one number's column: "value", "value 8-10" for a head, or "value 0 3"."""
+    by_head = shape[:2] == (result["layers"], result["heads"])
+    place = [head_name(*at[:2]), *at[2:]] if by_head else at
+    is_taken = not at and key in ("input", "source", "line", "first_word")
+    return " ".join(map(str, [key, *place, *["value"] * is_taken]))
 
 
 def load_functions(named: Sequence[OwnAnalysis]) -> dict[str, OwnFunction]:

@@ -15,12 +15,12 @@ from bert_attn_jax.analyses.analysis import Analysis
 from bert_attn_jax.analyses.clustering import behaviours, head_map
 from bert_attn_jax.analyses.divergence import unfold
 from bert_attn_jax.analyses.inputs import Setup
-from bert_attn_jax.analyses.resampling import FEWEST_GROUPS
 from bert_attn_jax.engine.places import Places
 from bert_attn_jax.engine.reducer import AllLayersReducer, Arrays, Bin, Maps, Outputs, for_each_bin
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import DISTANCES, DistancesResult, HeadResult
 from bert_attn_jax.results.common import entry, rounded
+from bert_attn_jax.results.resampling import FEWEST_GROUPS
 from bert_attn_jax.results.rows import Printed, Row, head_columns
 from bert_attn_jax.results.statistics import Statistic, grid
 from bert_attn_jax.runs.ledger import Increments, Totals
@@ -34,7 +34,9 @@ class DistanceReducer(AllLayersReducer):
     of the variance: m, Σ r, Σ r·T and Σ r².
     """
 
-    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array) -> Arrays:
+    def reduce_all(
+        self, bins: Bin, layers: Sequence[Maps], hidden: Array, labels: Arrays
+    ) -> Arrays:
         def of_bin(bin_: Bin, maps: Maps, _: Array) -> Array:
             heads = jax.lax.collapse(maps.weighted, 0, 2)
             spans = bin_.lengths, bin_.lengths.cumsum() - bin_.lengths

@@ -15,7 +15,6 @@ import numpy as np
 
 from bert_attn_jax.analyses.inputs import Inputs, Setup
 from bert_attn_jax.analyses.mentions import anaphors
-from bert_attn_jax.analyses.resampling import seeded_hash
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import Extraction
@@ -23,6 +22,7 @@ from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.results import attention
 from bert_attn_jax.results.attention import BASELINES, CANDIDATES, DIRECTIONS, HeadResult
 from bert_attn_jax.results.common import Format
+from bert_attn_jax.results.resampling import seeded_hash
 from bert_attn_jax.results.statistics import highest_of
 from bert_attn_jax.runs.ledger import Totals
 

@@ -11,8 +11,6 @@ from jaxtyping import Int
 
 from bert_attn_jax.analyses.analysis import Analysis
 from bert_attn_jax.analyses.inputs import Inputs, Setup
-from bert_attn_jax.analyses.resampling import bootstrap, groups_of, sum_by
-from bert_attn_jax.analyses.significance import Grouped
 from bert_attn_jax.analyses.targets import ordinary_ids, punctuation_ids, target_classes
 from bert_attn_jax.corpora.sentence import Skipped
 from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Needs, Outputs, Reducer
@@ -21,7 +19,9 @@ from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import IMPORTANCE, HeadResult, ImportanceResult
 from bert_attn_jax.results.common import as_band, entry, rounded
+from bert_attn_jax.results.resampling import bootstrap, groups_of, sum_by
 from bert_attn_jax.results.rows import Printed, Row, each_head, interval_columns
+from bert_attn_jax.results.significance import Grouped
 from bert_attn_jax.results.statistics import Key, Statistic, fitting_format, grid
 from bert_attn_jax.results.wording import counted
 from bert_attn_jax.runs.chunk_work import Prepare

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from bert_attn_jax.analyses.masks import Masks
 from bert_attn_jax.analyses.mentions import Described, anaphors, describe
-from bert_attn_jax.analyses.resampling import seeded_hash
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.engine.reducer import Needs
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
+from bert_attn_jax.results.resampling import seeded_hash
 from bert_attn_jax.runs.chunk_work import Prepare
 from bert_attn_jax.runs.scan import first_inputs
 from bert_attn_jax.settings.attention import AnalyzeSettings

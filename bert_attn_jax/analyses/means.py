@@ -7,13 +7,13 @@ import numpy as np
 
 from bert_attn_jax.analyses.analysis import Analysis
 from bert_attn_jax.analyses.inputs import Setup
-from bert_attn_jax.analyses.resampling import bootstrap, groups_of, sum_by
-from bert_attn_jax.analyses.significance import Grouped
 from bert_attn_jax.engine.reducer import Outputs, Reducer
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult, MeansResult
 from bert_attn_jax.results.common import as_band, rounded
+from bert_attn_jax.results.resampling import bootstrap, groups_of, sum_by
+from bert_attn_jax.results.significance import Grouped
 from bert_attn_jax.results.statistics import Key, Statistic, bounds_of, fitting_format, grid
 from bert_attn_jax.runs.ledger import Increments, Totals
 

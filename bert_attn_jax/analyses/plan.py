@@ -8,10 +8,10 @@ from typing import Any
 from bert_attn_jax.analyses.analysis import NAMES, Analysis, analysis_named
 from bert_attn_jax.analyses.custom import Custom, load_functions
 from bert_attn_jax.analyses.inputs import Inputs, Setup
-from bert_attn_jax.analyses.resampling import seeded_hash
 from bert_attn_jax.corpora.corpus import Corpus
 from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.errors import BertAttnError
+from bert_attn_jax.results.resampling import seeded_hash
 from bert_attn_jax.runs.chunks import Spool
 from bert_attn_jax.runs.feeding import Pass
 from bert_attn_jax.runs.ledger import Ledger, Totals, add_to, totals_sink

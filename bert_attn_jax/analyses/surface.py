@@ -10,8 +10,6 @@ from bert_attn_jax.analyses.analysis import Analysis
 from bert_attn_jax.analyses.examples import OF_SURFACE
 from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.masks import Masks
-from bert_attn_jax.analyses.resampling import GROUPS, bootstrap, groups_of, sum_by
-from bert_attn_jax.analyses.significance import Grouped
 from bert_attn_jax.analyses.targets import MEASURES, OFFSETS, SurfaceReducer, punctuation_ids
 from bert_attn_jax.engine.reducer import Outputs
 from bert_attn_jax.model.tokenization.encoded import Encoded
@@ -24,7 +22,9 @@ from bert_attn_jax.results.attention import (
     SurfaceResult,
 )
 from bert_attn_jax.results.common import as_band, entry, rounded
+from bert_attn_jax.results.resampling import GROUPS, bootstrap, groups_of, sum_by
 from bert_attn_jax.results.rows import Printed, Row, each_head, interval_columns
+from bert_attn_jax.results.significance import Grouped
 from bert_attn_jax.results.statistics import (
     Key,
     Statistic,

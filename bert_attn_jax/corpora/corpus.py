@@ -4,23 +4,26 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from bert_attn_jax.corpora.conll2012 import read_conll2012
 from bert_attn_jax.corpora.conllu import read_conllu
 from bert_attn_jax.corpora.detection import NotACorpus, detect_format
 from bert_attn_jax.corpora.fillers import RESTORE, WITHHELD, is_withheld, unescaped
 from bert_attn_jax.corpora.finding import find, kind_by_name
+from bert_attn_jax.corpora.in_memory import as_source
+from bert_attn_jax.corpora.iob import read_iob
 from bert_attn_jax.corpora.json_files import read_json, read_json_lines
 from bert_attn_jax.corpora.sense_files import read_semcor, read_sense_xml
 from bert_attn_jax.corpora.sentence import Skipped
-from bert_attn_jax.corpora.source import InputWatch, Source
+from bert_attn_jax.corpora.source import STANDARD_INPUT, InputWatch, Source
 from bert_attn_jax.corpora.stream import MALFORMED, Documents, Stream
 from bert_attn_jax.corpora.tables import read_parquet, read_table
 from bert_attn_jax.corpora.text_files import read_dependency_text, read_text
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.settings.base import Paths
+from bert_attn_jax.settings.base import Corpora
 from bert_attn_jax.settings.common import ReadSettings
+from bert_attn_jax.settings.corpora import InMemory, corpora_in
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +35,7 @@ _READERS: dict[str, Callable[[Source, ReadSettings, Documents], Stream]] = {
     "parquet": read_parquet,
     "conllu": read_conllu,
     "conll2012": read_conll2012,
+    "iob": read_iob,
     "dependency_text": read_dependency_text,
     "semcor": read_semcor,
     "sense_xml": read_sense_xml,
@@ -84,7 +88,8 @@ class Corpus:
                     raise BertAttnError(
                         f"{item.source}:{item.line}: {item.detail}.\n"
                         "Mend it, or pass --malformed=skip to leave out and list such sentences."
-                        f" If the file's format is not {format_}, give --input_format"
+                        + f" If the file's format is not {format_}, give --input_format"
+                        * (not source.name.startswith("<") or source.name == STANDARD_INPUT)
                     )
                 else:
                     yield item
@@ -96,6 +101,15 @@ class Corpus:
     def __repr__(self) -> str:
         return f"Corpus({_listed(self.files)})"
 
+    @classmethod
+    def joined(cls, parts: Sequence["Corpus"]) -> "Corpus":
+        files = [file for part in parts for file in part._files]
+        times = Counter(os.path.realpath(source.path) for source, _ in files)
+        if repeated := [path for path, count in times.items() if count > 1]:
+            _log.warning("Given more than once, so counted more than once: %s", _listed(repeated))
+        passed_over = {name: kind for part in parts for name, kind in part.passed_over.items()}
+        return cls(files, parts[0]._settings, passed_over)
+
     def fingerprint(self) -> list[dict[str, Any]]:
         """The path, size and SHA-256 of each file as it is stored."""
         return [dict(source.fingerprint) for source, _ in self._files]
@@ -105,24 +119,23 @@ class Corpus:
         return [source.glance for source, _ in self._files]
 
 
-def open_corpus(paths: Paths, settings: ReadSettings | None = None) -> Corpus:
-    """Finds the files and their formats. `paths` are files, folders, globs, URLs, or "-"."""
-    settings = settings or ReadSettings()
-    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    if not paths:
+def open_corpus(given: Corpora, settings: ReadSettings | None = None) -> Corpus:
+    """Finds the files and their formats: of files, folders, globs, URLs, "-" and data in memory."""
+    is_checked = isinstance(given, tuple) and all(isinstance(one, str | InMemory) for one in given)
+    parts = cast(Any, given) if is_checked else corpora_in("corpus", given)
+    if not parts:
         raise BertAttnError("expected a corpus, but no file, folder or glob was given")
-    files: list[tuple[Source, str]] = []
+    return Corpus.joined([open_part(one, settings or ReadSettings()) for one in parts])
+
+
+def open_part(given: str | InMemory, settings: ReadSettings) -> Corpus:
+    if isinstance(given, InMemory):
+        return Corpus([(as_source(given), "jsonl")], settings, {})
+    sources, searched = find(given)
     passed_over: dict[str, str] = {}
-    for path in [os.fspath(path) for path in paths]:
-        sources, searched = find(path)
-        if searched:
-            files += _corpus_files(path, sources, settings, passed_over)
-        else:
-            files += [(source, detect_format(source, settings)) for source in sources]
-    times = Counter(os.path.realpath(source.path) for source, _ in files)
-    if repeated := [path for path, count in times.items() if count > 1]:
-        _log.warning("Given more than once, so counted more than once: %s", _listed(repeated))
-    return Corpus(files, settings, passed_over)
+    if searched:
+        return Corpus(_corpus_files(given, sources, settings, passed_over), settings, passed_over)
+    return Corpus([(source, detect_format(source, settings)) for source in sources], settings, {})
 
 
 def _corpus_files(

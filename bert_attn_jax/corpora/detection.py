@@ -6,9 +6,11 @@ mistaken for prose. The rest is plain text, and a doubt about that is told to th
 
 import json
 import re
+import statistics
 
 from bert_attn_jax.corpora.conllu import UPOS_TAGS
 from bert_attn_jax.corpora.decoding import encoding_of, first_lines
+from bert_attn_jax.corpora.iob import SPAN_TAG, cells_of
 from bert_attn_jax.corpora.source import Source
 from bert_attn_jax.corpora.table_layout import NO_DELIMITER, Layout, find_layout
 from bert_attn_jax.errors import BertAttnError
@@ -53,7 +55,7 @@ _ANNOTATIONS = (
     (
         rf"(\S++\s++){{1,3}}{_TAG}(\s++\d++\s++\S++)?",
         "a file with a word and its tags on each line",
-        f"Convert it to CoNLL-U or to JSON with words, {_AS_TEXT}",
+        f"If a blank line ends each sentence, pass --input_format=iob; {_AS_TEXT}",
     ),
     (
         # Two words with known tags, or three with tags of any set, such as the Brown corpus's.
@@ -162,11 +164,14 @@ def detect_format(source: Source, settings: ReadSettings) -> str:
     if suffix in (".csv", ".tsv", ".tab", ".psv"):
         # A treebank is tab-separated too, but has no header.
         may_be_treebank = settings.text_column is None and re.search(r"^#|\d", rows[0])
-        return (_word_rows(rows) if may_be_treebank else None) or "csv"
+        found = _word_rows(rows) if may_be_treebank else None
+        return found or ("iob" if _has_span_tags(rows, settings) else "csv")
     if suffix == ".json" or suffix in _JSON_LINES_SUFFIXES:
         return _json(suffix, sample, rows) or "json"
     if found := _markup(rows) or _word_rows(rows) or _json(suffix, sample, rows):
         return found
+    if _has_span_tags(rows, settings):
+        return "iob"
     if "conll" not in suffix and _names_its_text(source, sample, settings):
         return "csv"
     refuse_other_text(source, rows)
@@ -197,6 +202,17 @@ def _word_rows(rows: list[str]) -> str | None:
         if re.search(mark, start, re.MULTILINE) and (not row or share(row, data or rows) >= 0.5):
             return format_
     return None
+
+
+def _has_span_tags(rows: list[str], settings: ReadSettings) -> bool:
+    """Whether each line has a word, not a sentence, and one column has O or the like."""
+    table = [cells_of(row) for row in rows[:100] if not row.upper().startswith(("#", "-DOCSTART-"))]
+    if settings.text_column is not None or settings.delimiter is not None or not table:
+        return False
+    width = statistics.mode(map(len, table))
+    even = [cells for cells in table if len(cells) == width and " " not in "".join(cells)]
+    tags = (sum(map(bool, map(SPAN_TAG.fullmatch, column))) for column in zip(*even, strict=True))
+    return width > 1 and max(tags, default=0) >= max(2, 0.6 * len(table))
 
 
 def _json(suffix: str, sample: list[str], rows: list[str]) -> str | None:

@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -81,7 +81,9 @@ def _find_local(path: str) -> set[str]:
     if matches := [path] if os.path.lexists(path) else glob.glob(path, recursive=True):
         return {name for match in matches for name in _walk(match, ())}
     missing = "no file matches" if glob.has_magic(path) else "there is no file or folder"
-    raise BertAttnError(f"{missing} {path}")
+    is_prose = " " in path and "/" not in path and not re.search(r"\.\w+$|>$", path)
+    advice = "\nIn Python, pass sentences as bert_attn_jax.corpus([...])" * is_prose
+    raise BertAttnError(f"{missing} {path}{advice}")
 
 
 def _walk(path: str, above: tuple[str, ...]) -> Iterator[str]:
@@ -117,12 +119,17 @@ def _find_remote(url: str) -> set[str]:
 
 def _copied(name: str, pipe: IO[bytes]) -> Source:
     """A run reads its corpus more than once, and a pipe can't be."""
+    return temporary_source(name, functools.partial(shutil.copyfileobj, pipe))
+
+
+def temporary_source(name: str, write: Callable[[IO[bytes]], object]) -> Source:
+    """Its file lasts as long as it does."""
     handle, path = tempfile.mkstemp(prefix="bert-attn-input-")
     source = Source(name, path)
     weakref.finalize(source, _remove, path, os.getpid())
     try:
         with os.fdopen(handle, "wb") as copy:
-            shutil.copyfileobj(pipe, copy)
+            write(copy)
     except OSError as error:
         raise BertAttnError(
             f"can't copy {name} to {os.path.dirname(path)}: {error.strerror or error}."

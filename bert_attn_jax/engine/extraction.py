@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
+from bert_attn_jax.corpora.stream import shown
 from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.places import Places
@@ -221,18 +223,26 @@ def maps_and_norms(
     return item, np.moveaxis(batch.outputs[1]["norms"][0], 0, -1)
 
 
+# Three words, or two and a full stop. "New York" may well be one word.
+_SENTENCE = re.compile(r"\S\s++\S++\s++[^\W\d]|[^\W\d],?\s++\w++[.!?]\s*+$")
+_MANY = "To give attend several sentences, pass corpus([...])"
+
+
 def as_sentence(first: TextOrWords, second: TextOrWords | None = None) -> Sentence:
     if isinstance(first, str) and isinstance(second, str | None):
         return Sentence(text=first, text_pair=second)
     if isinstance(first, str) or isinstance(second, str):
         raise BertAttnError("give both segments as text, or both as lists of words")
-    if not all(isinstance(word, str) for word in (*first, *(second or ()))):
-        raise BertAttnError("a sentence is a string, or a list of words that are strings")
+    words = (*first, *(second or ())) if isinstance(first, Iterable) else (first,)
+    if not all(isinstance(word, str) for word in words):
+        raise BertAttnError(f"a sentence is a string, or a list of words that are strings. {_MANY}")
+    if odd := next((word for word in words if _SENTENCE.search(word)), None):
+        logger.warning("%s is read as one word, but looks like a sentence. %s", shown(odd), _MANY)
     return Sentence(words=tuple(first), words_pair=tuple(second) if second else None)
 
 
 def encode_all(
-    model: Model, settings: ModelSettings, sentences: Sequence[Sentence]
+    model: Model, settings: ModelSettings, sentences: Sequence[Sentence | Skipped]
 ) -> list[Encoded]:
     """With no run to list it in, a skipped input is an error, and a note is a warning."""
     sequences = []
@@ -252,7 +262,7 @@ def encode_all(
 def items_in_memory(
     model: Model,
     settings: ModelSettings,
-    sentences: Sequence[Sentence],
+    sentences: Sequence[Sentence | Skipped],
     layout: Layout,
     *,
     by_norm: bool = False,

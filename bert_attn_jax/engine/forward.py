@@ -182,7 +182,7 @@ def forward(
     if kept:
         served = those(lambda one: isinstance(one, AllLayersReducer))
         pending.add(
-            programs.call(step.all_layers, None, arrays.packing.bins, kept, states, reducers=served)
+            programs.call(step.all_layers, None, arrays.packing, kept, states, reducers=served)
         )
     if needs.gradients:
         top = tuple(part for part in (encoder.final_norm, encoder.head) if part is not None)

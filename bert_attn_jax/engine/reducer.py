@@ -252,7 +252,9 @@ class AllLayersReducer(Reducer):
     def wanted(self, bins: Bin) -> None:
         return None
 
-    def reduce_all(self, bins: Bin, layers: Sequence[Maps], hidden: Array) -> Arrays:
+    def reduce_all(
+        self, bins: Bin, layers: Sequence[Maps], hidden: Array, labels: Arrays
+    ) -> Arrays:
         """Of a whole batch: `bins` and results are [bin, ...], and maps are [head, bin, ...].
 
         `hidden` is [hidden_layer, bin, piece, dim], along `needs.hidden_layers`.
@@ -270,18 +272,20 @@ class PairReducer(Reducer):
 
 
 def for_each_bin(
-    function: Callable[[Bin, Maps, Array], Any],
+    function: Callable[[Bin, Maps, Any], Any],
     bins: Bin,
     layers: Sequence[Maps],
-    hidden: Array,
+    hidden: Any,
 ) -> Any:
     """`function` of each bin, its maps and its hidden states, with a first axis along the layers.
+
+    `hidden` may be any tree of arrays whose second axis runs over the bins.
 
     It never sees an empty bin, on which a user's loop might not end. Their results mean nothing.
     """
     is_used, kept = bins.lengths[:, 0] > 0, (layers, hidden)
 
-    def of_bin(bin_: Bin, its: tuple[Sequence[Maps], Array]) -> Any:
+    def of_bin(bin_: Bin, its: tuple[Sequence[Maps], Any]) -> Any:
         return function(bin_, jax.tree.map(lambda *arrays: jnp.stack(arrays), *its[0]), its[1])
 
     def of_number(number: Array) -> Any:
@@ -293,7 +297,7 @@ def for_each_bin(
         # One bin's maps stay in the cache, where a whole batch's would not.
         return jax.lax.map(lambda at: _zeros_unless(is_used[at], lambda: of_number(at)), numbers)
 
-    def or_first(used: Array, bin_: Bin, its: tuple[Sequence[Maps], Array]) -> Any:
+    def or_first(used: Array, bin_: Bin, its: tuple[Sequence[Maps], Any]) -> Any:
         first = jax.tree.map(lambda a: a[0], bins), jax.tree.map(lambda a: a[:, 0], kept)
         return of_bin(*jax.tree.map(lambda a, b: jnp.where(used, a, b), (bin_, its), first))
 

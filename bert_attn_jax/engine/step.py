@@ -113,16 +113,17 @@ def hidden(packing: Packing, x: Hidden, *, work: Work) -> tuple[dict[int, Arrays
 
 
 def all_layers(
-    bins: Bin, kept: dict[int, Maps], states: dict[int, list[Array]], *, work: Work
+    packing: Packing, kept: dict[int, Maps], states: dict[int, list[Array]], *, work: Work
 ) -> dict[int, Arrays]:
     """`states` are the hidden states that each reducer needs, by its place."""
+    bins = packing.bins
 
     def of(at: int, reducer: Reducer) -> Arrays:
         assert isinstance(reducer, AllLayersReducer)
         needs = reducer.needs
         layers = [_take(kept[number].only(needs), needs.heads) for number in needs.layers]
         hidden = jnp.stack(states[at]) if at in states else jnp.zeros((0, *bins.ids.shape, 0))
-        return reducer.reduce_all(bins, layers, hidden)
+        return reducer.reduce_all(bins, layers, hidden, packing.labels[at])
 
     with jax.default_matmul_precision("highest"):
         return {at: of(at, reducer) for at, reducer in work.served}

@@ -7,14 +7,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from bert_attn_jax.analyses.resampling import GROUPS, groups_of, sum_by
-from bert_attn_jax.analyses.significance import (
-    Difference,
-    Grouped,
-    paired_difference,
-    tested,
-    tested_together,
-)
 from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.experiments import head_sets
 from bert_attn_jax.experiments.head_sets import HeadSet, HeadSets
@@ -33,6 +25,14 @@ from bert_attn_jax.results.ablation import (
 )
 from bert_attn_jax.results.attention import HeadResult
 from bert_attn_jax.results.common import rounded
+from bert_attn_jax.results.resampling import GROUPS, groups_of, sum_by
+from bert_attn_jax.results.significance import (
+    Difference,
+    Grouped,
+    paired_difference,
+    tested,
+    tested_together,
+)
 from bert_attn_jax.results.statistics import Key, correlation
 from bert_attn_jax.runs.ledger import SomeRows, Totals, add_to
 from bert_attn_jax.settings.experiments import AblateSettings

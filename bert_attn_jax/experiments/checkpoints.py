@@ -67,7 +67,9 @@ def expanded(models: Sequence[ModelSource]) -> list[ModelSource]:
 
 
 def _folders(given: ModelSource) -> Iterator[ModelSource]:
-    if not isinstance(given, str) or glob.escape(given) == given or os.path.isdir(given):
+    if not isinstance(given, str | os.PathLike):
+        yield load_model(given)
+    elif not isinstance(given, str) or glob.escape(given) == given or os.path.isdir(given):
         yield given
     elif folders := list(filter(os.path.isdir, glob.glob(os.path.expanduser(given)))):
         yield from sorted(folders, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path))

@@ -11,8 +11,6 @@ from bert_attn_jax.analyses.analysis import Analysis
 from bert_attn_jax.analyses.divergence import x_log_x
 from bert_attn_jax.analyses.inputs import Setup
 from bert_attn_jax.analyses.plan import Tallies
-from bert_attn_jax.analyses.resampling import bootstrap, groups_of, sum_by
-from bert_attn_jax.analyses.significance import Grouped, paired_difference, tested_together
 from bert_attn_jax.analyses.surface import Surface
 from bert_attn_jax.analyses.syntax import Syntax
 from bert_attn_jax.engine.batching import BatchResult
@@ -22,6 +20,8 @@ from bert_attn_jax.experiments.checkpoints import Checkpoint
 from bert_attn_jax.results.attention import HeadResult
 from bert_attn_jax.results.common import Band, Grid, as_band, rounded
 from bert_attn_jax.results.comparison import ComparedScore, CompareResult
+from bert_attn_jax.results.resampling import bootstrap, groups_of, sum_by
+from bert_attn_jax.results.significance import Grouped, paired_difference, tested_together
 from bert_attn_jax.results.statistics import Key, Statistic
 from bert_attn_jax.runs.ledger import Totals, add_to
 

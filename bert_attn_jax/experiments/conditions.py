@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from bert_attn_jax.analyses.significance import Difference, t_test
+from bert_attn_jax.results.significance import Difference, t_test
 
 # With more conditions, each is set only against the first.
 _MOST_FOR_ALL_PAIRS = 6

@@ -8,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from bert_attn_jax.analyses.resampling import seeded_hash
-from bert_attn_jax.analyses.significance import tested, tested_together
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.engine.batching import BatchResult
 from bert_attn_jax.engine.reducer import Arrays, Bin, Maps, Reducer
@@ -21,7 +19,9 @@ from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.results.attention import HeadResult
 from bert_attn_jax.results.common import as_band, rounded
 from bert_attn_jax.results.contrast import ConditionPair, ContrastResult, ExampleRow
+from bert_attn_jax.results.resampling import seeded_hash
 from bert_attn_jax.results.rows import Row
+from bert_attn_jax.results.significance import tested, tested_together
 from bert_attn_jax.runs.chunks import Spool, in_runs
 from bert_attn_jax.runs.ledger import Ledger, Totals, each_chunks_totals
 

@@ -14,7 +14,7 @@ import numpy as np
 from flax import nnx
 
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model import building, checkpoint, memory
+from bert_attn_jax.model import building, checkpoint, in_memory, memory
 from bert_attn_jax.model.adapter import Adapter, is_adapter
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.encoder import Encoder
@@ -102,7 +102,9 @@ class Model:
         return {"name": self.name, "revision": self.revision, **base, **shape, **self.identity()}
 
 
-def load_model(model: ModelSource = DEFAULT_MODEL, *, widen: bool = False) -> Model:
+def load_model(
+    model: ModelSource = DEFAULT_MODEL, *, widen: bool = False, tokenizer: Any = None
+) -> Model:
     """Loads a model's weights and its tokenizer. A LoRA adapter is merged into its base model.
 
     Whatever would not be computed exactly is refused: another architecture, a tensor that is
@@ -113,18 +115,33 @@ def load_model(model: ModelSource = DEFAULT_MODEL, *, widen: bool = False) -> Mo
         2
 
     Args:
-        model: a folder, or the hub's `name` or `name@revision`. A `Model` is returned as it is.
+        model: a folder, the hub's `name` or `name@revision`, or a transformers model, whose weights
+            are copied. A `Model` is returned as it is.
         widen: keep all weights in float32. By default, a model that would then take over 1 GB
             keeps the matrices that it has in 16 bits. The results are the same.
+        tokenizer: that of a transformers model, or its name or folder. By default, the one that
+            lies where the model was loaded from.
     """
-    if isinstance(model, Model):
-        return model
-    if not isinstance(model, str | os.PathLike):
-        raise BertAttnError(
-            f"a model is a name, a folder or what load_model returns, not {type(model).__name__}."
-            " For a PyTorch model, pass load_model(name).with_weights(model.state_dict())"
-        )
-    repository = Repository(os.fspath(model))
+    if not isinstance(model, Model | str | os.PathLike):
+        return _from_transformers(model, tokenizer, widen=widen)
+    if tokenizer is not None:
+        raise BertAttnError("tokenizer= goes with a transformers model. Any other has its own")
+    return model if isinstance(model, Model) else _from_files(os.fspath(model), widen=widen)
+
+
+def _from_transformers(network: Any, given_tokenizer: Any, *, widen: bool) -> Model:
+    written, name = in_memory.config_of(network), in_memory.name_of(network)
+    config = parse_config(written, name)
+    tokenizer = in_memory.tokenizer_of(network, given_tokenizer, config)
+    _require_embeddings(tokenizer, config, name)
+    tensors = checkpoint.with_pytorch_names(network.state_dict())
+    memory.require_room(building.bytes_in_memory(tensors, config, widen=widen), name)
+    encoder, classifier = building.from_tensors(tensors, config, name, widen=widen)
+    return Model(name, None, config, encoder, tokenizer, classifier)
+
+
+def _from_files(source: str, *, widen: bool) -> Model:
+    repository = Repository(source)
     name, adapter = repository.name, Adapter(repository) if is_adapter(repository) else None
     whole = adapter.base if adapter else repository
     config = parse_config(whole.read_json("config.json"), whole.name)
@@ -142,15 +159,19 @@ def load_model(model: ModelSource = DEFAULT_MODEL, *, widen: bool = False) -> Mo
     )
     if adapter and adapter.classifies and classifier is None:
         logger.warning("%s is loaded without its classifier, as a part of that was not saved", name)
-    # JAX would clamp an id that has no embedding. The special tokens' may be in no vocabulary.
+    _require_embeddings(tokenizer, config, name)
+    base = _source(whole.name, whole.revision) if adapter else None
+    return Model(name, repository.revision, config, encoder, tokenizer, classifier, base)
+
+
+def _require_embeddings(tokenizer: Tokenizer, config: EncoderConfig, name: str) -> None:
+    """JAX would clamp an id that has no embedding. The special tokens' may be in no vocabulary."""
     pieces = 1 + max(tokenizer.highest_id, *itertools.chain(*tokenizer.special_tokens))
     if pieces > config.vocabulary_size:
         raise BertAttnError(
             f"{name}: the tokenizer has {pieces:,} pieces, but the model has"
             f" embeddings for {config.vocabulary_size:,}. They don't belong together"
         )
-    base = _source(whole.name, whole.revision) if adapter else None
-    return Model(name, repository.revision, config, encoder, tokenizer, classifier, base)
 
 
 def classifier_hash(classifier: Classifier) -> str:

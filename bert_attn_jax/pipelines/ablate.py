@@ -24,6 +24,7 @@ from bert_attn_jax.experiments.ablation import (
 )
 from bert_attn_jax.experiments.losses import Loss, loss_of, with_labels
 from bert_attn_jax.model.loading import classifier_hash, load_model
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results import ablation
 from bert_attn_jax.results.ablation import ABLATION, PruningStep
@@ -34,7 +35,6 @@ from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.provenance import key_of
 from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.runs.scan import scan_corpus
-from bert_attn_jax.settings.base import takes_role
 from bert_attn_jax.settings.experiments import AblateSettings
 
 Fill = Float[np.ndarray, "layer head head_dim"]
@@ -43,7 +43,7 @@ Fill = Float[np.ndarray, "layer head head_dim"]
 _ABOVE_CHANCE = 0.05
 
 
-@takes_role(AblateSettings)
+@gives_results(AblateSettings, ABLATION)
 def ablate(settings: AblateSettings, role: Role = WHOLE_RUN) -> dict[str, Any] | None:
     """Measures which heads the model needs, by removing them (Michel et al. 2019).
 

@@ -19,6 +19,7 @@ from bert_attn_jax.corpora.corpus import Corpus, open_corpus
 from bert_attn_jax.distributed.shares import WHOLE_RUN, Role
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.runs.chunks import Spool
 from bert_attn_jax.runs.ledger import Ledger, Totals, merge_totals
@@ -26,10 +27,9 @@ from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import Run, start_run
 from bert_attn_jax.runs.scan import scan_corpus, scan_items
 from bert_attn_jax.settings.attention import AnalyzeSettings
-from bert_attn_jax.settings.base import takes_role
 
 
-@takes_role(AnalyzeSettings)
+@gives_results(AnalyzeSettings)
 def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any] | None:
     """Measures what each head attends to over a corpus (Clark et al. 2019, sections 3, 4 and 6).
 
@@ -46,6 +46,8 @@ def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
         results["syntax"]["relations"]["all"]["head"]  # the head that is the best parser
         ```
     """
+    if settings.per_input and not settings.custom:
+        raise BertAttnError("--per_input keeps the values of your own analyses. Give --custom")
     corpus = None if settings.input is None else open_corpus(settings.input, settings)
     names, setup, chunks_of = _prepared(settings, corpus, role)
     analyses = make_analyses(names, setup)
@@ -95,6 +97,9 @@ def analyze(settings: AnalyzeSettings, role: Role = WHOLE_RUN) -> dict[str, Any]
                 continue
             results[name] = run.write_result(analysis.format, result, step=step, indent=None)
             run.write_tables(analysis.tables(name, result))
+            if settings.per_input:
+                items = analysis.inputs(setup).items
+                run.write_tables(analysis.input_tables(totals, result, items()))
             if examples := drawn.get(name):
                 made = examples.make(result, totals, samples[name], header, attend)
                 examples.format.write(run.folder, made, indent=None)

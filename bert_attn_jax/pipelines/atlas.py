@@ -1,6 +1,7 @@
 """The context atlas: a word's occurrences as points, at every layer, with its regions named."""
 
 import logging
+from typing import cast
 
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.errors import BertAttnError
@@ -9,19 +10,32 @@ from bert_attn_jax.geometry.context_maps import map_layers
 from bert_attn_jax.geometry.occurrences import encode_sample, search, witnesses
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose
+from bert_attn_jax.pipelines.in_python import Results, gives_results
 from bert_attn_jax.report import draw_report
+from bert_attn_jax.report.atlas_page.page import PAGE_FILE, atlas_page
+from bert_attn_jax.report.page import Page
 from bert_attn_jax.results.geometry import ATLAS, Atlas, MappedWord, Method
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.provenance import library_versions
 from bert_attn_jax.runs.run import Run, start_run
-from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.geometry import AtlasSettings
 from bert_attn_jax.word_senses.tagged_corpus import with_any_keys
 
 logger = logging.getLogger(__name__)
 
 
-@takes(AtlasSettings)
+class ShownAtlas(Results):
+    """As the last value of a notebook cell, it shows as its page."""
+
+    def _repr_html_(self) -> str:
+        return Page(atlas_page(cast(Atlas, self)))._repr_html_()
+
+    def __repr__(self) -> str:
+        words = ", ".join(repr(word["word"]) for word in self["words"])
+        return f"<atlas of {words}: a dict of {', '.join(self)}>"
+
+
+@gives_results(AtlasSettings, ATLAS, ShownAtlas)
 def atlas(settings: AtlasSettings) -> Atlas:
     """Maps the contexts of some words, and returns what atlas.json holds.
 
@@ -32,8 +46,6 @@ def atlas(settings: AtlasSettings) -> Atlas:
     Example:
         atlas(words=["bank", "light"], input="corpus.txt", output_dir="out")
     """
-    from bert_attn_jax.report.atlas_page.page import PAGE_FILE, atlas_page, shown
-
     method = _method(settings)
     corpus, model = open_corpus(settings.input, settings), load_model(settings.model)
     if not (layers := choose("layers", settings.layers, 0, model.config.layers)):
@@ -76,7 +88,7 @@ def atlas(settings: AtlasSettings) -> Atlas:
         _write_tables(run, mapped)
         run.folder.write_text(PAGE_FILE, atlas_page(result))
     draw_report(run)
-    return shown(result)
+    return result
 
 
 def _method(settings: AtlasSettings) -> Method:

@@ -14,6 +14,7 @@ from bert_attn_jax.experiments.checkpoints import Checkpoint
 from bert_attn_jax.experiments.comparison import Comparison, PairTally
 from bert_attn_jax.model.loading import Model, load_model
 from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results import comparison
@@ -26,12 +27,12 @@ from bert_attn_jax.runs.provenance import key_of
 from bert_attn_jax.runs.run import start_run
 from bert_attn_jax.runs.scan import scan_corpus
 from bert_attn_jax.settings.attention import AnalyzeSettings
-from bert_attn_jax.settings.base import declared, takes_role
+from bert_attn_jax.settings.base import declared
 from bert_attn_jax.settings.common import ModelSource
 from bert_attn_jax.settings.experiments import CompareSettings
 
 
-@takes_role(CompareSettings)
+@gives_results(CompareSettings, COMPARE)
 def compare(settings: CompareSettings, role: Role = WHOLE_RUN) -> dict[str, Any] | None:
     """Measures how each head of some models differs from the same head of the first.
 

@@ -4,12 +4,12 @@ from bert_attn_jax.corpora.wordnet import read_sense_index
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.rows import as_table
 from bert_attn_jax.results.senses import CONCATENATION, Concatenation
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import start_run
-from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.geometry import ConcatenationSettings
 from bert_attn_jax.word_senses import semantic_probes
 from bert_attn_jax.word_senses.joining import encode_pairs, join_pairs
@@ -18,7 +18,7 @@ from bert_attn_jax.word_senses.tagged_corpus import TrainingTags, open_training
 _EXAMPLES = 10
 
 
-@takes(ConcatenationSettings)
+@gives_results(ConcatenationSettings, CONCATENATION)
 def concatenation(settings: ConcatenationSettings) -> Concatenation:
     """Measures how joining sentences blurs senses, and returns what concatenation.json holds.
 

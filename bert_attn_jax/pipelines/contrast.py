@@ -15,6 +15,7 @@ from bert_attn_jax.experiments.contrast import (
 )
 from bert_attn_jax.experiments.stimuli import Stimuli
 from bert_attn_jax.model.loading import load_model
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.contrast import CONTRAST, PAIRS_TABLE, ROWS_TABLE, ContrastResult, tables
 from bert_attn_jax.runs.feeding import Pass
@@ -22,11 +23,10 @@ from bert_attn_jax.runs.ledger import Ledger, totals_sink
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import start_run
 from bert_attn_jax.runs.scan import scan_corpus
-from bert_attn_jax.settings.base import takes_role
 from bert_attn_jax.settings.experiments import ContrastSettings
 
 
-@takes_role(ContrastSettings)
+@gives_results(ContrastSettings, CONTRAST)
 def contrast(settings: ContrastSettings, role: Role = WHOLE_RUN) -> dict[str, Any] | None:
     """Tests whether each head's attention from one word to another differs between conditions.
 

@@ -6,9 +6,9 @@ from typing import Any
 from bert_attn_jax.analyses.analysis import analysis_named
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.pipelines.analyze import analyze
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.sample import SAMPLE_PATH
 from bert_attn_jax.settings.attention import DemoSettings
-from bert_attn_jax.settings.base import takes
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _MIN_COUNT = 25
 _ANALYSES = ("surface", "distances", "syntax", "coreference", "importance")
 
 
-@takes(DemoSettings)
+@gives_results(DemoSettings)
 def demo(settings: DemoSettings) -> dict[str, Any]:
     """Runs `analyze` on a small model-labelled sample, and returns its results by name."""
     model = load_model(settings.model)

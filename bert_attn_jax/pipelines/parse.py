@@ -6,7 +6,7 @@ from collections.abc import Callable
 from bert_attn_jax.corpora.corpus import open_corpus
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.probes.parses import Parse, as_trained, load_probe, parse_corpus
+from bert_attn_jax.probes.parses import Parse, load_probe, parse_corpus, parse_settings
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.provenance import Account
 from bert_attn_jax.runs.run import start_run
@@ -40,7 +40,7 @@ def parse_each(settings: ParseSettings, receive: Callable[[Parse], object]) -> N
     probe = load_probe(
         settings.probe, settings.model, layer=settings.layer, word_vectors=settings.word_vectors
     )
-    settings = as_trained(settings, probe)
+    settings = parse_settings(settings, probe)
     items = [Sentence(text=settings.text)] if corpus is None else corpus
 
     if settings.output_dir is None:

@@ -2,19 +2,19 @@
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import load_model
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.probes import attention_parsers as parsers
-from bert_attn_jax.probes.probing import open_treebanks, start_probing
+from bert_attn_jax.probes.probing import Probing
+from bert_attn_jax.probes.splits import open_treebanks
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.probes import ATTENTION_PROBE, AttentionProbes, Reliance
-from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.probes import PROBE_NAMES, ProbeAttentionSettings
 
 # These steps compile slowly, and take few epochs.
 _COMPILE_COST = 0.04
-_COLUMNS = ("name", "split", "uas", "tree_uas")
 
 
-@takes(ProbeAttentionSettings)
+@gives_results(ProbeAttentionSettings, ATTENTION_PROBE)
 def probe_attention(settings: ProbeAttentionSettings) -> AttentionProbes:
     """Trains the parsers of Clark et al. (2019, Table 3); returns attention_probe.json.
 
@@ -28,13 +28,13 @@ def probe_attention(settings: ProbeAttentionSettings) -> AttentionProbes:
     names = [name for name in PROBE_NAMES if name in settings.probes]
     if not names:
         raise BertAttnError(f"--probes names nothing: give some of {', '.join(PROBE_NAMES)}")
-    corpora, path = open_treebanks(settings), settings.word_vectors
-    from_file = None if path is None else parsers.read_vectors(path, corpora)
+    splits, path = open_treebanks(settings), settings.word_vectors
+    from_file = None if path is None else parsers.read_vectors(path, splits.corpora)
     model = load_model(settings.model)
     parsers.require_root(names, model, settings)
 
-    with start_probing(
-        "probe_attention", ATTENTION_PROBE, settings, model, corpora, word_vectors=path
+    with Probing.start(
+        "probe_attention", ATTENTION_PROBE, settings, model, splits, word_vectors=path
     ) as probing:
         examples, vectors = parsers.read(probing, from_file, random="random_init" in names)
         trainees = [
@@ -61,11 +61,14 @@ def probe_attention(settings: ProbeAttentionSettings) -> AttentionProbes:
             **probing.describe(),
             "probes": list(entries.values()),
             "word_vectors": vectors,
-            "scored_words": {split: one.words for split, one in gold.items()},
+            "scored_words": {name: int(gold[s].counts[at].sum()) for name, s, at in probing.sets},
             "layers": model.config.layers,
             "heads": model.config.heads,
         }
-        result = probing.write(ATTENTION_PROBE, result, trained, result["probes"], _COLUMNS)
+        result = probing.write(
+            ATTENTION_PROBE, result, result["probes"], ["name"], ["uas", "tree_uas"]
+        )
+        probing.write_curves(ATTENTION_PROBE, trained)
         rows = ((name, *head.values()) for name, heads in reliance.items() for head in heads)
         header = ("name", *Reliance.__annotations__)
         probing.run.folder.write_csv("attention_probe_heads.csv", header, rows)

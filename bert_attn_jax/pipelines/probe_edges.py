@@ -1,21 +1,24 @@
 """Treebanks → Coenen et al.'s two edge probes, with precision and recall for each relation."""
 
+from typing import Any
+
 from bert_attn_jax.model.loading import load_model
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.probes import edge_pairs, edges
-from bert_attn_jax.probes.probing import by_split, open_treebanks, start_probing
+from bert_attn_jax.probes.probing import Probing
+from bert_attn_jax.probes.splits import open_treebanks
 from bert_attn_jax.probes.training import Trainee
 from bert_attn_jax.report import draw_report
-from bert_attn_jax.results.probes import EDGE_PROBE, EdgeProbe, EdgeProbes
-from bert_attn_jax.settings.base import takes
+from bert_attn_jax.results.probes import EDGE_PROBE, EdgeProbes, scores_on
 from bert_attn_jax.settings.probes import ProbeEdgesSettings
 
 # The steps are so cheap that padding costs less than compiling.
 _COMPILE_COST = 0.2
 _LEAST_GAIN = 2e-4
-_COLUMNS = ("name", "split", "pairs", "accuracy", "majority")
+_COLUMNS = ("pairs", "accuracy", "majority")
 
 
-@takes(ProbeEdgesSettings)
+@gives_results(ProbeEdgesSettings, EDGE_PROBE)
 def probe_edges(settings: ProbeEdgesSettings) -> EdgeProbes:
     """Trains the attention probes of Coenen et al. (2019); returns edge_probe.json.
 
@@ -27,9 +30,9 @@ def probe_edges(settings: ProbeEdgesSettings) -> EdgeProbes:
         result = probe_edges(train="train.conllu", dev="dev.conllu", output_dir="out")
         binary, multiclass = (probe["dev"]["accuracy"] for probe in result["probes"])
     """
-    corpora = open_treebanks(settings, relations=True)
+    splits = open_treebanks(settings, relations=True)
     model = load_model(settings.model)
-    with start_probing("probe_edges", EDGE_PROBE, settings, model, corpora) as probing:
+    with Probing.start("probe_edges", EDGE_PROBE, settings, model, splits) as probing:
         probing.read(one_root=False, attention=True)
         relations = edge_pairs.commonest_relations(probing.treebanks["train"], settings.relations)
         pairs = edge_pairs.draw_pairs(probing, relations)
@@ -50,14 +53,10 @@ def probe_edges(settings: ProbeEdgesSettings) -> EdgeProbes:
             weights = parameters["weights"] / deviation[:, None]
             arrays = {"weights": weights, "bias": parameters["bias"] - mean @ weights}
             kind, names = f"edge_{task}", classes[task]
-            scores = [
-                edge_pairs.score(task, parameters, pairs[split], examples[split], names)
-                for split in probing.scored
-            ]
-            entry: EdgeProbe = {
+            entry: Any = {
                 "name": task,
                 "train_pairs": pairs["train"].counts[task],
-                **by_split(scores),
+                **edge_pairs.score(probing, task, parameters, pairs, examples, names),
                 "training": history.as_json(),
                 "file": probing.save(kind, kind, arrays, {"classes": names}),
             }
@@ -73,13 +72,14 @@ def probe_edges(settings: ProbeEdgesSettings) -> EdgeProbes:
             "features": len(mean),
             "relations": relations,
         }
-        result = probing.write(EDGE_PROBE, result, trained, entries, _COLUMNS)
+        result = probing.write(EDGE_PROBE, result, entries, ["name"], _COLUMNS)
+        probing.write_curves(EDGE_PROBE, trained)
         header = ("name", "split", "class", "pairs", "precision", "recall", "f1")
         rows = (
             (entry["name"], split, *one.values())
             for entry in entries
-            for split in probing.scored
-            for one in entry[split]["classes"]
+            for split, _, _ in probing.sets
+            for one in scores_on(entry, split)["classes"]
         )
         probing.run.folder.write_csv("edge_probe_classes.csv", header, rows)
     draw_report(probing.run)

@@ -5,12 +5,12 @@ from collections import defaultdict
 from bert_attn_jax.corpora.wordnet import read_sense_index
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.rows import as_table
 from bert_attn_jax.results.senses import SEMANTIC_PROBE, ScoredProbe, SemanticProbes, Subspaces
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import Run, start_run
-from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.geometry import ProbeSensesSettings
 from bert_attn_jax.word_senses.scoring import (
     RANDOM_DRAWS,
@@ -23,7 +23,7 @@ from bert_attn_jax.word_senses.semantic_probes import SemanticTrainer, checked_r
 from bert_attn_jax.word_senses.tagged_corpus import TrainingTags, open_test, open_training
 
 
-@takes(ProbeSensesSettings)
+@gives_results(ProbeSensesSettings, SEMANTIC_PROBE)
 def probe_senses(settings: ProbeSensesSettings) -> SemanticProbes:
     """Trains Coenen et al.'s semantic probes, and returns what semantic_probe.json holds.
 

@@ -2,17 +2,19 @@
 
 from bert_attn_jax.engine.extraction import has_unbounded_states
 from bert_attn_jax.model.loading import load_model
-from bert_attn_jax.probes.probing import open_treebanks, start_probing
+from bert_attn_jax.pipelines.in_python import gives_results
+from bert_attn_jax.probes.probing import Probing
+from bert_attn_jax.probes.splits import open_treebanks
 from bert_attn_jax.probes.sweep import drawn_trees, plan_sweep, projections
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.probes import STRUCTURAL_PROBE, StructuralProbes
-from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.probes import ProbeStructureSettings
 
-_COLUMNS = ("name", "task", "layer", "rank", "seed", "split", "uuas", "root_accuracy", "spearman")
+_KEYS = ("name", "task", "layer", "rank", "seed")
+_COLUMNS = ("uuas", "root_accuracy", "spearman")
 
 
-@takes(ProbeStructureSettings)
+@gives_results(ProbeStructureSettings, STRUCTURAL_PROBE)
 def probe_structure(settings: ProbeStructureSettings) -> StructuralProbes:
     """Trains the structural probes of Hewitt and Manning (2019); returns structural_probe.json.
 
@@ -24,14 +26,14 @@ def probe_structure(settings: ProbeStructureSettings) -> StructuralProbes:
         result = probe_structure(train="train.conllu", dev="dev.conllu", output_dir="out", layers=7)
         result["probes"][0]["dev"]["uuas"]
     """
-    corpora = open_treebanks(settings, one_root=True)
+    splits = open_treebanks(settings, one_root=True)
     model = load_model(settings.model)
     sweep = plan_sweep(settings, model.config)
-    with start_probing("probe_structure", STRUCTURAL_PROBE, settings, model, corpora) as probing:
+    with Probing.start("probe_structure", STRUCTURAL_PROBE, settings, model, splits) as probing:
         examples, rescaled = sweep.read(probing), has_unbounded_states(model)
         trained = sweep.train(probing, examples, rescaled=rescaled)
 
-        entries = sweep.score(probing, examples, trained)
+        entries, chains = sweep.score(probing, examples, trained)
         for one in sweep.probes:
             entry, arrays = entries[one], projections(one, trained)
             details = {"rank": one.rank, "seed": one.seed} | probing.scores_of(entry)
@@ -41,7 +43,7 @@ def probe_structure(settings: ProbeStructureSettings) -> StructuralProbes:
         result: StructuralProbes = {
             **probing.describe(),
             "probes": [entries[one] for one in sweep.probes],
-            "baselines": sweep.baseline_entries(probing, entries),
+            "baselines": [*chains, *sweep.baseline_entries(entries)],
             "best": {task: one.as_json() for task, one in best.items()},
             "examples": [],
         }
@@ -51,6 +53,7 @@ def probe_structure(settings: ProbeStructureSettings) -> StructuralProbes:
             dev = probing.treebanks["dev"]
             result["examples"] = drawn_trees(settings, dev, best["distance"], trained)
         rows = result["probes"] + result["baselines"]
-        result = probing.write(STRUCTURAL_PROBE, result, trained, rows, _COLUMNS)
+        result = probing.write(STRUCTURAL_PROBE, result, rows, _KEYS, _COLUMNS)
+        probing.write_curves(STRUCTURAL_PROBE, trained)
     draw_report(probing.run)
     return result

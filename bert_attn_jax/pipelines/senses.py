@@ -7,12 +7,12 @@ import numpy as np
 from bert_attn_jax.corpora.wordnet import read_sense_index
 from bert_attn_jax.distributed.shares import WHOLE_RUN, Role
 from bert_attn_jax.model.loading import load_model
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.report import draw_report
 from bert_attn_jax.results.common import ends
 from bert_attn_jax.results.senses import SENSES, Senses, SenseScores
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import start_run
-from bert_attn_jax.settings.base import takes_role
 from bert_attn_jax.settings.geometry import SensesSettings
 from bert_attn_jax.word_senses.saved_centroids import learn_centroids, save_centroids
 from bert_attn_jax.word_senses.scoring import SenseScorer, SenseTest, main_layer
@@ -21,7 +21,7 @@ from bert_attn_jax.word_senses.tagged_corpus import fill_tagged, open_test, open
 PREDICTIONS_FILE = "senses.key.txt"
 
 
-@takes_role(SensesSettings)
+@gives_results(SensesSettings, SENSES)
 def senses(settings: SensesSettings, role: Role = WHOLE_RUN) -> Senses | None:
     """Scores nearest-centroid word senses at every layer, and returns what senses.json holds.
 

@@ -11,6 +11,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.geometry import tree_fit
 from bert_attn_jax.model.loading import load_model
 from bert_attn_jax.numbering import choose, listed
+from bert_attn_jax.pipelines.in_python import gives_results
 from bert_attn_jax.probes.saved import SavedProbe, open_distance_probe, open_trees
 from bert_attn_jax.probes.treebank import why_unusable
 from bert_attn_jax.report import draw_report
@@ -20,7 +21,6 @@ from bert_attn_jax.results.rows import as_table
 from bert_attn_jax.runs.features import features
 from bert_attn_jax.runs.output import Writes
 from bert_attn_jax.runs.run import Run, start_run
-from bert_attn_jax.settings.base import takes
 from bert_attn_jax.settings.geometry import TreesSettings
 
 _USUAL_DIMENSIONS = 128
@@ -28,7 +28,7 @@ _USUAL_PICTURES = 3
 _MOST_PICTURES = 100
 
 
-@takes(TreesSettings)
+@gives_results(TreesSettings, TREES)
 def trees(settings: TreesSettings) -> Trees:
     """Compares a model's trees with exact embeddings, and returns what trees.json holds.
 

@@ -1,11 +1,11 @@
 """Clark et al.'s parsers on a treebank: their word vectors, examples and attachment scores."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
+from jaxtyping import Int
 
 from bert_attn_jax.corpora.corpus import Corpus
 from bert_attn_jax.corpora.sentence import Sentence
@@ -17,19 +17,19 @@ from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.probes import attention
-from bert_attn_jax.probes.devices import Predictor, predictions
+from bert_attn_jax.probes.devices import Parameters, Predictor, predictions
 from bert_attn_jax.probes.examples import Examples, Field
-from bert_attn_jax.probes.probing import Probing, by_split
+from bert_attn_jax.probes.probing import Probing
 from bert_attn_jax.probes.training import Trained, Trainee
 from bert_attn_jax.probes.treebank import Treebank, candidates, widest_window
 from bert_attn_jax.probes.trees import FORBIDDEN, attached_as_punctuation, best_tree, punctuation
 from bert_attn_jax.results.probes import (
-    AttachmentScores,
     AttentionProbe,
     Reliance,
-    Split,
     VectorSource,
 )
+from bert_attn_jax.results.scores import BySentence, Metrics, scored
+from bert_attn_jax.runs.run import Run
 from bert_attn_jax.settings.base import PathLike
 from bert_attn_jax.settings.common import TokenSettings
 
@@ -40,6 +40,7 @@ INPUTS = {
     "attention": {"attention": "attention"},
     "attention_words": {"attention": "attention", "vectors": "vectors"},
 }
+_BASELINES = ("right_branching", "distances_words", "random_init")
 TYPICAL_NORM = 5.0
 # The loss is in nats a sentence, so this is some thousandths of a nat a word.
 _LEAST_GAIN = 0.02
@@ -119,18 +120,12 @@ def read(
 
     def examples(split: str, bank: Treebank) -> Examples:
         by_sentence = np.split(rows[split], np.cumsum(bank.sizes)[:-1])
-        fields = {
-            "attention": bank.attention(),
+        fields = attention_fields(run, split, bank) | {
             "heads": Field(lambda index: np.array(bank.trees[index].heads, np.int32)),
             "vectors": Field(lambda index: table[by_sentence[index]]),
         }
         if random:
             fields["random attention"] = bank.attention(random_stores[split])
-        if (window := widest_window(run.model.config)) is not None:
-            fields["candidates"] = Field(lambda index: candidates(bank.item(index), window), (0, 1))
-            seen = map(fields["candidates"].read, range(len(bank)))
-            of_gold = (s[range(len(s)), t.heads] for s, t in zip(seen, bank.trees, strict=True))
-            run.account.note(split, {_OUT_OF_REACH: sum((~one).sum() for one in of_gold)})
         return Examples(bank.sizes, fields)
 
     about = VectorSource(source="model embeddings", dim=vectors.dim, scale=scale, coverage=coverage)
@@ -139,6 +134,16 @@ def read(
         path = file["path"] if "://" in file["path"] else os.path.abspath(file["path"])
         about |= {"source": "file", "path": path, "sha256": file["sha256"], "capitals": True}
     return {split: examples(split, bank) for split, bank in banks.items()}, about
+
+
+def attention_fields(run: Run, split: str, bank: Treebank) -> dict[str, Field]:
+    fields = {"attention": bank.attention()}
+    if (window := widest_window(run.model.config)) is not None:
+        fields["candidates"] = Field(lambda index: candidates(bank.item(index), window), (0, 1))
+        seen = map(fields["candidates"].read, range(len(bank)))
+        of_gold = (s[range(len(s)), t.heads] for s, t in zip(seen, bank.trees, strict=True))
+        run.account.note(split, {_OUT_OF_REACH: sum((~one).sum() for one in of_gold)})
+    return fields
 
 
 def trainee(probing: Probing, name: str, vector_dim: int) -> Trainee:
@@ -156,26 +161,48 @@ def trainee(probing: Probing, name: str, vector_dim: int) -> Trainee:
 class Attachments:
     """A split's gold heads. Words attached as `punct` are not scored.
 
-    In a treebank that never uses that relation, the tags say what is punctuation.
+    In a file that never uses that relation, the tags say what is punctuation.
     """
 
     def __init__(self, sentences: Sequence[Sentence]) -> None:
         self.heads = [np.array(sentence.heads, np.int32) for sentence in sentences]
         left_out = [attached_as_punctuation(sentence) for sentence in sentences]
-        if not any(marks.any() for marks in left_out):
-            left_out = [punctuation(sentence) for sentence in sentences]
-        self._is_scored = [~marks for marks in left_out]
-        self.words = int(sum(marks.sum() for marks in self._is_scored))
+        pairs = list(zip(sentences, left_out, strict=True))
+        using = {sentence.source for sentence, marks in pairs if marks.any()}
+        self._is_scored = [~(marks if s.source in using else punctuation(s)) for s, marks in pairs]
+        self.counts = np.array([marks.sum() for marks in self._is_scored])
 
     def hits(self, index: int, predicted: np.ndarray) -> np.ndarray | np.integer:
         """Correct heads along the last axis, which may be padded."""
         gold = self.heads[index]
         return ((predicted[..., : len(gold)] == gold) & self._is_scored[index]).sum(axis=-1)
 
-    def scores(self, by_argmax: np.integer, by_tree: np.integer) -> AttachmentScores:
-        if not self.words:
-            return {"uas": None, "tree_uas": None}
-        return {"uas": float(by_argmax / self.words), "tree_uas": float(by_tree / self.words)}
+    def metrics(self, hits: Int[np.ndarray, "sentence 2"]) -> Metrics:
+        """From the hits of each word's best head, and from those of the best tree with one root."""
+        return {
+            m: BySentence(h, self.counts) for m, h in zip(("uas", "tree_uas"), hits.T, strict=True)
+        }
+
+    def right_branching(self) -> Metrics:
+        hits = [self.hits(i, attention.right_branching(len(h))) for i, h in enumerate(self.heads)]
+        return self.metrics(np.column_stack([hits, hits]))
+
+    def of_probes(
+        self, probes: Sequence[Predictor], examples: Examples, *, progress: bool
+    ) -> list[Metrics]:
+        sizes, hits = examples.sizes, np.zeros((len(probes), len(examples), 2), int)
+        for indices, outputs in predictions(probes, examples, progress=progress):
+            for its, batch in zip(hits, outputs, strict=True):
+                for index, padded in zip(indices.tolist(), batch, strict=True):
+                    own = padded[: sizes[index], : sizes[index] + 1]
+                    chosen = np.stack([own.argmax(axis=1), best_tree(own)])
+                    is_allowed = own[range(len(own)), chosen] > FORBIDDEN / 2
+                    its[index] = self.hits(index, np.where(is_allowed, chosen, -1))
+        return list(map(self.metrics, hits))
+
+
+def predictor(name: str, parameters: Parameters, config: EncoderConfig) -> Predictor:
+    return Predictor(attention.scores_of(name), parameters, inputs_of(name, config))
 
 
 def score(
@@ -183,29 +210,23 @@ def score(
     names: Sequence[str],
     trained: Mapping[str, Trained],
     examples: Mapping[str, Examples],
-    gold: Mapping[Split, Attachments],
+    gold: Mapping[str, Attachments],
 ) -> dict[str, AttentionProbe]:
-    """`uas` takes each word's best head; `tree_uas` takes the best tree with one root."""
-    probes = [
-        Predictor(attention.scores_of(name), parameters, inputs_of(name, probing.run.model.config))
-        for name, (parameters, _) in trained.items()
-    ]
-    scores, shown = defaultdict(list), probing.settings.progress
-    for split, truth in gold.items():
-        sizes, hits = examples[split].sizes, {name: np.zeros(2, int) for name in names}
-        for indices, outputs in predictions(probes, examples[split], progress=shown):
-            for name, batch in zip(trained, outputs, strict=True):
-                for index, padded in zip(indices.tolist(), batch, strict=True):
-                    own = padded[: sizes[index], : sizes[index] + 1]
-                    chosen = np.stack([own.argmax(axis=1), best_tree(own)])
-                    is_allowed = own[range(len(own)), chosen] > FORBIDDEN / 2
-                    hits[name] += truth.hits(index, np.where(is_allowed, chosen, -1))
-        if "right_branching" in names:
-            for index, size in enumerate(sizes.tolist()):
-                hits["right_branching"] += truth.hits(index, attention.right_branching(size))
-        for name in names:
-            scores[name].append(truth.scores(*hits[name]))
-    return {name: {"name": name, **by_split(scores[name])} for name in names}
+    """Each row of the table gains over the baselines among them, and always over the next word."""
+    config, shown = probing.run.model.config, probing.settings.progress
+    probes = [predictor(name, parameters, config) for name, (parameters, _) in trained.items()]
+
+    def measure(split: str) -> list[Metrics]:
+        truth = gold[split]
+        return [truth.right_branching(), *truth.of_probes(probes, examples[split], progress=shown)]
+
+    measured = dict(zip(["right_branching", *trained], probing.by_set(measure), strict=True))
+    entries = {}
+    for name in names:
+        rivals = _BASELINES[: _BASELINES.index(name)] if name in _BASELINES else _BASELINES
+        baselines = {rival: measured[rival] for rival in rivals if rival in measured}
+        entries[name] = {"name": name} | scored(measured[name], baselines)
+    return entries
 
 
 def reliance(
@@ -217,7 +238,7 @@ def reliance(
 ) -> dict[str, list[Reliance]]:
     """Each head, by the dev UAS lost with its features set to zero and nothing trained again."""
     names = [name for name in ("attention", "attention_words") if name in trained]
-    if not names or not gold.words:
+    if not names or not gold.counts.any():
         return {}
     without = attention.heads_without_each
     ablated = [Predictor(without, trained[n].parameters, inputs_of(n, config)) for n in names]
@@ -226,7 +247,7 @@ def reliance(
         for row, index in enumerate(indices.tolist()):
             hits += gold.hits(index, np.stack([batch[row] for batch in outputs]))
     found: dict[str, list[Reliance]] = {}
-    for name, uas in zip(names, hits / gold.words, strict=True):
+    for name, uas in zip(names, hits / gold.counts.sum(), strict=True):
         drops = entries[name]["dev"]["uas"] - uas
         weights = trained[name].parameters["weights"].tolist()
         found[name] = [

@@ -1,11 +1,12 @@
 """A treebank's word pairs, with their attention, as examples for the edge probes."""
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.config import EncoderConfig
@@ -14,10 +15,14 @@ from bert_attn_jax.probes.devices import Parameters, Predictor, predictions
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.probing import Probing
 from bert_attn_jax.probes.schedule import History
+from bert_attn_jax.probes.scoring import Scoring
+from bert_attn_jax.probes.splits import SPLITS
 from bert_attn_jax.probes.treebank import Treebank, widest_window
-from bert_attn_jax.results.probes import CrossCheck, PairScores
+from bert_attn_jax.results.probes import CrossCheck, placed
+from bert_attn_jax.results.scores import BySentence, scored
 from bert_attn_jax.store.masks import permitted_rows
 
+TASKS = ("binary", "multiclass")
 # scikit-learn holds its data in memory, so the cross-check takes a sample of a large treebank.
 MOST_CROSS_CHECK_PAIRS = 200_000
 _TOLERATED_LOSS_RATIO = 1.03
@@ -90,12 +95,20 @@ class Pairs:
         ways = [maps[own, other], maps[other, own]] if self.both_ways else [maps[own, other]]
         return np.concatenate(ways, axis=-1, dtype=np.float32)
 
-    def by_order(self, task: str) -> float:
-        """The accuracy of answering with the commonest class on the partner's side of the word."""
-        gold = np.concatenate(self.gold[task])
-        is_later = np.concatenate([one > np.arange(len(one))[:, None] for one in self._partners])
-        sides = (gold[(gold >= 0) & side] for side in (is_later, ~is_later))
-        return float(sum(np.bincount(one).max(initial=0) for one in sides) / (gold >= 0).sum())
+    def by_order(
+        self, task: str, chosen: Bool[np.ndarray, " sentence"]
+    ) -> Int[np.ndarray, " pair"]:
+        """Answers with the commonest class on the partner's side of the word."""
+        is_later = [one > np.arange(len(one))[:, None] for one in self._partners]
+        gold, side = (self.flat(task, chosen, one) for one in (self.gold[task], is_later))
+        return np.where(side, *(np.bincount(gold[s], minlength=1).argmax() for s in (side, ~side)))
+
+    def flat(
+        self, task: str, chosen: Bool[np.ndarray, " sentence"], values: Sequence[np.ndarray]
+    ) -> np.ndarray:
+        """The values of these sentences' scored pairs."""
+        kept = (values[at][self.gold[task][at] >= 0] for at in np.flatnonzero(chosen).tolist())
+        return np.concatenate([values[0].ravel()[:0], *kept])
 
     def moments(self) -> tuple[Float[np.ndarray, " feature"], Float[np.ndarray, " feature"]]:
         """Each feature's mean and deviation over all edges and negatives; 1 if it is constant."""
@@ -123,21 +136,23 @@ def _count(labels: Sequence[np.ndarray]) -> int:
     return sum(int((one >= 0).sum()) for one in labels)
 
 
-def draw_pairs(probing: Probing, relations: list[str]) -> dict[str, Pairs]:
-    if len(relations) < 2:
+def draw_pairs(
+    probing: Scoring, relations: list[str], tasks: Sequence[str] = TASKS
+) -> dict[str, Pairs]:
+    if "multiclass" in tasks and len(relations) < 2:
         raise BertAttnError(
             f"--train has fewer than two kinds of relation ({', '.join(relations) or 'none'}),"
             " so there are none to tell apart. Give a treebank with labelled edges"
         )
-    pairs, config = {}, probing.run.model.config
-    for number, (split, treebank) in enumerate(probing.treebanks.items()):
-        random = np.random.default_rng([probing.settings.seed, number])
-        one = pairs[split] = Pairs(treebank, relations, random, config, probing.settings.pooling)
-        if not one.counts["binary"]:
+    pairs, config, settings = {}, probing.run.model.config, probing.run.settings
+    for split, treebank in probing.treebanks.items():
+        random = np.random.default_rng([settings.seed, SPLITS.index(split)])
+        one = pairs[split] = Pairs(treebank, relations, random, config, settings.pooling)
+        if "binary" in tasks and not one.counts["binary"]:
             raise BertAttnError(
                 f"--{split} has no sentence long enough to hold a pair with no edge"
             )
-        if not one.counts["multiclass"]:
+        if "multiclass" in tasks and not one.counts["multiclass"]:
             raise BertAttnError(
                 f"--{split} has none of --train's relations, such as {relations[0]}. Give"
                 " treebanks of one annotation scheme"
@@ -147,7 +162,7 @@ def draw_pairs(probing: Probing, relations: list[str]) -> dict[str, Pairs]:
                 one.edges - _count(one.gold["binary"]) // 2
             ),
             "an edge's relation is not among --relations, so the multiclass probe leaves it out": (
-                one.edges - _count(one.gold["multiclass"])
+                (one.edges - _count(one.gold["multiclass"])) * ("multiclass" in tasks)
             ),
             "an edge lies beyond every layer's window, so both probes miss it": one.unseen,
         }
@@ -156,20 +171,42 @@ def draw_pairs(probing: Probing, relations: list[str]) -> dict[str, Pairs]:
 
 
 def score(
-    task: str, parameters: Parameters, pairs: Pairs, examples: Examples, names: list[str]
-) -> PairScores:
-    counts = np.zeros((len(names), len(names) + 1), int)
+    probing: Scoring,
+    task: str,
+    parameters: Parameters,
+    pairs: Mapping[str, Pairs],
+    examples: Mapping[str, Examples],
+    names: list[str],
+) -> Any:
+    """A probe's entries. Its baselines answer with a set's commonest class."""
     predictor = Predictor(edges.predicted_labels, parameters, {"pairs": "pairs"})
-    for indices, (batch,) in predictions([predictor], examples):
-        for index, predicted in zip(indices, batch, strict=True):
-            gold = pairs.gold[task][index]
-            answers = np.where(pairs.labels[task][index] >= 0, predicted[: len(gold)], len(names))
-            np.add.at(counts, (gold[gold >= 0], answers[gold >= 0]), 1)
-    scores = edges.class_scores(counts, names)
-    if pairs.both_ways:
-        # Which half of the features is zero gives the order away, whatever the model has learned.
-        scores["by_order"] = pairs.by_order(task)
-    return scores
+    answers = {}
+    for split in probing.scored:
+        answers[split] = [np.full_like(one, len(names)) for one in pairs[split].labels[task]]
+        for indices, (batch,) in predictions([predictor], examples[split]):
+            for index, predicted in zip(indices, batch, strict=True):
+                is_seen = pairs[split].labels[task][index] >= 0
+                answers[split][index][is_seen] = predicted[: len(is_seen)][is_seen]
+
+    described, systems = {}, defaultdict[str, dict[str, Any]](dict)
+    for name, split, chosen in probing.sets:
+        its = pairs[split]
+        gold, own = (its.flat(task, chosen, one) for one in (its.gold[task], answers[split]))
+        guesses = {"probe": own, "majority": np.bincount(gold, minlength=1).argmax()}
+        if its.both_ways:
+            # Which half of the features is zero gives the order away, whatever was learned.
+            guesses["by_order"] = its.by_order(task, chosen)
+        counts = np.array([(one >= 0).sum() for one in its.gold[task]])[chosen]
+        sentences = np.repeat(np.arange(len(counts)), counts)
+        for system, guess in guesses.items():
+            hits = np.bincount(sentences, guess == gold, len(counts))
+            systems[system][name] = {"accuracy": BySentence(hits, counts)}
+        confusion = np.zeros((len(names), len(names) + 1), int)
+        np.add.at(confusion, (gold, own), 1)
+        described[name] = edges.class_scores(confusion, names)
+        if its.both_ways:
+            described[name]["by_order"] = systems["by_order"][name]["accuracy"].score
+    return scored(systems.pop("probe"), systems) | placed(described)
 
 
 def cross_check(

@@ -1,18 +1,17 @@
 """A saved probe together with its model, and the trees that it makes of new sentences."""
 
 import dataclasses
-import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from bert_attn_jax.corpora.punctuation import treebank_words
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
-from bert_attn_jax.corpora.word_vectors import WordVectors, read_word_vectors
+from bert_attn_jax.corpora.word_vectors import WordVectors
 from bert_attn_jax.engine.engine import Engine
 from bert_attn_jax.engine.extraction import (
     Extraction,
@@ -22,32 +21,27 @@ from bert_attn_jax.engine.extraction import (
     items_of,
 )
 from bert_attn_jax.errors import BertAttnError
-from bert_attn_jax.model.loading import Model, load_model
+from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.alignment import Aligner
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.model.tokenization.notes import count_unknown, is_unspaced
-from bert_attn_jax.model.tokenization.tokenizer import USUAL_NAMES, Tokenizer
+from bert_attn_jax.model.tokenization.tokenizer import Tokenizer
 from bert_attn_jax.probes import trees
 from bert_attn_jax.probes.attention import scores_of
 from bert_attn_jax.probes.attention_parsers import embedding_vectors
 from bert_attn_jax.probes.devices import Predictor, predict_each
 from bert_attn_jax.probes.examples import Examples, Field
-from bert_attn_jax.probes.saved import SavedProbe, read_probe
+from bert_attn_jax.probes.saved import SavedProbe, as_trained, file_vectors, model_of, read_probe
 from bert_attn_jax.probes.structural import TASKS, Structural
 from bert_attn_jax.probes.treebank import candidates, framed_maps, widest_window, word_states
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.runs.chunks import cut_chunks
-from bert_attn_jax.runs.provenance import Account, fingerprint
+from bert_attn_jax.runs.provenance import Account
 from bert_attn_jax.settings.attention import TextOrWords
 from bert_attn_jax.settings.base import PathLike
 from bert_attn_jax.settings.common import ModelSettings, ModelSource
-from bert_attn_jax.settings.flagfile import as_flag
 from bert_attn_jax.settings.probes import ParseSettings
 from bert_attn_jax.store.item import Item
-
-_CLITIC = re.compile(r"(.+?)(n['’]t|['’](?:s|m|d|re|ve|ll))", re.IGNORECASE)
-_INITIALS = re.compile(r"(?:[^\W\d_]\.){2,}")
-_RUN = re.compile(r"((.)\2*)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,34 +109,6 @@ def _spanning_parse(
     heads = trees.heads_from_edges(trees.spanning_trees(distances[None], keep[None])[0], root)
     nearest = np.where(keep[None, :], distances, np.inf).argmin(axis=1) + 1
     return Parse(words, tuple(np.where(keep, heads, nearest).tolist()), distances, depth)
-
-
-def treebank_words(text: str, whole: Collection[str] = ()) -> tuple[str, ...]:
-    """Cuts at spaces, then parts punctuation and English clitics from the edges of each word.
-
-    The probes learn from treebanks, where "mat." and "don't" are two words each. Each of
-    `whole`, such as [MASK], is a word wherever it stands.
-    """
-    if present := sorted((one for one in whole if one in text), key=len, reverse=True):
-        parts = re.split(f"({'|'.join(map(re.escape, present))})", text)
-        cut = ((part,) if at % 2 else treebank_words(part) for at, part in enumerate(parts))
-        return tuple(word for words in cut for word in words)
-    words: list[str] = []
-    for chunk in text.split():
-        start, end = 0, len(chunk)
-        while start < end and trees.is_all_punctuation(chunk[start]):
-            start += 1
-        while start < end and trees.is_all_punctuation(chunk[end - 1]):
-            end -= 1
-        if _CLITIC.fullmatch(f"x{chunk}") and start == 1:
-            start = 0
-        if _INITIALS.fullmatch(chunk[start : end + 1]):
-            end += 1
-        clitic = _CLITIC.fullmatch(chunk[start:end])
-        words += [run for run, _ in _RUN.findall(chunk[:start])]
-        words += clitic.groups() if clitic else [chunk[start:end]] * (start < end)
-        words += [run for run, _ in _RUN.findall(chunk[end:])]
-    return tuple(words)
 
 
 PARSING_KINDS = (*TASKS, "attention", "attention_words", "distances_words")
@@ -216,51 +182,11 @@ def load_probe(
     """
     saved = read_probe(path)
     saved.require(kinds=PARSING_KINDS, layer=layer)
-    try:
-        loaded = load_model(saved.model if model is None else model)
-    except BertAttnError as error:
-        if model is not None:
-            raise
-        raise BertAttnError(
-            f"{saved.path} needs the model {saved.model}; say where it is with --model.\n{error}"
-        ) from None
-    saved.require(model=loaded)
-    return Probe(saved, loaded, _file_vectors(saved, word_vectors))
+    return Probe(saved, model_of(saved, model), file_vectors(saved, word_vectors))
 
 
-def _file_vectors(saved: SavedProbe, given: PathLike | None) -> WordVectors | None:
-    about = saved.details.get("word_vectors", {})
-    if about.get("source") != "file":
-        if given is not None:
-            raise BertAttnError(f"{saved.path} uses no file of word vectors: drop --word_vectors")
-        return None
-    path = given or about["path"]
-    try:
-        hashes = [file["sha256"] for file in fingerprint(path)]
-    except BertAttnError:
-        hashes = []
-    if hashes != [about["sha256"]]:
-        raise BertAttnError(
-            f"{saved.path} was trained with the word vectors in {about['path']}, but {path}"
-            f" {'has other content' if hashes else 'is missing'}. Name them with --word_vectors"
-        )
-    # A probe that does not say so was trained on lower-case entries alone.
-    return read_word_vectors(path, capitals=about.get("capitals", False))
-
-
-def as_trained(settings: ParseSettings, probe: Probe) -> ParseSettings:
-    """The settings, with those that shaped the probe's features."""
-    trained: dict[str, Any] = {"opening_token": True} | probe._saved.settings
-    # A probe that never saw a mask may still be asked to parse one.
-    if trained.pop("keep_mask", False) and not settings.keep_mask:
-        raise BertAttnError(f"{settings.probe} was trained with --keep_mask. Pass --keep_mask")
-    for name, value in trained.items():
-        if (given := getattr(settings, name)) not in (None, value):
-            raise BertAttnError(
-                f"{settings.probe} was trained with {as_flag(name, value)}. Drop"
-                f" {as_flag(name, given)}"
-            )
-    return dataclasses.replace(settings, **trained)
+def parse_settings(settings: ParseSettings, probe: Probe) -> ParseSettings:
+    return as_trained(settings, probe._saved)
 
 
 def parse_corpus(
@@ -299,10 +225,9 @@ def parse_corpus(
 def _in_words(sentence: Sentence, tokenizer: Tokenizer) -> Sentence:
     if sentence.text is None or sentence.text_pair is not None:
         return sentence
-    whole = tokenizer.reserved.union(tokenizer.markers, *USUAL_NAMES.values())
     notes = sentence.notes + (_UNSPACED,) * is_unspaced(sentence.text)
     return dataclasses.replace(
-        sentence, text=None, words=treebank_words(sentence.text, whole), notes=notes
+        sentence, text=None, words=treebank_words(sentence.text, tokenizer.whole_words), notes=notes
     )
 
 

@@ -1,11 +1,12 @@
 """A trained probe as one safetensors file, whose header says what it was trained on."""
 
+import dataclasses
 import json
 import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors
@@ -13,17 +14,22 @@ import safetensors.numpy
 
 from bert_attn_jax.corpora.corpus import Corpus, open_corpus
 from bert_attn_jax.corpora.sentence import Sentence
+from bert_attn_jax.corpora.word_vectors import WordVectors, read_word_vectors
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.files import Folder, require_version
-from bert_attn_jax.model.loading import Model
+from bert_attn_jax.model.loading import Model, load_model
 from bert_attn_jax.probes.training import Trained
 from bert_attn_jax.probes.treebank import why_unusable
+from bert_attn_jax.runs.provenance import fingerprint
 from bert_attn_jax.runs.run import Run
-from bert_attn_jax.settings.base import PathLike, Paths
-from bert_attn_jax.settings.common import ModelSettings, RunSettings
+from bert_attn_jax.settings.base import Corpora, PathLike
+from bert_attn_jax.settings.common import ModelSettings, ModelSource, RunSettings
 from bert_attn_jax.settings.flagfile import as_flag
+from bert_attn_jax.settings.probes import SavedProbeSettings
 
 logger = logging.getLogger(__name__)
+
+Using = TypeVar("Using", bound=SavedProbeSettings)
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
@@ -162,7 +168,7 @@ def open_distance_probe(path: PathLike, settings: RunSettings, model: Model) -> 
     return probe
 
 
-def open_trees(flag: str, paths: Paths, settings: RunSettings) -> Corpus:
+def open_trees(flag: str, paths: Corpora, settings: RunSettings) -> Corpus:
     corpus = open_corpus(paths, settings)
     sentences = (item for item in corpus if isinstance(item, Sentence))
     if all(why_unusable(sentence, one_root=True) for sentence in sentences):
@@ -171,3 +177,51 @@ def open_trees(flag: str, paths: Paths, settings: RunSettings) -> Corpus:
             " such as a CoNLL-U file"
         )
     return corpus
+
+
+def model_of(saved: SavedProbe, model: ModelSource | None) -> Model:
+    """The probe's own, from where it was in training unless `model` says otherwise."""
+    try:
+        loaded = load_model(saved.model if model is None else model)
+    except BertAttnError as error:
+        if model is not None:
+            raise
+        raise BertAttnError(
+            f"{saved.path} needs the model {saved.model}; say where it is with --model.\n{error}"
+        ) from None
+    saved.require(model=loaded)
+    return loaded
+
+
+def file_vectors(saved: SavedProbe, given: PathLike | None) -> WordVectors | None:
+    about = saved.details.get("word_vectors", {})
+    if about.get("source") != "file":
+        if given is not None:
+            raise BertAttnError(f"{saved.path} uses no file of word vectors: drop --word_vectors")
+        return None
+    path = given or about["path"]
+    try:
+        hashes = [file["sha256"] for file in fingerprint(path)]
+    except BertAttnError:
+        hashes = []
+    if hashes != [about["sha256"]]:
+        raise BertAttnError(
+            f"{saved.path} was trained with the word vectors in {about['path']}, but {path}"
+            f" {'has other content' if hashes else 'is missing'}. Name them with --word_vectors"
+        )
+    # A probe that does not say so was trained on lower-case entries alone.
+    return read_word_vectors(path, capitals=about.get("capitals", False))
+
+
+def as_trained(settings: Using, probe: SavedProbe) -> Using:
+    """The settings, with those that shaped the probe's features."""
+    trained: dict[str, Any] = {"opening_token": True} | probe.settings
+    # A probe that never saw a mask may still be asked to parse one.
+    if trained.pop("keep_mask", False) and not settings.keep_mask:
+        raise BertAttnError(f"{probe.path} was trained with --keep_mask. Pass --keep_mask")
+    for name, value in trained.items():
+        if (given := getattr(settings, name)) not in (None, value):
+            raise BertAttnError(
+                f"{probe.path} was trained with {as_flag(name, value)}. Drop {as_flag(name, given)}"
+            )
+    return dataclasses.replace(settings, **trained)

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Real
+from jaxtyping import Array, Bool, Float, Int, Real
 from scipy.stats import rankdata
 
 from bert_attn_jax.probes.devices import BATCH_SIZE, Example, Parameters, Predictor, predictions
 from bert_attn_jax.probes.examples import Examples, Field
 from bert_attn_jax.probes.trees import Tree, spanning_trees
-from bert_attn_jax.results.probes import Metric, TreeScores
+from bert_attn_jax.results.probes import Metric
+from bert_attn_jax.results.scores import BySentence, Metrics
 from bert_attn_jax.settings.probes import Task
 
 TASKS: tuple[Task, ...] = ("distance", "depth")
@@ -150,42 +151,34 @@ def unit_ranks(values: Real[np.ndarray, "*row word"], mask: np.ndarray) -> np.nd
 
 
 class Tally:
-    """One probe's running totals: of distances, or of depths."""
+    """One probe's sums for each sentence: of distances, or of depths."""
 
-    def __init__(self) -> None:
+    def __init__(self, sentences: int) -> None:
         self._accuracy = MAIN_METRIC["distance"]
-        self._hits = self._chances = 0
-        self._correlations = np.zeros(LONGEST + 1)
-        self._sentences = np.zeros(LONGEST + 1, int)
+        self._hits, self._chances, self._lengths = np.zeros((3, sentences), int)
+        self._correlations = np.zeros(sentences)
 
-    def add(self, gold: Gold, predicted: np.ndarray) -> None:
+    def add(self, at: Int[np.ndarray, " sentence"], gold: Gold, predicted: np.ndarray) -> None:
         """`predicted` is [sentence, word, word] or [sentence, word], padded with anything."""
+        self._lengths[at] = gold.lengths
         if predicted.ndim == 3:
             predicted = predicted[:, : gold.width, : gold.width]
-            self._hits += int((spanning_trees(predicted, gold.keep) & gold.edges).sum())
-            self._chances += int(gold.edges.sum())
+            shared = spanning_trees(predicted, gold.keep) & gold.edges
+            self._hits[at], self._chances[at] = (e.sum((1, 2)) // 2 for e in (shared, gold.edges))
             by_word = (unit_ranks(predicted, gold.mask[:, None, :]) * gold.distance_ranks).sum(-1)
-            correlations = np.where(gold.mask, by_word, 0).sum(axis=-1) / gold.lengths
+            self._correlations[at] = np.where(gold.mask, by_word, 0).sum(axis=-1) / gold.lengths
         else:
             predicted = predicted[:, : gold.width]
             self._accuracy = MAIN_METRIC["depth"]
             has_word = gold.keep.any(axis=1)
             shallowest = np.where(gold.keep, predicted, np.inf).argmin(axis=1)
-            self._hits += int((has_word & (shallowest == gold.roots)).sum())
-            self._chances += int(has_word.sum())
-            correlations = (unit_ranks(predicted, gold.mask) * gold.depth_ranks).sum(axis=-1)
-        counted = (gold.lengths >= SHORTEST) & (gold.lengths <= LONGEST)
-        np.add.at(self._correlations, gold.lengths[counted], correlations[counted])
-        np.add.at(self._sentences, gold.lengths[counted], 1)
+            self._hits[at], self._chances[at] = has_word & (shallowest == gold.roots), has_word
+            self._correlations[at] = (unit_ranks(predicted, gold.mask) * gold.depth_ranks).sum(-1)
 
-    def scores(self) -> TreeScores:
-        """None where there was nothing to score."""
-        seen = self._sentences > 0
-        by_length = self._correlations[seen] / self._sentences[seen]
-        return {
-            self._accuracy: self._hits / self._chances if self._chances else None,
-            "spearman": float(by_length.mean()) if seen.any() else None,
-        }
+    def metrics(self) -> Metrics:
+        counted = ((self._lengths >= SHORTEST) & (self._lengths <= LONGEST)).astype(int)
+        spearman = BySentence(self._correlations * counted, counted, self._lengths, is_share=False)
+        return {self._accuracy: BySentence(self._hits, self._chances), "spearman": spearman}
 
 
 def score_probes(
@@ -194,23 +187,22 @@ def score_probes(
     trees: Sequence[Tree],
     *,
     progress: bool = False,
-) -> list[TreeScores]:
+) -> list[Metrics]:
     """UUAS and Spearman for each distance probe; root accuracy and Spearman for a depth probe."""
-    tallies = [Tally() for _ in predictors]
+    tallies = [Tally(len(trees)) for _ in predictors]
     for indices, outputs in predictions(predictors, examples, progress=progress):
         gold = Gold([trees[index] for index in indices])
         for tally, predicted in zip(tallies, outputs, strict=True):
-            tally.add(gold, predicted)
-    return [tally.scores() for tally in tallies]
+            tally.add(indices, gold, predicted)
+    return [tally.metrics() for tally in tallies]
 
 
-def score_chain(task: str, trees: Sequence[Tree]) -> TreeScores:
+def score_chain(task: str, trees: Sequence[Tree]) -> Metrics:
     """The baseline in which each word hangs from the one before it."""
-    tally = Tally()
-    ordered = sorted(trees, key=lambda tree: len(tree.heads))
-    for start in range(0, len(ordered), BATCH_SIZE):
-        gold = Gold(ordered[start : start + BATCH_SIZE])
+    tally, order = Tally(len(trees)), np.argsort([len(tree.heads) for tree in trees])
+    for indices in np.split(order, range(BATCH_SIZE, len(order), BATCH_SIZE)):
+        gold = Gold([trees[index] for index in indices])
         position = np.arange(gold.width)
         chain = position if task == "depth" else np.abs(position[:, None] - position[None, :])
-        tally.add(gold, np.broadcast_to(chain, (len(gold.lengths), *chain.shape)))
-    return tally.scores()
+        tally.add(indices, gold, np.broadcast_to(chain, (len(indices), *chain.shape)))
+    return tally.metrics()

@@ -14,7 +14,7 @@ from bert_attn_jax.numbering import choose, listed
 from bert_attn_jax.probes.devices import Parameters, Predictor
 from bert_attn_jax.probes.examples import Examples
 from bert_attn_jax.probes.parses import structural_parses
-from bert_attn_jax.probes.probing import Probing, by_split
+from bert_attn_jax.probes.probing import Probing
 from bert_attn_jax.probes.rescaling import fit_rescalings, rescaled_examples
 from bert_attn_jax.probes.schedule import Schedule
 from bert_attn_jax.probes.structural import (
@@ -31,6 +31,7 @@ from bert_attn_jax.probes.structural import (
 from bert_attn_jax.probes.training import Trained, Trainee
 from bert_attn_jax.probes.treebank import Treebank
 from bert_attn_jax.results.probes import Chain, DrawnTree, StructuralProbe, SweepPoint
+from bert_attn_jax.results.scores import Metrics, scored
 from bert_attn_jax.settings.base import Numbers
 from bert_attn_jax.settings.probes import ProbeStructureSettings, Task
 
@@ -127,18 +128,36 @@ class Sweep:
 
     def score(
         self, probing: Probing, examples: Mapping[str, Examples], trained: Mapping[str, Trained]
-    ) -> dict[Member, StructuralProbe]:
+    ) -> tuple[dict[Member, StructuralProbe], list[Chain]]:
+        """Each member's entry, and the chain's for each task if it is a baseline."""
         predictors = [one.predictor(trained[one.name].parameters) for one in self.members]
-        banks, shown = probing.treebanks, probing.settings.progress
-        scores = (
-            score_probes(predictors, examples[s], banks[s].trees, progress=shown)
-            for s in probing.scored
-        )
+        chained = self.tasks if "chain" in self.baselines else ()
+
+        def measure(split: str) -> list[Metrics]:
+            trees, shown = probing.treebanks[split].trees, probing.settings.progress
+            of_probes = score_probes(predictors, examples[split], trees, progress=shown)
+            return of_probes + [score_chain(task, trees) for task in chained]
+
+        measured = dict(zip([*self.members, *chained], probing.by_set(measure), strict=True))
         entries: dict[Member, StructuralProbe] = {}
-        for one, own in zip(self.members, zip(*scores, strict=True), strict=True):
-            curve = trained[one.name].history.as_json()
-            entries[one] = {**one.as_json(), **by_split(own), "training": curve}
-        return entries
+        for one in self.members:
+            rivals = self._rivals(one).items() if one in self.probes else ()
+            own = scored(measured[one], {name: measured[rival] for name, rival in rivals})
+            entries[one] = one.as_json() | own | {"training": trained[one.name].history.as_json()}
+        untrained = {"name": "chain", "layer": None, "rank": None, "seed": None}
+        return entries, [untrained | {"task": task} | scored(measured[task]) for task in chained]
+
+    def _rivals(self, probe: Member) -> dict[str, Member | Task]:
+        """By baseline: that of the probe's task and seed, and for random weights, of its layer."""
+        rivals: dict[str, Member | Task] = (
+            {"chain": probe.task} if "chain" in self.baselines else {}
+        )
+        for name, members in self.baselines.items():
+            for one in members:
+                is_alike = (one.task, one.seed) == (probe.task, probe.seed) and one != probe
+                if is_alike and (name != "random" or one.layer == probe.layer):
+                    rivals[name] = one
+        return rivals
 
     def best(self, task: Task, entries: Mapping[Member, StructuralProbe]) -> Member:
         """The layer and rank with the best dev score over the seeds, with the first seed."""
@@ -147,17 +166,14 @@ class Sweep:
             scores[one.layer, one.rank].append(entries[one]["dev"][MAIN_METRIC[task]] or 0)
         return max(probes, key=lambda one: float(np.mean(scores[one.layer, one.rank])))
 
-    def baseline_entries(
-        self, probing: Probing, entries: Mapping[Member, StructuralProbe]
-    ) -> list[StructuralProbe | Chain]:
-        def chain(task: Task) -> Chain:
-            own = by_split([score_chain(task, probing.treebanks[s].trees) for s in probing.scored])
-            return {"name": "chain", "task": task, "layer": None, "rank": None, "seed": None, **own}
-
-        trained: list[StructuralProbe] = [
+    def baseline_entries(self, entries: Mapping[Member, StructuralProbe]) -> list[StructuralProbe]:
+        """Of those that are trained. The gains of one that is a probe too stand with the probe."""
+        found: list[StructuralProbe] = [
             {"name": name, **entries[one]} for name, some in self.baselines.items() for one in some
         ]
-        return [chain(task) for task in self.tasks if "chain" in self.baselines] + trained
+        for entry in found:
+            entry.pop("gains", None)
+        return found
 
 
 def projections(member: Member, trained: Mapping[str, Trained]) -> dict[str, np.ndarray]:

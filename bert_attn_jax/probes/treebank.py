@@ -1,4 +1,4 @@
-"""A store's sentences that have trees, as fields for the training loop."""
+"""A store's annotated sentences, as fields for the training loop."""
 
 import dataclasses
 import functools
@@ -22,43 +22,48 @@ SEVERAL_ROOTS = "several roots, where one tree is needed"
 _MOST_KEPT_NUMBERS = 2**28
 
 
-def why_unusable(sentence: Sentence, *, one_root: bool) -> str | None:
-    if sentence.heads is None:
+def why_unusable(sentence: Sentence, *, one_root: bool, needs_tree: bool = True) -> str | None:
+    if needs_tree and sentence.heads is None:
         return NO_TREE
     if sentence.words_pair:
         return "two segments"
-    return SEVERAL_ROOTS if one_root and sentence.heads.count(0) != 1 else None
+    return SEVERAL_ROOTS if one_root and (sentence.heads or ()).count(0) != 1 else None
 
 
 class Treebank:
     """Words and labels are held in memory. Features stay in the store until a batch needs them."""
 
-    def __init__(self, store: Store, *, one_root: bool) -> None:
+    def __init__(self, store: Store, *, one_root: bool, needs_trees: bool = True) -> None:
         self.store = store
         self.sentences: list[Sentence] = []
         self.skipped: list[Skipped] = []
         # Each sentence's place in the store, and the row of each of its words.
         self._positions: list[int] = []
         self.rows: list[list[int]] = []
+        # Its place in the corpus, and where it starts if it is a part of a split input.
+        self.indices: list[int] = []
+        self.first_words: list[int] = []
         for position, item in enumerate(store):
             sentence = item.sentence
-            if reason := why_unusable(sentence, one_root=one_root):
+            if reason := why_unusable(sentence, one_root=one_root, needs_tree=needs_trees):
                 # The parts of a split sentence count once.
                 self.skipped += [sentence.skipped(reason)] * (item.first_word == 0)
                 continue
             self._positions.append(position)
             self.rows.append(item.word_positions)
+            self.indices.append(item.index)
+            self.first_words.append(item.first_word)
             self.sentences.append(
                 dataclasses.replace(sentence, lemmas=None, features=None, mentions=(), fields={})
             )
-        self.trees = [Tree.of(sentence) for sentence in self.sentences]
-        self.sizes = np.array([len(tree.heads) for tree in self.trees], int)
+        self.trees = [Tree.of(sentence) for sentence in self.sentences if needs_trees]
+        self.sizes = np.array([len(rows) for rows in self.rows], int)
 
     def __len__(self) -> int:
         return len(self.sentences)
 
-    def hidden(self, store: Store | None = None) -> dict[int, Field]:
-        """Each hidden layer's [word, dim]. `store` is another model's, of the same corpus."""
+    def states(self, store: Store | None = None) -> Callable[[int], np.ndarray]:
+        """Reads a sentence's [layer, word, dim]. `store` is another model's, of the same corpus."""
         store, positions = self.store if store is None else store, self._positions
         numbers = self.sizes.sum() * len(store.hidden_layers) * store.manifest["layout"]["dim"]
         keeps_all = numbers <= _MOST_KEPT_NUMBERS and not Folder(store.path).is_remote
@@ -67,6 +72,12 @@ class Treebank:
         @functools.lru_cache(maxsize=None if keeps_all else 64)
         def layers(index: int) -> np.ndarray:
             return word_states(store[positions[index]], self.rows[index])
+
+        return layers
+
+    def hidden(self, store: Store | None = None) -> dict[int, Field]:
+        """Each hidden layer's [word, dim]."""
+        layers, store = self.states(store), self.store if store is None else store
 
         def reader(place: int) -> Callable[[int], np.ndarray]:
             return lambda index: layers(index)[place]

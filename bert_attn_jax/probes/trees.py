@@ -1,12 +1,12 @@
 """Dependency trees: what the probes learn from a gold one, and how scores become one."""
 
 import functools
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 
+from bert_attn_jax.corpora.punctuation import is_all_punctuation
 from bert_attn_jax.corpora.sentence import Sentence
 from bert_attn_jax.geometry.tree_embeddings import path_lengths
 
@@ -54,10 +54,6 @@ def punctuation(sentence: Sentence) -> Bool[np.ndarray, " word"]:
 def attached_as_punctuation(sentence: Sentence) -> Bool[np.ndarray, " word"]:
     relations = sentence.relations or ("",) * len(sentence.words or ())
     return np.array([name.partition(":")[0].lower() == PUNCTUATION_RELATION for name in relations])
-
-
-def is_all_punctuation(word: str) -> bool:
-    return bool(word) and all(unicodedata.category(c)[0] == "P" or c == "`" for c in word)
 
 
 _NEVER = np.iinfo(np.int64).max

@@ -4,7 +4,7 @@ Every `str` is shown as text, whatever it holds. For emphasis or code, pass
 `markupsafe.Markup("<b>{}</b>").format(text)`, which escapes its arguments.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -71,10 +71,14 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """Sorts by any column. The first column names the rows; None shows as a dash."""
+    """Sorts by any column. The first column names the rows; None shows as a dash.
+
+    One that has a `name` is also saved as tables/NAME.tex.
+    """
 
     columns: Sequence[Column]
     caption: str = ""
+    name: str = ""
 
     @classmethod
     def of_text(
@@ -114,6 +118,14 @@ class Widget:
 
 # A plain string is a paragraph.
 Block = str | Heading | Note | Link | Table | Figure | Details | Widget
+
+
+def unfolded(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block in blocks:
+        if isinstance(block, Details):
+            yield from unfolded(block.blocks)
+        else:
+            yield block
 
 
 @dataclass(frozen=True)

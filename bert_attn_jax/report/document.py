@@ -1,10 +1,8 @@
 """Sections → one page, with their figures saved beside it."""
 
 import base64
-import math
-import numbers
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,24 +11,21 @@ from markupsafe import Markup
 from bert_attn_jax.progress import Progress
 from bert_attn_jax.report.blocks import (
     Block,
-    Cell,
-    Change,
-    Column,
     Details,
-    Estimate,
     Figure,
-    Head,
     Heading,
     Link,
     Note,
     Section,
     Table,
     Widget,
+    unfolded,
 )
+from bert_attn_jax.report.cells import shown_rows
 from bert_attn_jax.report.drawing import FORMATS, FigureFiles, file_names
+from bert_attn_jax.report.latex import table_latex
 from bert_attn_jax.report.page import Page, build_page, render_template
 from bert_attn_jax.report.results import reading
-from bert_attn_jax.results.wording import MISSING, change, change_interval, number
 from bert_attn_jax.runs.ownership import REPORT_FILE, OutputFolder
 
 
@@ -63,9 +58,11 @@ def write_document(
     progress: bool,
 ) -> Report:
     files = FigureFiles(output, reuse=reuse_figures)
-    blocks = [(part, block) for part in parts for block in _unfolded(part.section.blocks)]
+    blocks = [(part, block) for part in parts for block in unfolded(part.section.blocks)]
     figures = [(part, block) for part, block in blocks if isinstance(block, Figure)]
-    output.require_free([REPORT_FILE, *(name for _, one in figures for name in file_names(one))])
+    tables = {_latex_file(one): one for _, one in blocks if isinstance(one, Table) and one.name}
+    images = [name for _, one in figures for name in file_names(one)]
+    output.require_free([REPORT_FILE, *images, *tables])
     svgs = {}
     with Progress("Drawing", len(figures), unit="figures", enabled=progress, delay=2) as bar:
         for part, figure in figures:
@@ -73,6 +70,8 @@ def write_document(
                 svgs[figure.name] = files.svg(figure, part.sources)
             bar.advance()
     files.finish()
+    for name, table in tables.items():
+        output.write_text(name, table_latex(table))
 
     widgets = [block for _, block in blocks if isinstance(block, Widget)]
     data: dict[str, Any] = {name: value for w in widgets for name, value in w.data.items()}
@@ -98,14 +97,6 @@ def write_document(
     output.remove_stale()
     findings = {part.section.title: part.section.finding for part in parts}
     return Report(page.html, 900, path=output.path_of(REPORT_FILE), findings=findings)
-
-
-def _unfolded(blocks: Sequence[Block]) -> Iterator[Block]:
-    for block in blocks:
-        if isinstance(block, Details):
-            yield from _unfolded(block.blocks)
-        else:
-            yield block
 
 
 def _blocks_html(blocks: Sequence[Block], svgs: dict[str, bytes]) -> Markup:
@@ -146,42 +137,17 @@ def _figure_html(figure: Figure, svg: bytes) -> Markup:
     )
 
 
-@dataclass(frozen=True)
-class _Shown:
-    text: str
-    # Empty where the cell sorts by its text.
-    sort: str = ""
-    interval: str = ""
-    is_head: bool = False
-
-
-def table_html(table: Table) -> Markup:
-    shown = ([(column, _shown(cell, column)) for cell in column.cells] for column in table.columns)
-    rows = list(zip(*shown, strict=True))
+def table_html(table: Table, *, linked: bool = True) -> Markup:
+    rows = shown_rows(table)
     return render_template(
         "assets/table.html",
         caption=table.caption,
         columns=table.columns,
-        rows=rows,
-        with_intervals={i for row in rows for i, (_, cell) in enumerate(row) if cell.interval},
+        rows=[list(zip(table.columns, row, strict=True)) for row in rows],
+        with_intervals={i for row in rows for i, cell in enumerate(row) if cell.interval},
+        latex=_latex_file(table) if linked and table.name else "",
     )
 
 
-def _shown(cell: Cell, column: Column) -> _Shown:
-    if isinstance(cell, Head):
-        return _Shown(cell.name, is_head=True)
-    if isinstance(cell, str):
-        return _Shown(cell)
-    if isinstance(cell, Change):
-        text = change(cell.value, cell.format)
-        sort = "" if text == MISSING else repr(float(cell.value or 0))
-        return _Shown(text, sort, change_interval(cell.interval, cell.format) or "")
-    estimate = cell if isinstance(cell, Estimate) else Estimate(cell)
-    if estimate.value is None or not math.isfinite(estimate.value):
-        return _Shown(MISSING)
-    plain = "d" if isinstance(estimate.value, numbers.Integral) else ".4g"
-    format_ = estimate.format or column.format or plain
-    bounds = [] if estimate.interval is None else list(estimate.interval)
-    ends = [number(bound, format_).removesuffix("%") for bound in bounds]
-    interval = "" if MISSING in ends else (" to " if "−" in "".join(ends) else "–").join(ends)
-    return _Shown(number(estimate.value, format_), repr(float(estimate.value)), interval)
+def _latex_file(table: Table) -> str:
+    return f"tables/{table.name}.tex"

@@ -89,9 +89,28 @@ _STYLE: dict[str, Any] = {
 _METADATA: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
+class _StyledCanvas(Canvas):
+    """Keeps its look, and its embedded fonts, when a user saves it later."""
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with _style():
+            super().savefig(*args, **kwargs)
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows matplotlib's own figures only once pyplot has been imported."""
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+        return buffer.getvalue()
+
+
+def drawn(draw: Callable[[], Canvas]) -> Canvas:
+    """Calls `draw` in the project's style."""
+    with _style():
+        return draw()
+
+
 def new_figure(width: float = WIDE, height: float = 3.2) -> Canvas:
     """An empty figure of this size in inches, which lays out its axes so that labels fit."""
-    return Canvas(figsize=(width, height), layout="constrained")
+    return _StyledCanvas(figsize=(width, height), layout="constrained")
 
 
 def render(draw: Callable[[], Canvas], formats: Sequence[str] = FORMATS) -> dict[str, bytes]:
@@ -115,10 +134,10 @@ def fix_layout(figure: Canvas) -> None:
     figure.set_layout_engine(None)
 
 
-def layer_axis(axes: Axes, first: int, last: int) -> None:
+def layer_axis(axes: Axes, first: int, last: int, most_ticks: int = 14) -> None:
     """Makes the x axis one of whole layer numbers."""
     axes.set_xlim(first - 0.5, last + 0.5)
-    axes.set_xticks(range(first, last + 1, 1 + (last - first) // 14))
+    axes.set_xticks(range(first, last + 1, 1 + (last - first) // most_ticks))
     axes.set_xlabel("Layer")
 
 

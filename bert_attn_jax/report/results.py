@@ -34,6 +34,8 @@ _OTHERS: dict[Format[Any], str] = {
     probes.ATTENTION_PROBE: "probes.attention_probe",
     probes.EDGE_PROBE: "probes.edge_probe",
     probes.STRUCTURAL_PROBE: "probes.structural_probe",
+    probes.LABEL_PROBE: "probes.label_probe",
+    probes.PROBE_SCORES: "probes.probe_scores",
     geometry.TREES: "geometry.trees",
     senses.SENSES: "geometry.senses",
     senses.SEMANTIC_PROBE: "geometry.semantic_probe",

@@ -53,6 +53,7 @@ class TrainedProbe(TypedDict):
 
 class ScoredProbe(TrainedProbe):
     f1: float
+    f1_interval: NotRequired[Interval]
     random_f1: float
     random_f1_by_draw: list[float]
     unprojected_f1: float

@@ -147,6 +147,7 @@ def fill_features(
     deciding |= {"max_length": run.aligner.max_length, "pooling": run.settings.pooling}
     # Left out by default, so that the features of earlier releases keep their names.
     deciding |= {} if run.settings.opening_token else {"opening_token": False}
+    deciding |= {"split_punctuation": True} if run.settings.split_punctuation else {}
     content = key_of([model.identity(), deciding, scan.summary.content_sha256, tagged_only])
 
     cache = Folder(getattr(run.settings, "cache_dir", None) or run.folder / "features")

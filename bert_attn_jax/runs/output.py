@@ -19,7 +19,7 @@ from bert_attn_jax.runs import ownership
 from bert_attn_jax.runs.locks import Busy, Lock
 from bert_attn_jax.runs.ownership import OutputFolder, remove_work
 from bert_attn_jax.runs.provenance import Account, key_of
-from bert_attn_jax.settings.common import RunSettings
+from bert_attn_jax.settings.common import BEFORE_THEY_WERE_SETTINGS, RunSettings
 from bert_attn_jax.settings.flagfile import as_flagfile
 
 logger = logging.getLogger(__name__)
@@ -129,7 +129,7 @@ def _differences(earlier: Record, here: Identity) -> Iterator[str]:
             yield f"the content of --{flag} differs from what {changed[0]['path']} held"
     # A setting that only one of them knows was added by a later release.
     for name, value in here["settings"].items():
-        if (old := there["settings"].get(name, value)) != value:
+        if (old := (BEFORE_THEY_WERE_SETTINGS | there["settings"]).get(name, value)) != value:
             yield f"--{name} is {old} there and {value} here"
 
 

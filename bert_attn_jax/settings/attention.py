@@ -1,20 +1,24 @@
 """The settings of `analyze`, `demo`, `extract` and `attend`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal
 
-from bert_attn_jax.settings.base import Help, Numbers, Paths, Settings
+from bert_attn_jax.settings.base import Corpora, Help, Numbers, Settings
 from bert_attn_jax.settings.common import (
+    TEMPORARY,
     Input,
     Level,
     ModelSettings,
     OutputDir,
     OutputSettings,
+    PairColumn,
     ResultSettings,
     RunSettings,
+    TextColumn,
 )
+from bert_attn_jax.settings.corpora import InMemory
 
 # The one list of analyses, in the order of their results. analyses/NAME.py defines each.
 AnalysisName = Literal[
@@ -36,11 +40,10 @@ OwnAnalysis = str | Callable[[Any], Any]
 @dataclass(frozen=True)
 class AnalyzeSettings(ResultSettings, RunSettings):
     input: Annotated[
-        Paths | None,
+        Corpora | None,
         Help("Corpus files, folders or globs; - is standard input. Only patterns needs none."),
     ] = None
-    # Required, as None is refused. A field after one that has a default must have one too.
-    output_dir: OutputDir = None  # type: ignore[assignment]
+    output_dir: OutputDir = TEMPORARY
     _: KW_ONLY
     analyses: Annotated[
         Sequence[AnalysisName] | AnalysisName | None,
@@ -77,6 +80,9 @@ class AnalyzeSettings(ResultSettings, RunSettings):
         Sequence[OwnAnalysis] | OwnAnalysis | None,
         Help("Analyses of your own, each as FILE.py:FUNCTION or MODULE:FUNCTION."),
     ] = None
+    per_input: Annotated[
+        bool, Help("Keep each input's values of your own analyses, in custom_NAME_inputs.csv.")
+    ] = False
 
     def __post_init__(self) -> None:
         # A comma in the path of a file that is there does not make a list.
@@ -127,12 +133,18 @@ class ArraySettings(Settings):
 @dataclass(frozen=True)
 class ExtractSettings(ArraySettings, RunSettings):
     input: Input
-    output_dir: OutputDir
+    output_dir: OutputDir = TEMPORARY
     _: KW_ONLY
     dtype: Annotated[Literal["float16", "float32"], Help("How arrays are stored.")] = "float16"
 
 
 @dataclass(frozen=True)
 class AttendSettings(ArraySettings, ModelSettings):
-    text: Annotated[TextOrWords, Help("Text, or a list of words.")]
+    text: Annotated[
+        TextOrWords | InMemory | Iterable[Any],
+        Help("Text, a list of words, or a corpus in memory."),
+    ]
     pair: Annotated[TextOrWords | None, Help("A second segment, in the same form.")] = None
+    _: KW_ONLY
+    text_column: TextColumn = None
+    pair_column: PairColumn = None

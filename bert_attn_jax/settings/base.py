@@ -7,22 +7,26 @@ argument in Python, a flag, a line of `--help` and an entry in the run's record.
 import csv
 import dataclasses
 import functools
-import glob
 import inspect
 import numbers
 import os
 import re
 import types
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.numbering import listed
+from bert_attn_jax.settings.corpora import InMemory, corpora_in, is_there, name_and_path, sets_in
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
+# Paths, or data in memory: see `corpora.corpora_in`.
+Corpora = Paths | InMemory | Iterable[Any]
+# The same, or such corpora by name.
+TestSets = Corpora | Mapping[str, Any]
 # Layers, ranks or seeds: 7, [1, 2], "1-4,7", "all" or "none". See `numbering.choose`.
 Numbers = str | int | Sequence[int]
 
@@ -50,6 +54,8 @@ class Setting:
     choices: tuple[str, ...]
     is_path: bool
     is_numbers: bool
+    is_corpus: bool
+    has_names: bool
 
     @property
     def required(self) -> bool:
@@ -107,6 +113,8 @@ def _describe(field: dataclasses.Field[Any]) -> Setting:
         choices=choices,
         is_numbers=Sequence[int] in options[1:],
         is_path=is_path,
+        is_corpus=is_path and InMemory in options,
+        has_names=Mapping[str, Any] in options,
     )
 
 
@@ -117,6 +125,8 @@ def _checked(setting: Setting, value: Any) -> Any:
         return None
     if setting.many and isinstance(value, str):
         value = _values_in(setting, value)
+    if setting.is_corpus:
+        return tuple((sets_in if setting.has_names else corpora_in)(setting.name, value))
     if isinstance(value, list | tuple | range):
         if not setting.many and (setting.kind is not str or setting.choices):
             raise BertAttnError(f"--{setting.name} takes one value, but got {value!r}")
@@ -221,7 +231,7 @@ def join_values(values: Iterable[Any]) -> str:
 
 def split_values(flag: str, text: str, kind: type, *, are_paths: bool) -> list[Any]:
     """A path that is there stays whole, whatever is in its name."""
-    if are_paths and _is_there(text):
+    if are_paths and is_there(text):
         return [text]
     try:
         return [kind(part) for part in next(csv.reader([text], skipinitialspace=True), []) if part]
@@ -237,10 +247,5 @@ def split_values(flag: str, text: str, kind: type, *, are_paths: bool) -> list[A
 def are_separate_paths(parts: list[str]) -> bool:
     """False for the halves of one name that we can't look up, such as "cats, dogs.html"."""
     return all("://" in part for part in parts) or all(
-        os.path.splitext(part)[1] or _is_there(part) for part in parts
+        os.path.splitext(part)[1] or is_there(name_and_path(part)[1]) for part in parts
     )
-
-
-def _is_there(path: str) -> bool:
-    path = os.path.expanduser(path.removeprefix("file://"))
-    return os.path.exists(path) or any(glob.iglob(path, recursive=True))

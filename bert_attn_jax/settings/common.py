@@ -2,9 +2,9 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal, Union
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
-from bert_attn_jax.settings.base import Help, PathLike, Paths, Settings
+from bert_attn_jax.settings.base import Corpora, Help, PathLike, Settings
 
 InputFormat = Literal[
     "auto",
@@ -15,9 +15,20 @@ InputFormat = Literal[
     "parquet",
     "conllu",
     "conll2012",
+    "iob",
     "dependency_text",
     "semcor",
     "sense_xml",
+]
+TextColumn = Annotated[
+    str | None,
+    Help(
+        "The column or JSON field that holds the text, or a list of words. For a CSV file with no"
+        " header row, the column's number."
+    ),
+]
+PairColumn = Annotated[
+    str | None, Help("The column or JSON field that holds the second segment of a pair.")
 ]
 
 
@@ -26,8 +37,8 @@ class ReadSettings(Settings):
     input_format: Annotated[
         InputFormat,
         Help(
-            "The files' format; csv covers TSV, and conllu its kin. By default, the extension"
-            " decides, or else the content."
+            "The files' format; csv covers TSV, conllu its kin, and iob any word with its tags"
+            " on each line. By default, the extension decides, or else the content."
         ),
     ] = "auto"
     encoding: Annotated[
@@ -38,16 +49,8 @@ class ReadSettings(Settings):
         Literal["error", "skip"],
         Help("Whether a malformed sentence stops the run, or is skipped and listed."),
     ] = "error"
-    text_column: Annotated[
-        str | None,
-        Help(
-            "The column or JSON field that holds the text, or a list of words. For a CSV file"
-            " with no header row, the column's number."
-        ),
-    ] = None
-    pair_column: Annotated[
-        str | None, Help("The column or JSON field that holds the second segment of a pair.")
-    ] = None
+    text_column: TextColumn = None
+    pair_column: PairColumn = None
     delimiter: Annotated[
         str | None,
         Help("What separates a CSV file's columns: a character, or tab. By default, detected."),
@@ -59,17 +62,28 @@ class ReadSettings(Settings):
 
 
 if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
     from bert_attn_jax.model.loading import Model
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 
-ModelSource = Union[str, os.PathLike[str], "Model"]
+# What a run did whose record lacks these, as that of an earlier release does.
+BEFORE_THEY_WERE_SETTINGS: dict[str, Any] = {
+    "opening_token": True,
+    "split_punctuation": False,
+    "per_input": False,
+}
+
+ModelSource = Union[str, os.PathLike[str], "Model", "PreTrainedModel"]
 Precision = Literal["float32", "tensorfloat32", "bfloat16"]
 Level = Literal["token", "word"]
 Pooling = Literal["mean", "first"]
 
-Input = Annotated[Paths, Help("Corpus files, folders or globs; - is standard input.")]
+Input = Annotated[Corpora, Help("Corpus files, folders or globs; - is standard input.")]
 OutputDir = Annotated[PathLike, Help("The folder to write to.")]
+# The default of an `OutputDir` that the command line requires, and a function makes for itself.
+TEMPORARY: Any = None
 ShowProgress = Annotated[bool, Help("Show progress.", decides_result=False)]
 ChunkSize = Annotated[
     int, Help("Characters of text in a chunk, the unit that is saved and resumed.", minimum=1)
@@ -99,6 +113,10 @@ class TokenSettings(Settings):
     ] = "pairs"
     keep_mask: Annotated[
         bool, Help("Read [MASK] or <mask> in the text as the mask token, not as ordinary text.")
+    ] = False
+    split_punctuation: Annotated[
+        bool,
+        Help('Cut plain text into words at punctuation too, so that "old." is two. Pieces stay.'),
     ] = False
     opening_token: Annotated[
         bool,

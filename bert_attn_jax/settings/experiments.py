@@ -8,6 +8,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.attention import Clitics, MinCount, Weighting
 from bert_attn_jax.settings.base import Help
 from bert_attn_jax.settings.common import (
+    TEMPORARY,
     ChunkSize,
     Input,
     ModelSource,
@@ -22,7 +23,7 @@ MaxInputs = Annotated[int | None, Help("Stop after this many inputs.", minimum=1
 @dataclass(frozen=True)
 class AblateSettings(ResultSettings, RunSettings):
     input: Input
-    output_dir: OutputDir
+    output_dir: OutputDir = TEMPORARY
     _: KW_ONLY
     method: Annotated[
         Literal["zero", "mean", "gradient"],
@@ -64,7 +65,7 @@ class AblateSettings(ResultSettings, RunSettings):
 @dataclass(frozen=True)
 class CompareSettings(ResultSettings, RunSettings):
     input: Input
-    output_dir: OutputDir
+    output_dir: OutputDir = TEMPORARY
     _: KW_ONLY
     models: Annotated[
         Sequence[ModelSource] | str,
@@ -85,7 +86,7 @@ class CompareSettings(ResultSettings, RunSettings):
 @dataclass(frozen=True)
 class ContrastSettings(ResultSettings, RunSettings):
     input: Input
-    output_dir: OutputDir
+    output_dir: OutputDir = TEMPORARY
     _: KW_ONLY
     source_column: Annotated[
         str,

@@ -12,6 +12,7 @@ from typing import Any
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.base import Settings, declared, join_values
+from bert_attn_jax.settings.corpora import InMemory, Named
 
 # Blanks around any other line mean nothing.
 _BLANK_DELIMITERS = ("--delimiter=\t", "--delimiter= ")
@@ -27,7 +28,8 @@ def as_flagfile(command: str, settings: Settings, resolved: Mapping[str, Any]) -
         if value is None or setting.name == "overwrite":
             continue
         if setting.is_path and setting.name not in resolved:
-            value = list(map(_absolute_pattern, value)) if setting.many else _absolute(value)
+            given = getattr(settings, setting.name)
+            value = list(map(_absolute_corpus, given)) if setting.many else _absolute(value)
         flag = f"--{setting.name}={flag_text(value)}"
         lines.append(flag if flag.isprintable() and flag == flag.strip() else json.dumps(flag))
     return "\n".join(lines) + "\n"
@@ -69,6 +71,12 @@ def as_flag(name: str, value: Any) -> str:
 
 def _absolute(path: str) -> str:
     return path if path == "-" or "://" in path else os.path.abspath(os.path.expanduser(path))
+
+
+def _absolute_corpus(given: str | InMemory | Named) -> str:
+    if isinstance(given, Named):
+        return f"{given.label}={_absolute_corpus(given.corpus)}"
+    return given.name if isinstance(given, InMemory) else _absolute_pattern(given)
 
 
 def _absolute_pattern(path: str) -> str:

@@ -4,15 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from bert_attn_jax.settings.base import Help, Numbers, PathLike, Paths
-from bert_attn_jax.settings.common import CacheDir, Input, OutputDir, ResultSettings, RunSettings
+from bert_attn_jax.settings.base import Corpora, Help, Numbers, PathLike, Paths
+from bert_attn_jax.settings.common import (
+    TEMPORARY,
+    CacheDir,
+    Input,
+    OutputDir,
+    ResultSettings,
+    RunSettings,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AtlasSettings(ResultSettings, RunSettings):
     words: Annotated[Sequence[str], Help("The words to map, in any case.")]
     input: Input
-    output_dir: OutputDir
+    output_dir: OutputDir = TEMPORARY
     match: Annotated[
         Literal["form", "lemma"],
         Help("Find the words as they are written, or by the lemmas of a corpus that has them."),
@@ -32,7 +39,7 @@ class AtlasSettings(ResultSettings, RunSettings):
 @dataclass(frozen=True, kw_only=True)
 class TreesSettings(ResultSettings, RunSettings):
     input: Input
-    output_dir: OutputDir
+    output_dir: OutputDir = TEMPORARY
     probe: Annotated[
         PathLike | None,
         Help(
@@ -70,7 +77,7 @@ class TaggedSettings(ResultSettings, RunSettings):
         Help("The sense-tagged corpus: SemCor's tagfiles, NLTK's XML or Raganato et al.'s XML."),
     ]
     sense_index: Annotated[PathLike, Help("WordNet's index.sense, or its folder.")]
-    output_dir: OutputDir
+    output_dir: OutputDir = TEMPORARY
     train_gold: Annotated[Paths | None, _keys_help("train")] = None
     cache_dir: CacheDir = None
 
@@ -126,7 +133,8 @@ class ProbeSensesSettings(SemanticTrainingSettings, SensesSettings):
         Help("A distance probe of this model, to compare its subspace with a semantic probe's."),
     ] = None
     treebank: Annotated[
-        Paths | None, Help("For that comparison: trees that the distance probe was not trained on.")
+        Corpora | None,
+        Help("For that comparison: trees that the distance probe was not trained on."),
     ] = None
 
 

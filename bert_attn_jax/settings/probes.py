@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
-from bert_attn_jax.settings.base import Help, Numbers, PathLike, Paths
+from bert_attn_jax.settings.base import Corpora, Help, Numbers, PathLike, Paths, TestSets
 from bert_attn_jax.settings.common import (
+    TEMPORARY,
     CacheDir,
     ModelSource,
     OutputDir,
@@ -14,6 +15,10 @@ from bert_attn_jax.settings.common import (
     RunSettings,
 )
 
+_TEST_SETS = Help(
+    "Corpora that are only scored: together, and each by itself. NAME=PATH names one, as in"
+    " french=fr.conllu,german=de.conllu."
+)
 LearningRate = Annotated[float, Help("Adam's rate at the start.", minimum=1e-12, maximum=1e6)]
 RateDecay = Annotated[
     float,
@@ -26,10 +31,10 @@ Patience = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeSettings(ResultSettings, RunSettings):
-    train: Annotated[Paths, Help("Treebank files to train on.")]
-    dev: Annotated[Paths, Help("Treebank files that decide when to stop, and are scored.")]
-    output_dir: OutputDir
-    test: Annotated[Paths | None, Help("Treebank files that are only scored.")] = None
+    train: Annotated[Corpora, Help("Treebank files to train on.")]
+    dev: Annotated[Corpora, Help("Treebank files that decide when to stop, and are scored.")]
+    output_dir: OutputDir = TEMPORARY
+    test: Annotated[TestSets | None, _TEST_SETS] = None
     cache_dir: CacheDir = None
     batch_size: Annotated[
         int, Help("Sentences in a training step, over all devices together.", minimum=1)
@@ -81,6 +86,44 @@ class ProbeEdgesSettings(ProbeSettings):
     patience: Patience = 3
 
 
+@dataclass(frozen=True, kw_only=True)
+class ProbeLabelsSettings(ProbeSettings):
+    train: Annotated[Corpora, Help("Files to train on: a treebank, IOB columns or records.")]
+    dev: Annotated[Corpora, Help("Files that are scored, and choose the best layer.")]
+    labels: Annotated[
+        Sequence[str] | str,
+        Help(
+            "What to tell from a word's vector: upos, xpos, relation, feats, one feature such as"
+            " Tense, ner, or any column that has a list with an entry for each word."
+        ),
+    ] = ("upos",)
+    layers: Annotated[
+        Numbers, Help("Hidden layers to probe; 0 is the embeddings: 7, 0,6-8 or all.")
+    ] = "all"
+    random_layers: Annotated[
+        Numbers,
+        Help("Layers to probe in the model with random weights too, from a second extraction."),
+    ] = "none"
+    control: Annotated[bool, Help("Train the control task too, for selectivity.")] = True
+    code_length: Annotated[
+        bool, Help("Train on ten growing parts too, for the online code and its compression.")
+    ] = True
+    penalty: Annotated[
+        float,
+        Help("The strength of the L2 penalty, beside the summed loss: scikit-learn's 1/C.", 1e-9),
+    ] = 1.0
+    batch_size: Annotated[
+        int, Help("Words in a training step, over all devices together.", minimum=1)
+    ] = 1024
+    learning_rate: LearningRate = 0.03
+    rate_decay: Annotated[
+        float, Help("What the rate is multiplied by after an epoch with no gain.", 0.001, 1)
+    ] = 0.25
+    patience: Annotated[
+        int, Help("A probe stops after this many epochs in a row with no gain.", minimum=1)
+    ] = 3
+
+
 Task = Literal["distance", "depth"]
 Baseline = Literal["chain", "layer0", "decay", "random", "none"]
 
@@ -110,7 +153,7 @@ class ProbeStructureSettings(ProbeSettings):
     ] = ("chain", "layer0", "decay", "random")
     random_layers: Annotated[
         Numbers | None,
-        Help("The random model's layers to probe. By default, the middle one of --layers."),
+        Help("The random model's layers to probe, or all. By default, the middle one of --layers."),
     ] = None
     examples: Annotated[
         int,
@@ -119,21 +162,9 @@ class ProbeStructureSettings(ProbeSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParseSettings(RunSettings):
-    probe: Annotated[PathLike, Help("A saved probe, from the probes/ folder of a run.")]
-    text: Annotated[str | None, Help("One sentence to parse, in place of --input.")] = None
-    input: Annotated[Paths | None, Help("Corpus files, folders or globs; - is standard input.")] = (
-        None
-    )
-    output_dir: Annotated[
-        PathLike | None,
-        Help("The folder to write parsed.conllu to. By default, it goes to standard output."),
-    ] = None
+class SavedProbeSettings(RunSettings):
     word_vectors: Annotated[
         PathLike | None, Help("The probe's word vectors, if they have moved.")
-    ] = None
-    layer: Annotated[
-        int | None, Help("Refuse the probe unless it is for this layer.", minimum=0)
     ] = None
     model: Annotated[
         ModelSource | None,
@@ -144,3 +175,27 @@ class ParseSettings(RunSettings):
     ] = None  # type: ignore[assignment]
     pooling: Annotated[Pooling | None, Help("As in training; any other is refused.")] = None  # type: ignore[assignment]
     opening_token: Annotated[bool | None, Help("As in training; the other is refused.")] = None  # type: ignore[assignment]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreProbeSettings(ResultSettings, SavedProbeSettings):
+    probe: Annotated[Paths, Help("Saved probes of one command: files, a glob, or its folder.")]
+    test: Annotated[TestSets, _TEST_SETS]
+    output_dir: OutputDir = TEMPORARY
+    cache_dir: CacheDir = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParseSettings(SavedProbeSettings):
+    probe: Annotated[PathLike, Help("A saved probe, from the probes/ folder of a run.")]
+    text: Annotated[str | None, Help("One sentence to parse, in place of --input.")] = None
+    input: Annotated[
+        Corpora | None, Help("Corpus files, folders or globs; - is standard input.")
+    ] = None
+    output_dir: Annotated[
+        PathLike | None,
+        Help("The folder to write parsed.conllu to. By default, it goes to standard output."),
+    ] = None
+    layer: Annotated[
+        int | None, Help("Refuse the probe unless it is for this layer.", minimum=0)
+    ] = None

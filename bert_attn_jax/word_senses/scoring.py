@@ -160,6 +160,7 @@ class ProjectionScorer:
         random = replace(trained, right=np.mean([draw.right for draw in draws], axis=0))
         return {
             "f1": trained.f1()["mean"],
+            "f1_interval": trained.f1()["interval"],
             "random_f1": random.f1()["mean"],
             "random_f1_by_draw": [draw.f1()["mean"] for draw in draws],
             "unprojected_f1": self._unprojected.f1()["mean"],
@@ -218,7 +219,7 @@ class Comparison:
             for projection in projections
         ]
         scores = score_probes(predictors, examples, treebank.trees, progress=run.settings.progress)
-        return [score["uuas"] for score in scores]
+        return [score["uuas"].score for score in scores]
 
 
 def open_comparison(settings: ProbeSensesSettings, model: Model) -> Comparison | None:

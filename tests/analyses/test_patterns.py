@@ -60,7 +60,6 @@ def test_a_decoder_needs_no_corpus(cli, architecture, tmp_path):
         ({"analyses": "patterns,reach"}, "needs --input"),
         ({"custom": len}, "needs --input"),
         ({"max_length": 101}, "patterns makes inputs of 102 pieces"),
-        ({"output_dir": None}, "--output_dir needs a value"),
     ],
 )
 def test_refusals(small_model, tmp_path, settings, message):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bert_attn_jax.analyses import resampling
-from bert_attn_jax.analyses.resampling import GROUPS, bootstrap, groups_of, sum_by
+from bert_attn_jax.results import resampling
+from bert_attn_jax.results.resampling import GROUPS, bootstrap, groups_of, sum_by
 
 
 def test_groups_are_of_equal_size_and_depend_on_the_position_alone():

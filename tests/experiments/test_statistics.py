@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bert_attn_jax.analyses import significance
-from bert_attn_jax.analyses.resampling import groups_of, sum_by
-from bert_attn_jax.analyses.significance import Difference, Grouped, paired_difference
 from bert_attn_jax.experiments import conditions, head_sets
 from bert_attn_jax.experiments.conditions import Moments
+from bert_attn_jax.results import significance
+from bert_attn_jax.results.resampling import groups_of, sum_by
+from bert_attn_jax.results.significance import Difference, Grouped, paired_difference
 
 
 def grouped(values, counts=None):

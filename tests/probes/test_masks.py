@@ -91,7 +91,7 @@ def test_a_decoders_pairs_are_read_both_ways_and_within_its_window():
     assert pairs.gold["multiclass"][0][:, 0].tolist() == [0, -1, 1, 1, 0]
     assert pairs.labels["multiclass"][0][:, 0].tolist() == [0, -1, 1, 1, -1]
     # The one later head is an "a", and two of the three earlier ones are "b".
-    assert pairs.by_order("multiclass") == 3 / 4
+    assert pairs.by_order("multiclass", np.ones(1, bool)).tolist() == [0, 1, 1, 1]
 
 
 def test_a_pair_with_no_answer_is_a_miss():

@@ -22,6 +22,7 @@ from bert_attn_jax.probes.structural import (
 )
 from bert_attn_jax.probes.training import Loop, Trainee, train
 from bert_attn_jax.probes.trees import Tree, punctuation
+from bert_attn_jax.results.scores import values
 
 
 def tree(heads, punctuation=()):
@@ -37,11 +38,11 @@ def random_tree(random, size):
 
 
 def scored(trees, predicted):
-    gold, tally = Gold(trees), Tally()
+    gold, tally = Gold(trees), Tally(len(trees))
     # Padding must be ignored, whatever it holds.
     padded = [np.pad(p, (0, gold.width + 1 - len(p)), constant_values=-5) for p in predicted]
-    tally.add(gold, np.array(padded, np.float32))
-    return tally.scores()
+    tally.add(np.arange(len(trees)), gold, np.array(padded, np.float32))
+    return values(tally.metrics())
 
 
 def test_distances_and_depths_equal_scipys_shortest_paths():
@@ -79,9 +80,9 @@ def test_the_chain_on_paper():
     # "The cat , sat down": edges The-cat, cat-sat, sat-down, all in the chain without the comma.
     # "a b c" under c: edges a-c and b-c, of which the chain has b-c. Then a lone full stop.
     trees = [tree([2, 4, 4, 0, 4], [2]), tree([3, 3, 0]), tree([0], [0])]
-    assert score_chain("distance", trees)["uuas"] == 4 / 5
+    assert values(score_chain("distance", trees))["uuas"] == 4 / 5
     # Depths 2 1 1 0 1 have centred ranks 2 0 0 -2 0, and the chain has -2 -1 0 1 2.
-    assert score_chain("depth", trees) == {
+    assert values(score_chain("depth", trees)) == {
         "root_accuracy": 0.0,
         "spearman": pytest.approx(-6 / np.sqrt(8 * 10)),
     }
@@ -159,7 +160,7 @@ def test_a_planted_tree_metric_is_recovered():
     trained = train(trainees, examples, dev, Loop(devices=1, progress=False))
     predictors = [Predictor(Structural(t), trained[t].parameters, {"hidden": "h"}) for t in TASKS]
     predictors.append(Predictor(Structural("distance"), start, {"hidden": "h"}))
-    distance, depth, untrained = score_probes(predictors, test, trees)
+    distance, depth, untrained = map(values, score_probes(predictors, test, trees))
 
     assert distance["uuas"] == depth["root_accuracy"] == 1
     assert untrained["uuas"] < 0.6

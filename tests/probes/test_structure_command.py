@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.stats import spearmanr
 
 from bert_attn_jax import BertAttnError, attend, load_probe, parse, probe_structure
-from bert_attn_jax.probes.parses import treebank_words
+from bert_attn_jax.corpora.punctuation import treebank_words
 from tests.probes.treebanks import as_flags, conllu, read_csv, read_gold
 
 TRAINING = {"epochs": 3, "learning_rate": 0.005}
@@ -39,7 +39,7 @@ def test_a_sweep_writes_its_scores_tables_and_figures(sweep, splits):
     assert len(rows) == 2 * (16 + 14)
     assert float(rows[1]["uuas"]) == result["probes"][0]["test"]["uuas"]
     assert {path.stem for path in folder.glob("figures/*.png")} == {
-        f"structural_probe_{name}" for name in ("layers", "ranks", "trees", "curves")
+        f"structural_probe_{name}" for name in ("layers", "ranks", "sets", "trees", "curves")
     }
     assert result["data"]["dev"]["sentences"] == len(read_gold(splits["dev"])) - 1
     skipped = read_csv(folder / "probe_structure.skipped.csv")
@@ -99,7 +99,7 @@ def test_one_probe_alone_reuses_the_features_and_equals_its_twin(sweep, common, 
     assert status == 0
     assert log.count("reusing") == 3
     (alone,) = json.loads((tmp_path / "structural_probe.json").read_text())["probes"]
-    assert alone == entry(sweep[1], "distance")
+    assert alone == {k: v for k, v in entry(sweep[1], "distance").items() if k != "gains"}
     assert f"{alone['test']['uuas']:.3f}" in printed
     assert cli("probe_structure", f"--flagfile={tmp_path}/probe_structure.flags")[:2] == (
         0,

@@ -23,9 +23,9 @@ _WORDS = ["we", "play", "by", "the", "bank", "."]
 def describe_functions():
     """A class counts as its constructor."""
     public = {name: getattr(ba, name) for name in sorted(ba.__all__)}
-    return {
-        name: _arguments(one) if name != "BertAttnError" else [] for name, one in public.items()
-    }
+    # These have the constructors of Exception and dict.
+    built_in = ("BertAttnError", "Results")
+    return {name: [] if name in built_in else _arguments(one) for name, one in public.items()}
 
 
 def describe_objects():

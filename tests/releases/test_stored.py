@@ -266,4 +266,6 @@ def test_every_stored_result_has_its_type(stored):
         elif path.name in formats:
             require_type(formats[path.name].read(Folder(path.parent)), formats[path.name].type)
             checked.add(path.name)
-    assert set(formats) - checked == {"reach.json", "patterns.json"}
+    assert set(formats) - checked == {
+        f"{name}.json" for name in ("reach", "patterns", "label_probe", "probe_scores")
+    }

@@ -3,7 +3,8 @@ import pytest
 
 from bert_attn_jax import BertAttnError, make_report
 from bert_attn_jax.files import Folder
-from bert_attn_jax.report.atlas_page.page import ShownAtlas, atlas_page
+from bert_attn_jax.pipelines.atlas import ShownAtlas
+from bert_attn_jax.report.atlas_page.page import atlas_page
 from tests.browser import AWKWARD_WORDS, LAPTOP, PHONE, overlapping, scrolls_sideways
 
 LAYERS = [0, 4, 7]

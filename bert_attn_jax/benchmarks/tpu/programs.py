@@ -28,7 +28,7 @@ from bert_attn_jax.experiments.head_sets import each_head_alone
 from bert_attn_jax.model.block import product
 from bert_attn_jax.model.config import EncoderConfig
 from bert_attn_jax.model.families import parse_config
-from bert_attn_jax.probes import attention, edges, structural
+from bert_attn_jax.probes import attention, edges, labels, structural
 from bert_attn_jax.probes.devices import (
     Loss,
     Parameters,
@@ -176,6 +176,13 @@ def probes() -> dict[str, Probe]:
             edges.PairLoss(1e-4),
             edges.initial_parameters(2 * _HEADS, 30),
             pairs | {"scale": (np.float32,)},
+        ),
+        "labels": Probe(
+            labels.label_loss,
+            labels.initial_parameters(_DIM, 17),
+            hidden
+            | {"labels": (np.int32, _WORDS), "moments": (np.float32, 2, _DIM)}
+            | {"factors": (np.float32, 2)},
         ),
         "senses": Probe(
             semantic.semantic_loss,

@@ -18,6 +18,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.loading import Model
 from bert_attn_jax.model.tokenization.encoded import Encoded, Pieces, Segments, split, truncate
 from bert_attn_jax.model.tokenization.notes import UNSPACED, SpelledTokens, is_unspaced
+from bert_attn_jax.model.tokenization.punctuation import PunctuationCutter
 from bert_attn_jax.model.tokenization.tokenizer import Spacing, own_space
 from bert_attn_jax.model.tokenization.word_pieces import MOST_CHARACTERS, SPACES, WordPieces
 from bert_attn_jax.settings.common import TokenSettings
@@ -69,10 +70,12 @@ class Aligner:
         marks_pairs = tokenizer.marks_second_segment and config.segments > 1
         if self._segment_ids == "pairs" and not marks_pairs:
             self._segment_ids = "zeros"
+        self._splits_punctuation = settings.split_punctuation
         self._forget_words()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: one for name, one in vars(self).items() if not isinstance(one, WordPieces)}
+        remembering = WordPieces | PunctuationCutter
+        return {name: one for name, one in vars(self).items() if not isinstance(one, remembering)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -84,12 +87,13 @@ class Aligner:
         marks = (backend, tokenizer.space_mark, tokenizer.unknown_id)
         self._spaced = WordPieces(*marks, after_space=False)
         self._after_space = WordPieces(*marks, after_space=True)
+        self._cutter = PunctuationCutter(backend, tokenizer.whole_words)
 
     def encode(
         self, items: Sequence[Sentence | Skipped], first_index: int = 0
     ) -> list[Encoded | Skipped]:
         """One entry for each item, in order; several for one that is split."""
-        simple = list(map(_simple_words, items))
+        simple = [None if self._splits_punctuation else _simple_words(item) for item in items]
         self._spaced.learn(words[0] for words in simple if words)
         self._after_space.learn(chain.from_iterable(filter(None, simple)))
         finished = self._from_simple_words(items, simple, first_index)
@@ -226,7 +230,10 @@ class Aligner:
         note = NO_PIECES if self.unknown_id >= 0 else ONLY_A_SPACE
         sentence = self._noted(sentence, text, (note,) * missing)
         separators = self._special.separating if second else ()
-        return Segments(sentence, words, pieces, len(first), separators)
+        segments = Segments(sentence, words, pieces, len(first), separators)
+        if self._splits_punctuation and sentence.words is None:
+            return self._cutter.cut(segments, first + second)
+        return segments
 
     def _from_tokens(self, sentence: Sentence) -> Segments | Skipped:
         tokenizer = self._tokenizer

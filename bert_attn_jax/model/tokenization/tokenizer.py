@@ -60,6 +60,8 @@ class Tokenizer:
             # CamemBERT fills gaps in its vocabulary with names such as <s>NOTUSED.
             if one["special"] and not one["content"].endswith("NOTUSED")
         )
+        # Never cut at their punctuation.
+        self.whole_words = self.reserved.union(self.markers, *USUAL_NAMES.values())
         self.added_words = self.markers | {one["content"] for one in others if not one["special"]}
         self.backend = self._new_backend(self.markers)
         self.fingerprint = self.fingerprint_without_markers = self._digest

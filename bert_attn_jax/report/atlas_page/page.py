@@ -1,32 +1,15 @@
 """The atlas's page: a word's occurrences as points, layer by layer."""
 
-from typing import Any, cast
+from typing import Any
 
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.page import Page, build_page, render_template
+from bert_attn_jax.report.page import build_page, render_template
 from bert_attn_jax.results.geometry import Atlas, Context, MappedWord
 
 PAGE_FILE = "atlas.html"
 
 _SCRIPTS = ("occurrences", "plot", "main")
-
-
-class ShownAtlas(dict[str, Any]):
-    """The content of atlas.json. As the last value of a notebook cell, it shows as its page."""
-
-    def _repr_html_(self) -> str:
-        return Page(atlas_page(cast(Atlas, self)))._repr_html_()
-
-    # A notebook stores this too, beside the page.
-    def __repr__(self) -> str:
-        words = ", ".join(repr(word["word"]) for word in self["words"])
-        return f"<atlas of {words}: a dict of {', '.join(self)}>"
-
-
-def shown(result: Atlas) -> Atlas:
-    # It is still an `Atlas`, but a TypedDict can't declare methods.
-    return cast(Atlas, ShownAtlas(result))
 
 
 def atlas_page(result: Atlas) -> str:

@@ -47,7 +47,7 @@ def section(result: attention.CoreferenceResult, results: Results) -> Section:
         f" against {number(result['nearest']['all'], '.1%')} for the nearest mention and"
         f" {number(result['sieves']['all'], '.1%')} for rules."
     )
-    return Section("Coreference", [*blocks, Table(columns, caption)], finding)
+    return Section("Coreference", [*blocks, Table(columns, caption, "coreference")], finding)
 
 
 def scores(result: attention.CoreferenceResult) -> list[Score]:

@@ -15,19 +15,19 @@ from bert_attn_jax.results.wording import counted
 
 def section(result: MeansResult, results: Results) -> Section:
     by_head = list(Custom.statistics(result))
-    single = _single_numbers(result)
+    single, name = _single_numbers(result), CUSTOM_PREFIX + result["name"]
     finding = f"{counted(len(result['means']), 'mean')} over {counted(result['inputs'], 'input')}."
     blocks: list[Block] = [f"{finding} {wording.INTERVALS}"]
     if single:
         means = Column("Mean", [Estimate(s.value, s.interval, s.format) for s in single], "")
-        blocks.append(Table([Column("Name", [s.label for s in single]), means]))
+        blocks.append(Table([Column("Name", [s.label for s in single]), means], name=name))
     if by_head:
-        blocks.append(every_head(by_head))
+        blocks.append(every_head(by_head, f"{name}_heads"))
     shown = {s.label for s in single} | {s.label for s in by_head}
     if others := [key for key in result["means"] if key not in shown]:
         blocks.append(
             "Neither one number nor one for each head, and so only in"
-            f" {CUSTOM_PREFIX}{result['name']}.json: {', '.join(others)}."
+            f" {name}.json: {', '.join(others)}."
         )
     return Section(f"Your analysis: {result['name']}", blocks, finding)
 

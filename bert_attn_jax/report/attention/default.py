@@ -30,14 +30,17 @@ class DefaultSection:
     def section(self, result: HeadResult, results: object) -> Section:
         if not (statistics := self._defined(result)):
             return Section(self.analysis.title, [], "No input gave a number.")
-        first = statistics[0]
+        first, name = statistics[0], self.analysis.format.name
         finding = (
             f"{first.label}: {number(np.nanmean(first.values), first.format)} over all heads, and"
             f" {number(first.values[first.highest], first.format)} in head {first.highest_head},"
             " the highest."
         )
         blocks: list[Block] = [*dict.fromkeys(one.meaning for one in statistics)]
-        blocks += [highest_heads(statistics), Details("Every head", [every_head(statistics)])]
+        blocks += [
+            highest_heads(statistics, name),
+            Details("Every head", [every_head(statistics, f"{name}_heads")]),
+        ]
         return Section(self.analysis.title, blocks, finding)
 
     def scores(self, result: HeadResult) -> list[Score]:
@@ -51,7 +54,7 @@ def estimate_at(statistic: Statistic, place: tuple[int, ...]) -> Estimate:
     return Estimate(float(statistic.values[place]), statistic.interval_at(*place), statistic.format)
 
 
-def highest_heads(statistics: Sequence[Statistic]) -> Table:
+def highest_heads(statistics: Sequence[Statistic], name: str) -> Table:
     means = [Estimate(float(np.nanmean(one.values)), format=one.format) for one in statistics]
     columns = [
         Column("Statistic", [one.label for one in statistics]),
@@ -59,16 +62,16 @@ def highest_heads(statistics: Sequence[Statistic]) -> Table:
         Column("Highest head", [Head(one.highest_head) for one in statistics]),
         Column("Its value", [estimate_at(one, one.highest) for one in statistics], ""),
     ]
-    return Table(columns, INTERVALS)
+    return Table(columns, INTERVALS, name)
 
 
-def every_head(statistics: Sequence[Statistic], *, intervals: bool = True) -> Table:
+def every_head(statistics: Sequence[Statistic], name: str, *, intervals: bool = True) -> Table:
     places = list(np.ndindex(statistics[0].values.shape))
     columns = [Column("Head", [Head(head_name(*place)) for place in places])]
     for one in statistics:
         cells = [estimate_at(one, at) if intervals else float(one.values[at]) for at in places]
         columns.append(Column(one.label, cells, one.format))
-    return Table(columns)
+    return Table(columns, name=name)
 
 
 def mean_scores(statistics: Sequence[Statistic]) -> list[Score]:

@@ -152,4 +152,4 @@ def _table(result: DistancesResult) -> Table:
         Column("Nearest head", [Head(one["head"]) if one else None for one in nearest]),
         Column("Divergence", [one["divergence"] if one else None for one in nearest], ".3f"),
     ]
-    return Table(columns)
+    return Table(columns, name="distances")

@@ -107,4 +107,4 @@ def _table(result: ImportanceResult) -> blocks.Table:
         band = result["intervals"].get(name)
         cells = [blocks.Estimate(value, ends(band, layer)) for layer, value in enumerate(curve)]
         columns.append(blocks.Column(f"To {_names(result)[name]}", cells, format_))
-    return blocks.Table(columns, wording.INTERVALS)
+    return blocks.Table(columns, wording.INTERVALS, "importance")

@@ -143,8 +143,10 @@ def _example_heads(result: SurfaceResult, examples: SurfaceExamples | None) -> l
 
 def _tables(result: SurfaceResult) -> list[Block]:
     statistics = [one for one in Surface.statistics(result) if one.analysis == "surface"]
-    listed = default.every_head([one for one in statistics if one.name in _LISTED], intervals=False)
-    return [default.highest_heads(statistics), Details("Every head", [listed])]
+    listed = default.every_head(
+        [one for one in statistics if one.name in _LISTED], "surface_heads", intervals=False
+    )
+    return [default.highest_heads(statistics, "surface"), Details("Every head", [listed])]
 
 
 # One look for each class of token, in every figure.

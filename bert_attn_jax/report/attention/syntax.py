@@ -40,6 +40,7 @@ def section(result: attention.SyntaxResult, results: Results) -> blocks.Section:
             " baseline. Lines, where the corpus is large enough for them, are 95% intervals.",
         ),
         _table(
+            "syntax",
             rows,
             f"Accuracy is that of the best of {systems:,} systems, chosen on the words that it is"
             " scored on, which flatters it. Held out is the fairer score: the head is chosen on"
@@ -50,7 +51,9 @@ def section(result: attention.SyntaxResult, results: Results) -> blocks.Section:
     if result["other_relations"]:
         summary = f"Punctuation, and relations with under {counted(result['min_count'], 'word')}"
         caption = f"On a few words, one of {systems:,} systems will do well by chance alone."
-        body.append(blocks.Details(summary, [_table(result["other_relations"], caption)]))
+        body.append(
+            blocks.Details(summary, [_table("syntax_rare", result["other_relations"], caption)])
+        )
     return blocks.Section("Heads as parsers", body, _finding(rows))
 
 
@@ -104,7 +107,7 @@ def _draw(rows: Mapping[str, attention.Relation]) -> Canvas:
     return draw_scores(labels, [("best head", best), ("best fixed offset", offset)])
 
 
-def _table(relations: Mapping[str, attention.Relation], caption: str) -> blocks.Table:
+def _table(name: str, relations: Mapping[str, attention.Relation], caption: str) -> blocks.Table:
     rows = relations.values()
     directions = [wording.DIRECTIONS[row["direction"]].replace(" ", "\xa0") for row in rows]
     columns = [
@@ -121,4 +124,4 @@ def _table(relations: Mapping[str, attention.Relation], caption: str) -> blocks.
     if all("ceiling" in row for row in rows):
         columns.insert(4, blocks.Column("Ceiling", [row["ceiling"] for row in rows], ".1%"))
         caption += f" {wording.CEILING}"
-    return blocks.Table(columns, caption)
+    return blocks.Table(columns, caption, name)

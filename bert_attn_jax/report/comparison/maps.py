@@ -184,4 +184,5 @@ def _changes_table(
         columns,
         "The largest changes of single heads. Being the largest of many, they overstate the truth"
         f" on a small corpus: {advice} comparison_heads.csv has every change.",
+        "heads",
     )

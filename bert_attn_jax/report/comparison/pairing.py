@@ -7,11 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert_attn_jax.analyses.analysis import analysis_named, is_analysis
-from bert_attn_jax.analyses.significance import (
-    Grouped,
-    paired_difference,
-    tested_together,
-)
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.experiments import ablation
 from bert_attn_jax.files import Folder
@@ -21,6 +16,11 @@ from bert_attn_jax.report.results import Results, section_module
 from bert_attn_jax.results.ablation import ABLATION
 from bert_attn_jax.results.common import Tested
 from bert_attn_jax.results.record import Record
+from bert_attn_jax.results.significance import (
+    Grouped,
+    paired_difference,
+    tested_together,
+)
 from bert_attn_jax.results.statistics import Key
 from bert_attn_jax.runs.ledger import Ledger, Totals, merge_totals
 

@@ -97,7 +97,9 @@ def compared_section(
         finding = "This result has no scores to compare; see each run's own report."
         return blocks.Section(title, [finding], finding)
     if not rows[0].is_alike:
-        return blocks.Section(title, [blocks.Note(_UNLIKE), *body, _table(rows, False)], _UNLIKE)
+        return blocks.Section(
+            title, [blocks.Note(_UNLIKE), *body, _table(name, rows, False)], _UNLIKE
+        )
     if name == "syntax" and not are_of_one_kind(both):
         caution = (
             "A decoder's head finds parents on one side only, so its ceiling may be lower than the"
@@ -110,7 +112,7 @@ def compared_section(
         caution = "Rare in one run, where some head will score high by chance alone"
         body.append(blocks.Note(f"{caution}: {', '.join(rare)}."))
     finding = _finding([row for row in rows if row.a.label not in rare])
-    return blocks.Section(title, [*body, _table(rows, name == "syntax")], finding)
+    return blocks.Section(title, [*body, _table(name, rows, name == "syntax")], finding)
 
 
 def _estimates(rows: Sequence[Row], side: int) -> list[blocks.Estimate]:
@@ -148,7 +150,7 @@ def _apart(row: Row) -> str | None:
     return "apart" if bounds[:, 0].max() > bounds[:, 1].min() else "overlap"
 
 
-def _table(rows: Sequence[Row], of_relations: bool) -> blocks.Table:
+def _table(name: str, rows: Sequence[Row], of_relations: bool) -> blocks.Table:
     labels = [wording.relation_label(r.a.label) if of_relations else r.a.label for r in rows]
     columns = [blocks.Column("Relation" if of_relations else "Score", labels)]
     for side, run in enumerate("AB"):
@@ -158,7 +160,7 @@ def _table(rows: Sequence[Row], of_relations: bool) -> blocks.Table:
                 blocks.Column(f"At, in {run}", [_where(row.scores[side]) for row in rows])
             )
     if not rows[0].is_alike:
-        return blocks.Table(columns, wording.INTERVALS)
+        return blocks.Table(columns, wording.INTERVALS, name)
     changes = [
         blocks.Change(row.change, row.format, ends(row.paired and row.paired["interval"]))
         for row in rows
@@ -181,7 +183,7 @@ def _table(rows: Sequence[Row], of_relations: bool) -> blocks.Table:
             " Small grey numbers are 95% intervals. If they lie apart, the change is unlikely to be"
             " chance. If they overlap it may still be real, above all on the same sentences."
         )
-    return blocks.Table(columns, caption)
+    return blocks.Table(columns, caption, name)
 
 
 def _surface(

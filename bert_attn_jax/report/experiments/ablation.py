@@ -112,6 +112,7 @@ def _heads_table(result: AblationResult) -> Table:
         columns,
         f"The heads that matter most. {common.TESTS} over all heads. Importance is the mean size"
         " of each input's own estimate. ablation.csv has every head.",
+        "ablation",
     )
 
 
@@ -235,7 +236,11 @@ def _by_relation(result: AblationResult) -> Iterator[Block]:
         )
         tests = change_columns("Named set", [(one, (), format_) for one in named])
         caption = f"{common.TESTS} over all relations."
-        yield Table([*columns, *tests, Column("Mean of the random sets", random, "")], caption)
+        yield Table(
+            [*columns, *tests, Column("Mean of the random sets", random, "")],
+            caption,
+            "ablation_set",
+        )
     if alone := [row["heads"] for row in rows.values() if row["heads"]]:
         tops = [falling(grid(one["change"]))[0] for one in alone]
         format_ = fitting_format(grid([one["change"] for one in alone]))
@@ -245,6 +250,7 @@ def _by_relation(result: AblationResult) -> Iterator[Block]:
             "The head that each relation needs most. Being the largest of many, its change"
             f" overstates the truth on a small corpus, so go by q. {common.TESTS} over all"
             " relations and heads.",
+            "ablation_relations",
         )
 
 
@@ -283,7 +289,7 @@ def _pruning(result: AblationResult) -> Iterator[Block]:
     ]
     yield Heading("Pruning")
     yield Figure("ablation_pruning", lambda: _draw_pruning(result), "How many can go", caption)
-    yield Details("The figure's numbers", [Table(columns)])
+    yield Details("The figure's numbers", [Table(columns, name="ablation_pruning")])
 
 
 def _draw_pruning(result: AblationResult) -> Canvas:

@@ -81,6 +81,7 @@ def _divergence_table(result: CompareResult) -> Table:
     return Table(
         [head_column(places), Column("Divergence", cells, fitting_format(values))],
         f"The heads that moved most. {wording.INTERVALS} compare.csv has every head.",
+        "compare",
     )
 
 
@@ -102,6 +103,7 @@ def _changes(result: CompareResult, changes: Sequence[HeadChange]) -> Iterator[B
         "The heads with the largest change in a share of attention or an accuracy. Being the"
         f" largest of many, these overstate the truth on a small corpus. {common.TESTS} over all"
         " heads and scores. compare_scores.csv has every change.",
+        "compare_changes",
     )
     by_score = list({id(one.score): one for one in changes}.values())[:4]
     panels = [
@@ -131,7 +133,8 @@ def _models_table(result: CompareResult) -> Table:
             Column("Scores that differ", [None, *changed], ","),
             Column("Revision", [revision and revision[:12] for revision in result["revisions"]]),
             Column("Weights, SHA-256", [digest[:12] for digest in result["weights_sha256"]]),
-        ]
+        ],
+        name="compare_models",
     )
 
 

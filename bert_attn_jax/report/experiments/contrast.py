@@ -113,7 +113,9 @@ def _heads_table(result: ContrastResult, places: Sequence[Place]) -> Table:
         else "The heads that attend most to the target. Small grey numbers are 95% intervals."
     )
     return Table(
-        columns, f"{caption} contrast.csv has every head, and contrast_rows.csv every row."
+        columns,
+        f"{caption} contrast.csv has every head, and contrast_rows.csv every row.",
+        "contrast",
     )
 
 

@@ -41,8 +41,8 @@ def section(result: Concatenation, results: Results) -> blocks.Section:
             " cosine near 0 can inflate a mean, so the means have a scale each; the medians and the"
             " shares are safe from that.",
         ),
-        _table(_last_layer(result), f"At layer {result['layers'][-1]}."),
-        blocks.Details("Every layer", [_table(result["scores"], "")]),
+        _table("concatenation", _last_layer(result), f"At layer {result['layers'][-1]}."),
+        blocks.Details("Every layer", [_table("concatenation_layers", result["scores"], "")]),
         blocks.Details(
             "Some of the pairs", [blocks.Table.of_text(["Word", "Senses", "Joined"], examples)]
         ),
@@ -78,7 +78,7 @@ def _name(row: ConditionScores) -> str:
     return _CONDITIONS[row["condition"]] + (", with the probe" if row["probe"] else "")
 
 
-def _table(rows: list[ConditionScores], caption: str) -> blocks.Table:
+def _table(name: str, rows: list[ConditionScores], caption: str) -> blocks.Table:
     columns = [
         blocks.Column("Sentence", [_name(row) for row in rows]),
         blocks.Column("Layer", [row["layer"] for row in rows], "d"),
@@ -87,7 +87,7 @@ def _table(rows: list[ConditionScores], caption: str) -> blocks.Table:
         blocks.Column("Median ratio", [row["median_ratio"] for row in rows], ".3f"),
         blocks.Column("Nearer the wrong sense", [cell(row["nearer_wrong"]) for row in rows], ".1%"),
     ]
-    return blocks.Table(columns, caption)
+    return blocks.Table(columns, caption, name)
 
 
 def _draw(result: Concatenation) -> Canvas:

@@ -71,7 +71,7 @@ def scores(result: SemanticProbes) -> list[Score]:
 def _probes(rows: list[ScoredProbe], key: _Sweep, caption: str) -> Table:
     columns = [
         Column({"rank": "Dimensions", "layer": "Layer"}[key], [row[key] for row in rows]),
-        Column("Trained", [row["f1"] for row in rows], ".2%"),
+        Column("Trained", [Estimate(row["f1"], row.get("f1_interval")) for row in rows], ".2%"),
         Column("Random", [row["random_f1"] for row in rows], ".2%"),
         Column("Points over random", [_in_points(row["gain_over_random"]) for row in rows], "+.2f"),
         Column("Points over no projection", [_in_points(row["gain"]) for row in rows], "+.2f"),
@@ -79,7 +79,7 @@ def _probes(rows: list[ScoredProbe], key: _Sweep, caption: str) -> Table:
         Column("Epoch", [row["epoch"] for row in rows], "d"),
     ]
     caption += " The 95% intervals are over test sentences, for one training seed."
-    return Table(columns, caption)
+    return Table(columns, caption, f"semantic_probe_{key}s")
 
 
 def _in_points(gain: Mean) -> Estimate:
@@ -131,7 +131,9 @@ def _subspaces(result: Subspaces) -> list[Block]:
             "Where the line lies above the random band, the probes are nearer to orthogonal than"
             " chance would make them; where it lies below, they share directions.",
         ),
-        Table(columns, "Each task after each projection, with no further training."),
+        Table(
+            columns, "Each task after each projection, with no further training.", "subspace_scores"
+        ),
     ]
 
 

@@ -12,7 +12,8 @@ def section(result: Senses, results: Results) -> blocks.Section:
     layer = result["layer"]
     f1 = list(map(blocks.Estimate, result["f1_by_layer"], result["f1_intervals"]))
     by_layer = blocks.Table(
-        [blocks.Column("Layer", range(len(f1))), blocks.Column("F1", f1, ".1%")]
+        [blocks.Column("Layer", range(len(f1))), blocks.Column("F1", f1, ".1%")],
+        name="senses_layers",
     )
     body: list[blocks.Block] = [
         f"A sense's centroid is the mean of its vectors in the training corpus, which has"
@@ -28,8 +29,8 @@ def section(result: Senses, results: Results) -> blocks.Section:
             " interval over sentences. Coenen et al. report 71.1% for BERT on Raganato et al.'s"
             " ALL, trained on SemCor.",
         ),
-        _parts("Data set", result["by_data_set"], layer),
-        _parts("Part of speech", result["by_pos"], layer),
+        _parts("senses", "Data set", result["by_data_set"], layer),
+        _parts("senses_pos", "Part of speech", result["by_pos"], layer),
         blocks.Details("Every layer", [by_layer]),
     ]
     finding = (
@@ -48,7 +49,7 @@ def scores(result: Senses) -> list[blocks.Score]:
     ]
 
 
-def _parts(title: str, parts: list[PartScores], layer: int) -> blocks.Table:
+def _parts(name: str, title: str, parts: list[PartScores], layer: int) -> blocks.Table:
     f1 = [
         blocks.Estimate(part["f1_by_layer"][layer], part["f1_intervals"][layer]) for part in parts
     ]
@@ -59,7 +60,7 @@ def _parts(title: str, parts: list[PartScores], layer: int) -> blocks.Table:
         blocks.Column("First sense", [part["first_sense_f1"] for part in parts], ".1%"),
         blocks.Column(f"Layer {layer}", f1, ".1%"),
     ]
-    return blocks.Table(columns)
+    return blocks.Table(columns, name=name)
 
 
 def _draw(result: Senses) -> Canvas:

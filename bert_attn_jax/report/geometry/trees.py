@@ -62,7 +62,7 @@ def section(result: Trees, results: Results) -> Section:
         Heading("Other powers"),
         "In a power-p embedding, distance to the power p is tree distance. Below p = 2, a tree"
         " with many branches at one node has none.",
-        Table(powers),
+        Table(powers, name="trees_powers"),
     ]
     disparity = {row["embedding"]: row["disparity"]["mean"] for row in result["closeness"]}
     finding = (
@@ -98,6 +98,7 @@ def _closeness(result: Trees) -> Table:
         " dimensions, with 95% intervals. The exact embedding scores 0 on both. Disparity is the"
         " share of its variance that is missed after the best turn and scaling. Relative error is"
         " that of squared distance against tree distance.",
+        name="trees",
     )
 
 
@@ -122,7 +123,11 @@ def _edge_lengths(result: Trees) -> list[Block]:
         " 1. Coenen et al.'s chart, for BERT-large on the Penn Treebank, runs from compound:prt"
         " at 1.1 to parataxis at 2.6.",
     )
-    return [Heading("Edge lengths"), figure, Details("All relations", [Table(columns)])]
+    return [
+        Heading("Edge lengths"),
+        figure,
+        Details("All relations", [Table(columns, name="trees_relations")]),
+    ]
 
 
 def _draw_edge_lengths(result: Trees) -> Canvas:

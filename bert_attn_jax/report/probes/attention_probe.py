@@ -5,13 +5,17 @@ import numpy as np
 from bert_attn_jax.numbering import parse_head
 from bert_attn_jax.report import blocks, palette
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis
+from bert_attn_jax.report.probes import sets
 from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.probes import (
     AttentionProbe,
     AttentionProbes,
     attachment_columns,
-    scored_splits,
+    interval_on,
+    scored_sets,
+    scores_on,
+    summary,
 )
 from bert_attn_jax.results.wording import number
 
@@ -49,11 +53,17 @@ def section(result: AttentionProbes, results: Results) -> blocks.Section:
     body += [
         blocks.Figure(
             "attention_probe_uas",
-            lambda: _draw_scores(probes),
+            lambda: _draw_scores(result),
             "How much syntax the attention maps hold",
-            "Grey bars are baselines, which see none of the trained model's attention.",
+            "Lines are 95% intervals over sentences. Only the probes whose names start with"
+            " “Attention” see the trained model's.",
         ),
         _scores_table(result),
+        *sets.gains_table(
+            "attention_probe",
+            [(_ROWS[one["name"]][0], one, "uas") for one in probes if "heads" in one],
+            scored_sets(result),
+        ),
     ]
     if ablated := [probe for probe in probes if "heads" in probe]:
         body += [
@@ -77,20 +87,29 @@ def section(result: AttentionProbes, results: Results) -> blocks.Section:
 
 def scores(result: AttentionProbes) -> list[blocks.Score]:
     return [
-        blocks.Score(f"{_ROWS[probe['name']][0]}, {split} UAS", probe[split]["uas"])
+        blocks.Score(
+            f"{_ROWS[probe['name']][0]}, {split} UAS",
+            scores_on(probe, split)["uas"],
+            interval=interval_on(probe, split, "uas"),
+        )
         for probe in result["probes"]
-        for split in scored_splits(result)
+        for split in scored_sets(result)
     ]
 
 
 def _scores_table(result: AttentionProbes) -> blocks.Table:
     titles, published = zip(*(_ROWS[probe["name"]] for probe in result["probes"]), strict=True)
     columns = attachment_columns(result).items()
-    scored = (blocks.Column(title[0].upper() + title[1:], uas, ".1%") for title, uas in columns)
+    scored = (
+        blocks.Column(title[0].upper() + title[1:], list(map(sets.cell, uas)), ".1%")
+        for title, uas in columns
+    )
     return blocks.Table(
         [blocks.Column("Probe", titles), *scored, blocks.Column("Published", published, ".0%")],
         caption="UAS takes each word's best head on its own; as a tree, the heads must form one."
-        " Published figures are Clark et al.'s, for BERT-base on the Penn Treebank.",
+        f" {sets.INTERVALS} Published figures are Clark et al.'s, for BERT-base on the Penn"
+        " Treebank.",
+        name="attention_probe",
     )
 
 
@@ -108,23 +127,23 @@ def _heads_table(probes: list[AttentionProbe]) -> blocks.Table:
             ),
             blocks.Column("From the head", [one["head_to_dependent"] for one in leading], "+.1f"),
         ]
-    return blocks.Table(columns, f"The heads that the {probes[0]['name']} probe misses most.")
-
-
-def _draw_scores(probes: list[AttentionProbe]) -> Canvas:
-    figure = new_figure(WIDE, 0.8 + 0.3 * len(probes))
-    axes = figure.subplots()
-    values = [probe["dev"]["uas"] for probe in probes]
-    bars = axes.barh(
-        [_ROWS[probe["name"]][0] for probe in probes],
-        [value or 0 for value in values],
-        color=[palette.BLUE if "heads" in probe else palette.GREY for probe in probes],
-        height=0.65,
+    return blocks.Table(
+        columns,
+        f"The heads that the {probes[0]['name']} probe misses most.",
+        "attention_probe_heads",
     )
-    axes.bar_label(bars, [number(value, ".1%") for value in values], padding=3)
-    axes.set(xlim=(0, 1), xlabel="Dev UAS")
-    axes.invert_yaxis()
-    percent_axis(axes.xaxis)
+
+
+def _draw_scores(result: AttentionProbes) -> Canvas:
+    names = scored_sets(result, pooled=False)
+    rows = {
+        _ROWS[probe["name"]][0]: {name: summary([probe], name, "uas") for name in names}
+        for probe in result["probes"]
+    }
+    figure = new_figure(WIDE, sets.systems_height(len(rows), len(names)))
+    sets.plot_systems(axes := figure.subplots(), rows, "uas")
+    axes.set_xlabel("UAS")
+    sets.add_legend(figure)
     return figure
 
 
@@ -148,5 +167,5 @@ def _draw_reliance(result: AttentionProbes, probes: list[AttentionProbe]) -> Can
         axes.set_xticks(range(1, heads + 1, 1 + heads // 14))
         axes.set_yticks(range(1, layers + 1, 1 + layers // 14))
         axes.set(title=_ROWS[probe["name"]][0], xlabel="Head", ylabel="Layer")
-    percent_axis(figure.colorbar(image, ax=panels, label="UAS lost").ax.yaxis)
+    percent_axis(figure.colorbar(image, ax=panels, label="UAS lost on dev").ax.yaxis)
     return figure

@@ -7,19 +7,22 @@ from matplotlib.ticker import MaxNLocator
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import Block, Figure, Note
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure
-from bert_attn_jax.results.probes import LearningCurve, ProbeResult, scored_splits
+from bert_attn_jax.results.probes import LearningCurve, ProbeResult, scored_sets
 from bert_attn_jax.results.wording import counted
 
+_STOPS_TRAINING = "decided which epoch of each was kept, so dev scores lean slightly high"
 
-def about_data(result: ProbeResult) -> list[Block]:
+
+def about_data(result: ProbeResult, role_of_dev: str = _STOPS_TRAINING) -> list[Block]:
     data = result["data"]
     sizes = {split: counted(part["sentences"], "sentence") for split, part in data.items()}
     test = f" The {sizes['test']} of test played no part in training." if "test" in data else ""
+    if named := [f"{name} ({data[name]['sentences']:,})" for name in list(data)[3:]]:
+        test += f" They are those of {', '.join(named)}."
     blocks: list[Block] = [
-        f"The probes learned from {sizes['train']}. The {sizes['dev']} of dev decided which"
-        f" epoch of each was kept, so dev scores lean slightly high.{test}"
+        f"The probes learned from {sizes['train']}. The {sizes['dev']} of dev {role_of_dev}.{test}"
     ]
-    for split in scored_splits(result):
+    for split in scored_sets(result):
         if data[split]["also_in_train"] > data[split]["sentences"] / 4:
             blocks.append(
                 Note(

@@ -5,9 +5,19 @@ import numpy as np
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import Block, Column, Details, Figure, Note, Score, Section, Table
 from bert_attn_jax.report.drawing import WIDE, Canvas, new_figure, percent_axis, printable
+from bert_attn_jax.report.probes import sets
 from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
-from bert_attn_jax.results.probes import ClassScores, EdgeProbes, accuracies, scored_splits
+from bert_attn_jax.results.probes import (
+    ClassScores,
+    EdgeProbe,
+    EdgeProbes,
+    edge_baselines,
+    interval_on,
+    scored_sets,
+    scores_on,
+    summary,
+)
 from bert_attn_jax.results.wording import number
 
 _TITLES = {"binary": "Edge or not", "multiclass": "Which relation"}
@@ -22,7 +32,7 @@ _ORDER_SHOWS = (
 
 def section(result: EdgeProbes, results: Results) -> Section:
     binary, multiclass = result["probes"]
-    count = len(result["relations"])
+    count, names = len(result["relations"]), scored_sets(result)
     way = "from each to the other" if result.get("causal") else "from the first to the second"
     blocks: list[Block] = [
         f"A pair of words is described by the {result['features']:,} weights with which the"
@@ -31,7 +41,16 @@ def section(result: EdgeProbes, results: Results) -> Section:
         f" tells which of the {count} commonest relations an edge has.",
         *about_data(result),
         *([Note(_ORDER_SHOWS)] if result.get("causal") else []),
+        Figure(
+            "edge_probe_accuracy",
+            lambda: _draw_accuracies(result),
+            "What attention tells of a pair",
+            "Lines are 95% intervals over sentences.",
+        ),
         _accuracies(result),
+        *sets.gains_table(
+            "edge_probe", [(_TITLES[p["name"]], p, "accuracy") for p in result["probes"]], names
+        ),
         Figure(
             "edge_probe_relations",
             lambda: _draw_relations(multiclass["dev"]["classes"][:_MOST_DRAWN]),
@@ -40,8 +59,8 @@ def section(result: EdgeProbes, results: Results) -> Section:
             " precision.",
         ),
         *(
-            Details(f"Every relation on {split}", [_relations(multiclass[split]["classes"])])
-            for split in scored_splits(result)
+            Details(f"Every relation on {split}", [_relations(multiclass, split, names)])
+            for split in names
         ),
         learning_curves(
             "edge_probe", {_TITLES[p["name"]]: p["training"] for p in result["probes"]}
@@ -57,27 +76,36 @@ def section(result: EdgeProbes, results: Results) -> Section:
 
 def scores(result: EdgeProbes) -> list[Score]:
     return [
-        Score(f"{_TITLES[probe['name']]}, {split} accuracy", probe[split]["accuracy"])
+        Score(
+            f"{_TITLES[probe['name']]}, {split} accuracy",
+            scores_on(probe, split)["accuracy"],
+            interval=interval_on(probe, split, "accuracy"),
+        )
         for probe in result["probes"]
-        for split in scored_splits(result)
+        for split in scored_sets(result)
     ]
 
 
 def _accuracies(result: EdgeProbes) -> Table:
-    splits = scored_splits(result)
-    baselines = ["Commonest class", *["Word order"] * result.get("causal", False)]
-    titles = [*map(str.capitalize, splits), "scikit-learn", *baselines, "Published"]
-    rows = [[*accuracies(result, probe), _PUBLISHED[probe["name"]]] for probe in result["probes"]]
-    names = Column("Accuracy", [_TITLES[probe["name"]] for probe in result["probes"]])
-    return Table(
-        [names, *(Column(t, cells, ".1%") for t, *cells in zip(titles, *rows, strict=True))],
-        caption="scikit-learn fits the same pairs, as a check; it and the commonest class are"
-        " scored on dev. Published figures are Coenen et al.'s, for BERT-base on the Penn"
-        " Treebank.",
+    probes = result["probes"]
+    columns = [Column("Accuracy", [_TITLES[probe["name"]] for probe in probes])]
+    for name in scored_sets(result):
+        columns.append(sets.score_column(sets.set_title(name), probes, name, "accuracy"))
+    titles = ["scikit-learn", "Commonest class", *["Word order"] * result.get("causal", False)]
+    rows = [[*edge_baselines(probe), _PUBLISHED[probe["name"]]] for probe in probes]
+    columns += [
+        Column(t, its, ".1%") for t, *its in zip([*titles, "Published"], *rows, strict=True)
+    ]
+    caption = (
+        f"{sets.INTERVALS} scikit-learn fits the same pairs, as a check; it and the commonest class"
+        " are scored on dev. Published figures are Coenen et al.'s, for BERT-base on the Penn"
+        " Treebank."
     )
+    return Table(columns, caption, "edge_probe")
 
 
-def _relations(classes: list[ClassScores]) -> Table:
+def _relations(multiclass: EdgeProbe, name: str, names: list[str]) -> Table:
+    classes: list[ClassScores] = scores_on(multiclass, name)["classes"]
     columns = [
         Column("Relation", [one["name"] for one in classes]),
         Column("Edges", [one["pairs"] for one in classes], ","),
@@ -85,7 +113,20 @@ def _relations(classes: list[ClassScores]) -> Table:
         Column("Recall", [one["recall"] for one in classes], ".1%"),
         Column("F1", [one["f1"] for one in classes], ".1%"),
     ]
-    return Table(columns)
+    return Table(columns, name=sets.table_name("edge_probe_relations", name, names))
+
+
+def _draw_accuracies(result: EdgeProbes) -> Canvas:
+    names = scored_sets(result, pooled=False)
+    rows = {
+        _TITLES[probe["name"]]: {name: summary([probe], name, "accuracy") for name in names}
+        for probe in result["probes"]
+    }
+    figure = new_figure(WIDE, sets.systems_height(len(rows), len(names)))
+    sets.plot_systems(axes := figure.subplots(), rows, "accuracy")
+    axes.set_xlabel("Accuracy")
+    sets.add_legend(figure)
+    return figure
 
 
 def _draw_relations(classes: list[ClassScores]) -> Canvas:
@@ -97,7 +138,7 @@ def _draw_relations(classes: list[ClassScores]) -> Canvas:
     axes.plot(precision, rows, "o", color=palette.BLUE, label="Precision", clip_on=False)
     axes.plot(recall, rows, "s", color=palette.VERMILION, label="Recall", ms=4, clip_on=False)
     axes.set_yticks(rows, [f"{printable(one['name'])} ({one['pairs']:,})" for one in classes])
-    axes.set(xlim=(-0.015, 1.015), ylim=(len(classes) - 0.4, -0.6))
+    axes.set(xlim=(-0.015, 1.015), xlabel="On dev", ylim=(len(classes) - 0.4, -0.6))
     axes.grid(axis="both")
     percent_axis(axes.xaxis)
     figure.legend(loc="outside upper left", ncols=2)

@@ -1,9 +1,10 @@
 """The report's section on the distance and depth probes."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,41 +13,26 @@ from matplotlib.lines import Line2D
 
 from bert_attn_jax.report import blocks, drawing, palette
 from bert_attn_jax.report.geometry import about_decoder
+from bert_attn_jax.report.probes import sets
 from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.probes import (
     DrawnTree,
-    Metric,
-    Split,
     StructuralProbes,
     SweepPoint,
+    TaskMetric,
     by_system,
-    scored_splits,
-    spread,
+    scored_sets,
 )
 from bert_attn_jax.results.wording import number
-from bert_attn_jax.settings.probes import Task
 
-
-class _Shown(NamedTuple):
-    title: str
-    format: str
-
-
-_METRICS: dict[tuple[Task, Metric], _Shown] = {
-    ("distance", "uuas"): _Shown("UUAS", ".1%"),
-    ("distance", "spearman"): _Shown("Distance Spearman", ".3f"),
-    ("depth", "root_accuracy"): _Shown("Root accuracy", ".1%"),
-    ("depth", "spearman"): _Shown("Depth Spearman", ".3f"),
+_METRICS: dict[TaskMetric, str] = {
+    ("distance", "uuas"): "UUAS",
+    ("distance", "spearman"): "Distance Spearman",
+    ("depth", "root_accuracy"): "Root accuracy",
+    ("depth", "spearman"): "Depth Spearman",
 }
-_SYSTEMS = {
-    "probe": "Probe",
-    "chain": "Chain of words",
-    "layer0": "Layer 0",
-    "decay": "Layer 0, averaged",
-    "random": "Random weights",
-}
-_BASELINE_LINES = {"chain": ":", "layer0": "-", "decay": "--", "random": "-."}
+_BASELINE_LINES = {"chain": ":", "layer0": "-", "decay": "--"}
 _MOST_RANKS_BY_LAYER = 4
 _STYLES = {
     "Gold": (palette.INK, "-"),
@@ -74,22 +60,38 @@ def section(result: StructuralProbes, results: Results) -> blocks.Section:
             " directions were shrunk, and all were brought to one size. The saved probes take the"
             " vectors as they are."
         )
-    has_seeds = len({probe["seed"] for probe in probes}) > 1
-    seeds = " A band spans the seeds, around their mean." if has_seeds else ""
-    if len({probe["layer"] for probe in probes}) > 1:
-        title = "Where the tree is, layer by layer"
-        caption = f"Dev scores. Layer 0 is the embeddings.{seeds}"
-        draw = partial(_draw_sweep, result, by_layer=True)
-        body.append(blocks.Figure("structural_probe_layers", draw, title, caption))
-    if len({probe["rank"] for probe in probes}) > 1:
-        title = "How many dimensions the tree needs"
-        caption = f"Dev scores, at each task's best layer.{seeds}"
-        draw = partial(_draw_sweep, result, by_layer=False)
-        body.append(blocks.Figure("structural_probe_ranks", draw, title, caption))
-    for split in scored_splits(result):
+    has_seeds, names = len({probe["seed"] for probe in probes}) > 1, scored_sets(result)
+    bands = "Bands and lines are 95% intervals over sentences."
+    bands = "Bands and lines span the seeds, around their mean." if has_seeds else bands
+    layers, ranks = _swept(result)
+    if len(layers) > 1:
+        caption = f"Layer 0 is the embeddings. {bands}"
+        draw = partial(_draw_sweep, result, _plot_layers)
+        body.append(
+            blocks.Figure(
+                "structural_probe_layers", draw, "Where the tree is, layer by layer", caption
+            )
+        )
+    if len(ranks) > 1:
+        caption = f"At each task's best layer on dev. {bands}"
+        draw = partial(_draw_sweep, result, _plot_ranks)
+        body.append(
+            blocks.Figure(
+                "structural_probe_ranks", draw, "How many dimensions the tree needs", caption
+            )
+        )
+    if len(names) > 1 or len(layers) == len(ranks) == 1:
+        title = "The best probe on dev, beside its baselines"
+        body.append(
+            blocks.Figure("structural_probe_sets", partial(_draw_sets, result), title, bands)
+        )
+    for split in names:
         table = _table(result, split, has_seeds)
         is_long = len(table.columns[0].cells) > 20 or split != "dev"
         body.append(blocks.Details(f"All scores on {split}", [table]) if is_long else table)
+    chosen = [probe for probe in probes if best[probe["task"]].items() <= probe.items()]
+    gains = [(_title(probe), probe, metric) for probe in chosen for metric in probe["dev"]]
+    body += sets.gains_table("structural_probe", gains, names)
     if result["examples"]:
         body.append(
             blocks.Figure(
@@ -100,97 +102,146 @@ def section(result: StructuralProbes, results: Results) -> blocks.Section:
                 " Edges of punctuation are not scored, and not drawn.",
             )
         )
-    histories = {
-        f"{probe['task'].capitalize()}, {_place(probe)}": probe["training"]
-        for probe in probes
-        if best[probe["task"]].items() <= probe.items()
-    }
+    histories = {_title(probe): probe["training"] for probe in chosen}
     body.append(learning_curves("structural_probe", histories))
     return blocks.Section("Structural probes", body, _finding(result))
 
 
 def scores(result: StructuralProbes) -> list[blocks.Score]:
-    splits, found = {split: by_system(result, split) for split in scored_splits(result)}, []
-    for layer, rank in sorted({(probe["layer"], probe["rank"]) for probe in result["probes"]}):
+    splits, found = {split: by_system(result, split) for split in scored_sets(result)}, []
+    has_seeds = len({probe["seed"] for probe in result["probes"]}) > 1
+    for layer, rank in itertools.product(*_swept(result)):
         for split, systems in splits.items():
-            for metric, column in _metrics(result).items():
-                mean = spread(systems["probe", layer, rank][metric])[0]
-                label = f"{column.title}, layer {layer}, rank {rank}, {split}"
-                found.append(blocks.Score(label, mean, column.format))
+            for metric, title in _metrics(result).items():
+                mean, *bounds = systems["probe", layer, rank][metric]
+                label = f"{title}, layer {layer}, rank {rank}, {split}"
+                interval = None if has_seeds or None in bounds else bounds
+                found.append(blocks.Score(label, mean, sets.format_of(metric[1]), interval))
     return found
 
 
-def _metrics(result: StructuralProbes) -> dict[tuple[Task, Metric], _Shown]:
-    return {metric: column for metric, column in _METRICS.items() if metric[0] in result["best"]}
+def _swept(result: StructuralProbes) -> tuple[list[int], list[int]]:
+    layers, ranks = zip(*((one["layer"], one["rank"]) for one in result["probes"]), strict=True)
+    return sorted(set(layers)), sorted(set(ranks))
+
+
+def _metrics(result: StructuralProbes) -> dict[TaskMetric, str]:
+    return {metric: title for metric, title in _METRICS.items() if metric[0] in result["best"]}
 
 
 def _place(point: SweepPoint) -> str:
     return f"layer {point['layer']}, rank {point['rank']}"
 
 
+def _title(point: SweepPoint) -> str:
+    return f"{point['task'].capitalize()}, {_place(point)}"
+
+
 def _finding(result: StructuralProbes) -> str:
-    (metric, column), *_ = _metrics(result).items()
+    (metric, title), *_ = _metrics(result).items()
     best, systems = result["best"][metric[0]], by_system(result, "dev")
-    value = number(spread(systems["probe", best["layer"], best["rank"]][metric])[0], column.format)
-    finding = f"{column.title} on dev reaches {value}, at {_place(best)}"
+    value = number(systems["probe", best["layer"], best["rank"]][metric][0], ".1%")
+    finding = f"{title} on dev reaches {value}, at {_place(best)}"
     if chain := systems.get(("chain", None, None)):
-        finding += f"; a chain of words has {number(chain[metric][0], column.format)}"
+        finding += f"; a chain of words has {number(chain[metric][0], '.1%')}"
     return finding + "."
 
 
-def _table(result: StructuralProbes, split: Split, has_seeds: bool) -> blocks.Table:
-    def cell(by_seed: list[float | None]) -> blocks.Estimate | float | None:
-        mean, *bounds = spread(by_seed)
-        return blocks.Estimate(mean, bounds) if len(by_seed) > 1 else mean
-
+def _table(result: StructuralProbes, split: str, has_seeds: bool) -> blocks.Table:
     systems = by_system(result, split)
     names, layers, ranks = zip(*systems, strict=True)
-    columns = [blocks.Column("System", [_SYSTEMS[name] for name in names])]
+    columns = [blocks.Column("System", list(map(sets.system_title, names)))]
     columns += [blocks.Column("Layer", layers, "d"), blocks.Column("Rank", ranks, "d")]
-    for metric, (title, format_) in _metrics(result).items():
-        columns.append(
-            blocks.Column(title, [cell(own[metric]) for own in systems.values()], format_)
+    for metric, title in _metrics(result).items():
+        cells = [sets.cell(own[metric]) for own in systems.values()]
+        columns.append(blocks.Column(title, cells, sets.format_of(metric[1])))
+    caption = f"Scores on {split}. {sets.INTERVALS}"
+    if has_seeds:
+        caption = (
+            f"Scores on {split}: the mean over the seeds, with the lowest and the highest. The"
+            " chain has its 95% interval over sentences, and structural_probe.csv has each seed's."
         )
-    over_seeds = ": the mean over the seeds, with the lowest and the highest" if has_seeds else ""
-    return blocks.Table(columns, f"Scores on {split}{over_seeds}.")
+    name = sets.table_name("structural_probe", split, scored_sets(result))
+    return blocks.Table(columns, caption, name)
 
 
-def _draw_sweep(result: StructuralProbes, *, by_layer: bool) -> drawing.Canvas:
-    """A panel for each metric, against the layer or else the rank."""
-    metrics, systems = _metrics(result), by_system(result, "dev")
-    figure = drawing.new_figure(drawing.WIDE, 0.6 + 1.15 * len(metrics))
+def _draw_sweep(
+    result: StructuralProbes, plot: Callable[[Axes, StructuralProbes, TaskMetric], None]
+) -> drawing.Canvas:
+    metrics = _metrics(result)
+    figure = drawing.new_figure(drawing.WIDE, 0.8 + 1.15 * len(metrics))
     panels = figure.subplots(len(metrics) // 2, 2, squeeze=False).ravel()
-    layers = sorted({probe["layer"] for probe in result["probes"]})
-    ranks = sorted({probe["rank"] for probe in result["probes"]})
-    places = layers if by_layer else ranks
-    for axes, (metric, column) in zip(panels, metrics.items(), strict=True):
-        if by_layer:
-            drawn = ranks[:: -math.ceil(len(ranks) / _MOST_RANKS_BY_LAYER)]
-            series = {f"Rank {rank}": [(layer, rank) for layer in layers] for rank in drawn}
-            drawing.layer_axis(axes, places[0], places[-1])
-            axes.set_title(column.title)
-        else:
-            layer = result["best"][metric[0]]["layer"]
-            series = {"Probe": [(layer, rank) for rank in ranks]}
-            axes.set_xscale("log")
-            axes.set_xticks(places, list(map(str, places)))
-            axes.minorticks_off()
-            axes.set(title=f"{column.title}, layer {layer}", xlabel="Rank")
-        for index, (label, points) in enumerate(series.items()):
-            spreads = [spread(systems["probe", *point][metric]) for point in points]
-            mean, low, high = np.array(spreads, float).T
-            colour, marker = palette.SERIES[index], palette.MARKERS[index]
-            axes.fill_between(places, low, high, color=colour, alpha=0.25, linewidth=0)
-            axes.plot(places, mean, color=colour, marker=marker, markersize=3.5, label=label)
-        for name, style in _BASELINE_LINES.items():
-            means = [spread(own[metric])[0] for key, own in systems.items() if key[0] == name]
-            if known := [mean for mean in means if mean is not None]:
-                label = _SYSTEMS[name] + ", at its best" * (len(means) > 1)
-                axes.axhline(max(known), color=palette.MUTED, lw=0.9, linestyle=style, label=label)
-        if column.format.endswith("%"):
+    for axes, metric in zip(panels, metrics, strict=True):
+        plot(axes, result, metric)
+        for (name, _, _), own in by_system(result, "dev").items():
+            if name in _BASELINE_LINES and (score := own[metric][0]) is not None:
+                style, label = _BASELINE_LINES[name], f"{sets.system_title(name)}, dev"
+                axes.axhline(score, color=palette.MUTED, lw=0.9, linestyle=style, label=label)
+        if metric[1] != "spearman":
             drawing.percent_axis(axes.yaxis)
         axes.grid(axis="y")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=5)
+    sets.add_legend(figure)
+    return figure
+
+
+def _plot_layers(axes: Axes, result: StructuralProbes, metric: TaskMetric) -> None:
+    """A line for each set, at the best rank. With dev alone, a line for each of some ranks."""
+    (layers, ranks), names = _swept(result), scored_sets(result, pooled=False)
+    best, title = result["best"][metric[0]]["rank"], _METRICS[metric]
+    series = {sets.set_title(name): (name, best) for name in names}
+    if len(names) == 1 and len(ranks) > 1:
+        drawn = ranks[:: -math.ceil(len(ranks) / _MOST_RANKS_BY_LAYER)]
+        series = {f"Dev, rank {rank}": ("dev", rank) for rank in drawn}
+    elif len(ranks) > 1:
+        title += f", rank {best}"
+    for place, (label, (name, rank)) in enumerate(series.items()):
+        systems = by_system(result, name)
+        points = [systems["probe", layer, rank][metric] for layer in layers]
+        sets.plot_band(axes, layers, points, label, **sets.set_style(place))
+    if random := _random_scores(result, metric):
+        style: dict[str, Any] = {"color": palette.MUTED, "lw": 0.9, "label": "Random weights, dev"}
+        axes.plot(list(random), list(random.values()), ".-.", **style)
+    drawing.layer_axis(axes, min([*layers, *random]), max([*layers, *random]))
+    axes.set_title(title)
+
+
+def _plot_ranks(axes: Axes, result: StructuralProbes, metric: TaskMetric) -> None:
+    ranks, layer = _swept(result)[1], result["best"][metric[0]]["layer"]
+    for place, name in enumerate(scored_sets(result, pooled=False)):
+        systems = by_system(result, name)
+        points = [systems["probe", layer, rank][metric] for rank in ranks]
+        sets.plot_band(axes, ranks, points, sets.set_title(name), **sets.set_style(place))
+    if known := [one for one in _random_scores(result, metric).values() if one is not None]:
+        label = "Random weights, dev" + ", at best" * (len(known) > 1)
+        axes.axhline(max(known), color=palette.MUTED, lw=0.9, linestyle="-.", label=label)
+    axes.set_xscale("log")
+    axes.set_xticks(ranks, list(map(str, ranks)))
+    axes.minorticks_off()
+    axes.set(title=f"{_METRICS[metric]}, layer {layer}", xlabel="Rank")
+
+
+def _random_scores(result: StructuralProbes, metric: TaskMetric) -> dict[Any, Any]:
+    """On dev, by layer."""
+    systems = by_system(result, "dev").items()
+    return {layer: own[metric][0] for (name, layer, _), own in systems if name == "random"}
+
+
+def _draw_sets(result: StructuralProbes) -> drawing.Canvas:
+    by_set = {name: by_system(result, name) for name in scored_sets(result, pooled=False)}
+    kinds = list(dict.fromkeys(system[0] for system in by_set["dev"]))
+    height = sets.systems_height(len(kinds), len(by_set))
+    figure = drawing.new_figure(drawing.WIDE, height + 0.2)
+    panels = figure.subplots(1, len(result["best"]), squeeze=False)[0]
+    for axes, task in zip(panels, result["best"], strict=True):
+        metric, rows = next(one for one in _METRICS if one[0] == task), {}
+        for kind in kinds:
+            own = [one for one in by_set["dev"] if one[0] == kind]
+            system = max(own, key=lambda one: by_set["dev"][one][metric][0] or 0)
+            title = sets.system_title(kind) + f", layer {system[1]}" * (kind in ("probe", "random"))
+            rows[title] = {name: systems[system][metric] for name, systems in by_set.items()}
+        sets.plot_systems(axes, rows, metric[1])
+        axes.set_title(_METRICS[metric])
+    sets.add_legend(figure)
     return figure
 
 

@@ -20,7 +20,7 @@ from bert_attn_jax.model.tokenization.notes import unknown_caution
 from bert_attn_jax.numbering import choose_heads
 from bert_attn_jax.report.viewer.maps import Axis, Mask, SentenceMaps, Tree
 from bert_attn_jax.settings.base import declared
-from bert_attn_jax.settings.common import DEFAULT_MODEL, TokenSettings
+from bert_attn_jax.settings.common import BEFORE_THEY_WERE_SETTINGS, DEFAULT_MODEL, TokenSettings
 from bert_attn_jax.settings.flagfile import as_flag
 from bert_attn_jax.settings.pages import ViewSettings
 from bert_attn_jax.store.item import Item
@@ -129,14 +129,15 @@ def _store(settings: ViewSettings) -> "Store | None":
     first, *others = settings.input or [""]  # type: ignore[misc]
     if isinstance(first, Store):
         return first
+    if not isinstance(first, str):
+        return None
     folder = Folder(first)
     is_store = not others and (folder.exists(SHARDS) or folder.exists(MANIFEST))
     return Store(folder) if is_store else None
 
 
 def _from_store(settings: ViewSettings, store: "Store") -> Viewed:
-    # Release 0.1.0 had no such setting.
-    model, stored = store.manifest["model"], {"opening_token": True} | store.manifest["settings"]
+    model, stored = store.manifest["model"], BEFORE_THEY_WERE_SETTINGS | store.manifest["settings"]
     for name in _FORWARD_PASS + ["pooling"] * (store.level == "word"):
         if (value := getattr(settings, name)) not in (getattr(ViewSettings, name), stored[name]):
             raise BertAttnError(

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 from scipy import special
 
-from bert_attn_jax.analyses.resampling import FEWEST_GROUPS
 from bert_attn_jax.results.common import Tested, as_band, rounded
+from bert_attn_jax.results.resampling import FEWEST_GROUPS
 
 # Two means that differ by less than this share of their size may differ by rounding alone.
 _RESOLUTION = 1e-6
