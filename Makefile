@@ -12,7 +12,7 @@ test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n auto --maxprocesses=4 --dist=loadfile
 
 # Large models, many processes, PyTorch and the pages. Needs Chromium on the PATH.
-test-extra: $(addprefix $(VENV)/.with-,test browser peers test-adapters test-s3 umap)
+test-extra: $(addprefix $(VENV)/.with-,test browser peers test-adapters test-notebook test-s3 umap)
 	$(BIN)/pytest -q -m '(slow or torch or browser) and not reference'
 
 # The TPU's compiler has an environment of its own, where JAX can't mistake it for a device.

@@ -54,8 +54,9 @@ class Results(dict[str, Any]):
             raise BertAttnError(
                 f"these results have no table {name!r}. They have: {', '.join(self._csv) or 'none'}"
             )
-        options = {"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}
-        frame = pandas.read_csv(io.BytesIO(content), low_memory=False, **options)
+        frame = pandas.read_csv(
+            io.BytesIO(content), keep_default_na=False, na_values=[""], low_memory=False
+        )
         for column in frame.select_dtypes(exclude=["number", "bool"]):
             frame[column] = frame[column].map(as_written)
         return frame.rename(columns=as_written)

@@ -27,8 +27,10 @@ from bert_attn_jax.store.store import Store
 KIND = "label"
 # A small set is gone through several times in an epoch, or it would get too few steps.
 _LEAST_STEPS = 32
-# In nats a word.
-_LEAST_GAIN = 5e-4
+# In nats a word. A set that fits in one batch has a smaller loss, with no noise in it.
+_LEAST_GAIN = 1e-4
+# With less, a wide model's probes are too sure of themselves, and their codes grow long.
+_PENALTY_A_DIMENSION = 1 / 256
 
 
 class LabelSweep:
@@ -59,6 +61,8 @@ class LabelSweep:
         lots = np.random.default_rng(settings.seed).permutation(len(probing.treebanks["train"]))
         self._order = np.argsort(lots[train.sentences], kind="stable")
         self._moments = self._find_moments()
+        dim = probing.run.model.config.dim
+        self._penalty = settings.penalty or max(1.0, dim * _PENALTY_A_DIMENSION)
 
     def run(self) -> tuple[LabelFacts, list[LabelProbe], list[LabelProbe]]:
         """What is known of the label, the entries of its probes, and those of its baselines."""
@@ -94,7 +98,12 @@ class LabelSweep:
         for name, split, chosen in self._probing.sets:
             sizes[name] = int(chosen[self._words[split].sentences].sum())
         best = max(probes, key=lambda entry: entry["dev"]["accuracy"])
-        return {"classes": self._classes, "words": sizes, "best_layer": best["layer"]}
+        return {
+            "classes": self._classes,
+            "words": sizes,
+            "penalty": self._penalty,
+            "best_layer": best["layer"],
+        }
 
     def _control(self, words: Words) -> Int[np.ndarray, " word"]:
         return labels.control_labels(words.forms, np.bincount(self._gold), self._settings.seed)
@@ -123,7 +132,8 @@ class LabelSweep:
 
         No dev set stops them: it would stop the control task before that had learned its words.
         """
-        probing, slots = self._probing, -(-self._settings.batch_size // RUN)
+        probing = self._probing
+        slots = -(-min(self._settings.batch_size, count) // RUN)
         chosen = np.tile(self._order[:count], -(-_LEAST_STEPS * slots * RUN // count))
         size = -(-len(chosen) // (slots * RUN)) * slots
         # Every batch is whole, and the padding is spread evenly over the examples.
@@ -133,7 +143,7 @@ class LabelSweep:
 
         fields = self._words["train"].vectors(runs, self._stores["train"], slots)
         fields |= {f"moments {name}": _constant(both) for name, both in self._moments.items()}
-        factors = [size / len(chosen), self._settings.penalty / 2 / count]
+        factors = [size / len(chosen), self._penalty / 2 / count]
         fields["factors"] = _constant(np.array(factors, np.float32))
         for task, gold in tasks.items():
             fields[task] = Field(np.where(is_real, gold[runs], labels.UNUSED).__getitem__)
@@ -150,7 +160,9 @@ class LabelSweep:
                     "labels": task,
                     "factors": "factors",
                 },
-                probing.schedule(_LEAST_GAIN),
+                probing.schedule(
+                    _LEAST_GAIN if count > self._settings.batch_size else _LEAST_GAIN / 20
+                ),
             )
             for field, task in itertools.product(self._layers, tasks)
         }

@@ -209,6 +209,7 @@ class LabelFacts(TypedDict):
     # Those that have the label, by split and by test set.
     words: dict[str, int]
     # By accuracy on dev.
+    penalty: float
     best_layer: int
 
 

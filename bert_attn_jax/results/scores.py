@@ -16,6 +16,8 @@ from bert_attn_jax.results.common import Interval, rounded
 from bert_attn_jax.results.probes import Gain, placed
 from bert_attn_jax.results.resampling import FEWEST_GROUPS
 
+_ROUNDING = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class BySentence:
@@ -45,7 +47,7 @@ class BySentence:
         scored = self.of(self.counts > 0)
         if (size := len(scored.counts)) < FEWEST_GROUPS or (score := self.score) is None:
             return None
-        error, t = _standard_error(scored.without_each()), special.stdtrit(size - 1, 0.975)
+        error, t = scored._standard_error(scored.without_each()), special.stdtrit(size - 1, 0.975)
         if not self.is_share:
             return rounded(np.clip([score - t * error, score + t * error], -1, 1))
         cases = score * (1 - score) / error**2 if error > _ROUNDING else size
@@ -61,7 +63,8 @@ class BySentence:
         if min(np.count_nonzero(one.counts) for one in (self, baseline)) < FEWEST_GROUPS:
             return {"change": change, "interval": None}
         differences = self.of(scored).without_each() - baseline.of(scored).without_each()
-        half = special.stdtrit(len(differences) - 1, 0.975) * _standard_error(differences)
+        error = self.of(scored)._standard_error(differences)
+        half = special.stdtrit(len(differences) - 1, 0.975) * error
         return {"change": change, "interval": rounded([change - half, change + half])}
 
     def without_each(self) -> Float[np.ndarray, " sentence"]:
@@ -72,16 +75,16 @@ class BySentence:
         emptied = (left == 0) & (self.counts > 0)
         return (means.sum() - means[strata] + own) / (np.count_nonzero(counts) - emptied)
 
+    def _standard_error(self, without_each: Float[np.ndarray, " sentence"]) -> float:
+        """A sentence that is alone in its stratum counts in full."""
+        strata = self._by_stratum()[0]
+        sizes = np.bincount(strata)[strata]
+        weights = np.where(sizes > 1, (sizes - 1) / sizes, 1)
+        return float(np.sqrt(weights @ np.square(without_each - without_each.mean())))
+
     def _by_stratum(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         strata = np.zeros(len(self.sums), int) if self.strata is None else self.strata
         return strata, np.bincount(strata, self.sums), np.bincount(strata, self.counts)
-
-
-_ROUNDING = 1e-12
-
-
-def _standard_error(without_each: Float[np.ndarray, " sentence"]) -> float:
-    return float(np.sqrt((len(without_each) - 1) * without_each.var()))
 
 
 # By metric.

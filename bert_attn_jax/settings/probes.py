@@ -109,16 +109,20 @@ class ProbeLabelsSettings(ProbeSettings):
         bool, Help("Train on ten growing parts too, for the online code and its compression.")
     ] = True
     penalty: Annotated[
-        float,
-        Help("The strength of the L2 penalty, beside the summed loss: scikit-learn's 1/C.", 1e-9),
-    ] = 1.0
+        float | None,
+        Help(
+            "The strength of the L2 penalty on standardised vectors, as scikit-learn's 1/C. By"
+            " default 1 for every 256 dimensions, and at least 1.",
+            minimum=1e-9,
+        ),
+    ] = None
     batch_size: Annotated[
         int, Help("Words in a training step, over all devices together.", minimum=1)
     ] = 1024
-    learning_rate: LearningRate = 0.03
+    learning_rate: LearningRate = 0.01
     rate_decay: Annotated[
         float, Help("What the rate is multiplied by after an epoch with no gain.", 0.001, 1)
-    ] = 0.25
+    ] = 0.3
     patience: Annotated[
         int, Help("A probe stops after this many epochs in a row with no gain.", minimum=1)
     ] = 3

@@ -1,3 +1,5 @@
+import gzip
+import itertools
 import json
 from collections import Counter
 
@@ -33,7 +35,7 @@ def tags_of(gold):
 def sweep(common, tmp_path_factory):
     folder = tmp_path_factory.mktemp("labels")
     settings = {"labels": "upos,Relation", "random_layers": "all", "code_length": False}
-    return folder, ba.probe_labels(**common, **settings, batch_size=128, output_dir=folder)
+    return folder, ba.probe_labels(**common, **settings, batch_size=64, epochs=3, output_dir=folder)
 
 
 def assert_near_scikit_learn(result, model, train, dev):
@@ -48,8 +50,6 @@ def assert_near_scikit_learn(result, model, train, dev):
 
 @pytest.mark.slow
 def test_upos_is_within_a_point_of_scikit_learn(small_model, shared, tmp_path):
-    import gzip
-
     paths = [tmp_path / name for name in ("dev.conllu", "test.conllu")]
     for path in paths:
         path.write_bytes(gzip.decompress((shared / f"data/ewt/{path.name}.gz").read_bytes()))
@@ -85,7 +85,7 @@ def test_the_code_length_is_that_of_a_plain_loop(small_model):
     percents = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.25, 12.5, 25, 50, 100)
     cuts = sorted({max(1, int(len(x) * one / 100)) for one in percents})
     bits = [cuts[0] * 1.0]
-    for start, end in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
+    for start, end in itertools.pairwise(cuts):
         best = minimize(loss, np.zeros(2 * x.shape[1]), (start,), "L-BFGS-B", True).x
         logs = log_softmax(x[start:end] @ best.reshape(-1, 2), axis=1)
         bits.append(-(logs * y[start:end]).sum() / np.log(2))

@@ -56,14 +56,14 @@ def test_a_saved_probe_scores_as_in_training(trained, common):
         probe=trained.output_dir, test=tests, cache_dir=common["cache_dir"], progress=False
     )
     for old, new in zip(saved(trained), saved(found), strict=True):
-        assert new["intervals"]["test"] == pytest.approx(old["intervals"]["test"])
+        assert new["intervals"]["test"] == old["intervals"]["test"]
         for name, scores in new["tests"].items():
             assert scores.items() <= old["tests"][name].items()
     assert r"held \& out" in found.latex(f"probe_scores_{found['probes'][0]['task']}")
 
 
 def test_another_model_is_refused(trained, common, miniature):
-    with pytest.raises(ba.BertAttnError, match="other weights|trained on"):
+    with pytest.raises(ba.BertAttnError, match="weights"):
         ba.score_probe(probe=trained.output_dir, test=common["test"], model=miniature("bert"))
 
 
@@ -82,7 +82,7 @@ def test_a_set_is_named_as_given_or_after_its_file(tmp_path, monkeypatch, given,
     for name in ("fr", "de", "a/test", "b/test", "lang=fr/test"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / f"{name}.txt").write_text("One sentence here.\n")
-    splits = open_splits(ProbeSettings(train="fr.txt", dev="fr.txt", test=given))
+    splits = open_splits(ProbeSettings(train="fr.txt", dev="fr.txt", test=given, output_dir="out"))
     assert [name for name, _ in splits.parts] == names
 
 
