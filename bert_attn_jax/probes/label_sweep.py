@@ -18,9 +18,11 @@ from bert_attn_jax.probes.labelled import RUN, LabelledCorpus, Words, marker_of,
 from bert_attn_jax.probes.probing import Probing
 from bert_attn_jax.probes.saved import caution_if_gaining
 from bert_attn_jax.probes.training import Trained, Trainee, train
+from bert_attn_jax.progress import Progress
 from bert_attn_jax.results.probes import LabelFacts, LabelProbe, OnlineCode
 from bert_attn_jax.results.resampling import seeded_hash
 from bert_attn_jax.results.scores import BySentence, Metrics, scored
+from bert_attn_jax.results.wording import counted
 from bert_attn_jax.settings.probes import ProbeLabelsSettings
 from bert_attn_jax.store.store import Store
 
@@ -69,8 +71,11 @@ class LabelSweep:
         tasks = {"task": self._gold}
         if self._settings.control:
             tasks["control"] = self._control(self._words["train"])
-        trained = self._train(len(self._order), tasks)
-        codes = self._codes() if self._settings.code_length else {}
+        cuts = labels.code_cuts(len(self._order))[0 if self._settings.code_length else -1 :]
+        most = sum(map(self._words_an_epoch, cuts)) * self._settings.epochs
+        with self._probing.run.progress(f"Training, {self._label}", most, "words") as progress:
+            trained = self._train(len(self._order), tasks, progress)
+            codes = self._codes(cuts, progress) if self._settings.code_length else {}
         systems = self._probing.by_set(lambda split: self._measure(split, trained))
         measured = dict(zip(["commonest", "by_word", *self._layers], systems, strict=True))
         simple = {name: measured[name] for name in ("commonest", "by_word")}
@@ -125,16 +130,21 @@ class LabelSweep:
             moments[name] = np.stack([mean, 1 / np.where(deviation > 1e-6, deviation, 1)])
         return {name: both.astype(np.float32) for name, both in moments.items()}
 
+    def _slots(self, count: int) -> int:
+        return -(-min(self._settings.batch_size, count) // RUN)
+
+    def _words_an_epoch(self, count: int) -> int:
+        return count * -(-_LEAST_STEPS * self._slots(count) * RUN // count)
+
     def _train(
-        self, count: int, tasks: Mapping[str, Int[np.ndarray, " word"]]
+        self, count: int, tasks: Mapping[str, Int[np.ndarray, " word"]], progress: Progress
     ) -> dict[tuple[str, str], Trained]:
         """By layer and task, on the first `count` words, to the minimum of the loss on those.
 
         No dev set stops them: it would stop the control task before that had learned its words.
         """
-        probing = self._probing
-        slots = -(-min(self._settings.batch_size, count) // RUN)
-        chosen = np.tile(self._order[:count], -(-_LEAST_STEPS * slots * RUN // count))
+        probing, slots = self._probing, self._slots(count)
+        chosen = np.resize(self._order[:count], self._words_an_epoch(count))
         size = -(-len(chosen) // (slots * RUN)) * slots
         # Every batch is whole, and the padding is spread evenly over the examples.
         bounds = np.arange(size + 1) * len(chosen) // size
@@ -171,10 +181,13 @@ class LabelSweep:
             probing.loop(),
             batch_size=slots,
             checkpoints=probing.run.output.work_folder(folder),
-            title=f"{self._label}, {count:,} words",
+            on_batch=lambda: progress.advance(len(chosen) * slots / size),
         )
         trained = train(list(trainees.values()), Examples(np.full(size, RUN), fields), None, loop)
-        caution_if_gaining(probing.run, trained, self._settings.epochs, f" on {count:,} words")
+        epochs = max(one.history.epochs for one in trained.values())
+        progress.pass_over((self._settings.epochs - epochs) * len(chosen))
+        part = f" on {counted(count, 'word')}"
+        caution_if_gaining(probing.run, trained, self._settings.epochs, part)
         return {
             key: trained[one.name]._replace(
                 parameters=labels.for_raw_vectors(
@@ -184,13 +197,14 @@ class LabelSweep:
             for key, one in trainees.items()
         }
 
-    def _codes(self) -> dict[str, OnlineCode]:
-        cuts, uniform = labels.code_cuts(len(self._order)), math.log2(len(self._classes))
+    def _codes(self, cuts: Sequence[int], progress: Progress) -> dict[str, OnlineCode]:
+        uniform = math.log2(len(self._classes))
         bits = [[cuts[0] * uniform] * len(self._layers)]
         for start, end in itertools.pairwise(cuts):
+            trained = self._train(start, {"task": self._gold}, progress)
             predictors = [
                 Predictor(labels.surprisals, one.parameters, {"hidden": field, "labels": "labels"})
-                for (field, _), one in self._train(start, {"task": self._gold}).items()
+                for (field, _), one in trained.items()
             ]
             block = self._order[start:end]
             nats = self._words["train"].outputs(

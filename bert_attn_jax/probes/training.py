@@ -68,7 +68,8 @@ class Loop:
     identity: Any = None
     devices: int | None = None
     progress: bool = True
-    title: str = "Training"
+    # In place of a bar for each epoch, it is called after every batch.
+    on_batch: Callable[[], None] | None = None
 
 
 class Trained(NamedTuple):
@@ -149,17 +150,17 @@ class Training:
     def run_epoch(self, should_pause: Callable[[], bool] = lambda: False) -> None:
         """The rest of this epoch, then the dev losses and what the schedules make of them."""
         active = self.active
-        title = f"{self._loop.title}, epoch {self.epoch + 1}"
+        title = f"Training, epoch {self.epoch + 1}"
         if len(self.learners) > 1:
             title += f", {len(active)} of {len(self.learners)} probes"
         total = len(self._plan) + len(self._dev_batches)
-        shown = self._loop.progress and hosts.is_first()
+        shown = self._loop.progress and hosts.is_first() and not self._loop.on_batch
         with Progress(
             title, total, unit="batches", done=self.batch, enabled=shown, delay=0.2
         ) as progress:
 
             def after_batch() -> None:
-                progress.advance()
+                (self._loop.on_batch or progress.advance)()
                 if self._any_host(should_pause(), len(active)):
                     raise _Pause
 

@@ -208,8 +208,8 @@ class LabelFacts(TypedDict):
     classes: list[str]
     # Those that have the label, by split and by test set.
     words: dict[str, int]
-    # By accuracy on dev.
     penalty: float
+    # By accuracy on dev.
     best_layer: int
 
 
