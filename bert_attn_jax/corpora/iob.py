@@ -20,6 +20,8 @@ WORD_TITLES = ("word", "words", "token", "tokens", "form")
 _NEW_DOCUMENT = "-DOCSTART-"
 _CHUNK = re.compile(r"O|.-(NP|VP|PP|ADVP|ADJP|SBAR|PRT|CONJP|INTJ|LST|UCP)")
 _SENTENCES_JUDGED = 200
+# Lines among which the header may be.
+_TITLES = 11
 
 # A line's number and its cells.
 _Row = tuple[int, list[str]]
@@ -71,8 +73,8 @@ def _column_names(source: Source, blocks: list[list[_Row]]) -> list[str]:
         raise BertAttnError(f"{source.name}: expected a word and its tags on each line")
     width = statistics.mode(widths)
     header = _header(source, blocks, width)
-    rows = [(at, cells) for block in data for at, cells in enumerate(block) if len(cells) == width]
-    columns = list(zip(*(cells for _, cells in rows if cells is not header), strict=True))
+    rows = [cells for block in data for cells in block if len(cells) == width]
+    columns = list(zip(*(cells for cells in rows if cells is not header), strict=True))
     if width < 2 or not columns:
         raise BertAttnError(f"{source.name}: expected a word and at least one tag on each line")
     if header:
@@ -90,14 +92,16 @@ def _column_names(source: Source, blocks: list[list[_Row]]) -> list[str]:
 
 
 def _header(source: Source, blocks: list[list[_Row]], width: int) -> list[str] | None:
-    for place, (number, cells) in enumerate(blocks[0][:3] if blocks else ()):
+    for place, (number, cells) in enumerate(itertools.islice(itertools.chain(*blocks), _TITLES)):
         titles = list(map(plain_name, cells))
         has_tag = any(SPAN_TAG.fullmatch(cell) or cell in _WORD_CLASSES for cell in cells)
         if len(cells) == width and set(titles) & set(WORD_TITLES) and not has_tag:
             if place:
                 source.warn(f"passed over what stands above the header (line {number})")
-            del blocks[0][: place + 1]
+            blocks[:] = ([row for row in block if row[0] > number] for block in blocks)
             return cells
+        if len(cells) == width and has_tag:
+            break
     return None
 
 

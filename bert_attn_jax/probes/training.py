@@ -68,6 +68,7 @@ class Loop:
     identity: Any = None
     devices: int | None = None
     progress: bool = True
+    title: str = "Training"
     # In place of a bar for each epoch, it is called after every batch.
     on_batch: Callable[[], None] | None = None
 
@@ -150,7 +151,7 @@ class Training:
     def run_epoch(self, should_pause: Callable[[], bool] = lambda: False) -> None:
         """The rest of this epoch, then the dev losses and what the schedules make of them."""
         active = self.active
-        title = f"Training, epoch {self.epoch + 1}"
+        title = f"{self._loop.title}, epoch {self.epoch + 1}"
         if len(self.learners) > 1:
             title += f", {len(active)} of {len(self.learners)} probes"
         total = len(self._plan) + len(self._dev_batches)

@@ -21,6 +21,7 @@ def written(line, head="", between="\n"):
         ("windows.txt", written("{w}   {t} \r\n", "\ufeff", "\r\n\r\n\r\n")),
         ("header.tsv", written("{w}\t{t}\n", "Token\tner\n")),
         ("title.txt", written("{w} {t}\n", "My tagged corpus\nword ner\n")),
+        ("far title.tsv", written("{w}\t{t}\n", "My corpus\t\n\t\ntoken\tner\n")),
         ("tag first.bio", written("{t}\t{w}\n")),
         ("comments.iob", written("{w} {t}\n", "# id = 1\n", "\n# id = 2\n")),
     ],
