@@ -15,7 +15,7 @@ def head_name(layer_index: int, head_index: int) -> str:
 
 def parse_head(name: str, layers: int | None = None, heads: int | None = None) -> tuple[int, int]:
     """The array indices of the head with this name, checked against the model's size if given."""
-    match = _NUMBER_OR_RANGE.fullmatch(name.strip())
+    match = _NUMBER_OR_RANGE.fullmatch(str(name).strip())
     if not match or match[2] is None:
         raise BertAttnError(f"expected a head as LAYER-HEAD, such as 8-10, but got {name!r}")
     layer, head = int(match[1]), int(match[2])

@@ -102,7 +102,7 @@ class Activations:
 
     def tagged(self, name: str, value: str | int, *others: str | int) -> Bool[Array, " row"]:
         """True for the words whose label is one of these. `name` is as in `probe_labels`."""
-        return self._answer(Request("words", name, tuple(map(str, (value, *others))))) > 0
+        return self._answer(Request.for_values("words", name, (value, *others))) > 0
 
     def word_field(self, name: str) -> Float[Array, " row"]:
         """A field's number for each word, or NaN where that is missing. Other rows are 0."""
@@ -112,9 +112,9 @@ class Activations:
         """A field of the input's record that is a number."""
         return self._answer(Request("input", name))[0]
 
-    def field_is(self, name: str, value: str | int, *others: str | int) -> Bool[Array, ""]:
+    def field_is(self, name: str, value: str | float, *others: str | float) -> Bool[Array, ""]:
         """Whether a field of the input's record is one of these."""
-        return self._answer(Request("input", name, tuple(map(str, (value, *others)))))[0] > 0
+        return self._answer(Request.for_values("input", name, (value, *others)))[0] > 0
 
     def _answer(self, request: Request) -> Float[Array, " piece"]:
         if request not in self._answers:
@@ -155,6 +155,8 @@ class CustomReducer(AllLayersReducer):
     # Through a callback, whose code is in no digest.
     calls_python: bool = False
     requests: tuple[Request, ...] = ()
+    # The names among those that are morphological features.
+    features: frozenset[str] = frozenset()
 
     alone: ClassVar[bool] = True
 
@@ -164,7 +166,7 @@ class CustomReducer(AllLayersReducer):
         return {str(at): blank if one is None else one for at, one in enumerate(answers)}
 
     def answers(self, sequence: Encoded) -> list[np.ndarray | None]:
-        return [request.answer(sequence) for request in self.requests]
+        return [request.answer(sequence, self.features) for request in self.requests]
 
     def reduce_all(
         self, bins: Bin, layers: Sequence[Maps], hidden: Array, labels: Arrays

@@ -4,7 +4,7 @@ import importlib
 import re
 import runpy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.tokenization.encoded import Encoded
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, MeansResult, means_format
-from bert_attn_jax.results.common import entry, rounded
+from bert_attn_jax.results.common import entry
 from bert_attn_jax.results.rows import Row, head_columns, interval_columns
 from bert_attn_jax.results.statistics import highest_of
 from bert_attn_jax.results.wording import counted
@@ -49,16 +49,18 @@ class Custom(MeanOverInputs):
     def __init__(self, setup: Setup, name: str, function: OwnFunction) -> None:
         longest, config = setup.aligner.max_length, setup.model.config
         reducer = checked_reducer(setup.needs, config, longest, _Unpickled(function), name)
-        super().__init__(setup, reducer)
-        self.format = means_format(CUSTOM_PREFIX + name)
-        self.digest, self.can_resume = reducer.digest, not reducer.calls_python
-        self._own, self._keeps_each = reducer, setup.settings.per_input
         if reducer.requests and setup.settings.pack:
             raise BertAttnError(
                 f"the analysis {name} asks for {reducer.requests[0].what}, which a pack of"
                 " sentences does not have. Leave out --pack"
             )
-        require_answers(reducer.requests, setup.sentences.items(), name)
+        if setup.settings.per_input and setup.settings.pack:
+            raise BertAttnError("--per_input keeps a value for each record. Leave out --pack")
+        features = require_answers(reducer.requests, setup.sentences.items(), name)
+        self._own, self._keeps_each = replace(reducer, features=features), setup.settings.per_input
+        super().__init__(setup, self._own)
+        self.format = means_format(CUSTOM_PREFIX + name)
+        self.digest, self.can_resume = reducer.digest, not reducer.calls_python
 
     def tally(self, sequences: Sequence[Encoded], outputs: Outputs) -> Increments:
         answers = [self._own.answers(sequence) for sequence in sequences]
@@ -100,8 +102,11 @@ class Custom(MeanOverInputs):
                 source, line = origins[index]
                 row = {"input": index, "source": source, "line": line, "first_word": first_word}
                 for key, its in titles.items():
-                    values = rounded(totals[f"{batch}:{key}"][slot].ravel())
-                    row |= {t: None if v != v else v for t, v in zip(its, values, strict=True)}
+                    values = totals[f"{batch}:{key}"][slot].ravel().astype(np.float32)
+                    row |= {
+                        t: None if v != v else float(str(v))
+                        for t, v in zip(its, values, strict=True)
+                    }
                 yield row
 
         return {f"{self.format.name}_inputs": rows()} if places else {}

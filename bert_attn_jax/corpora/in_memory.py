@@ -26,9 +26,10 @@ def as_source(given: InMemory) -> Source:
 
 def _records(given: InMemory) -> Iterator[Any]:
     rows = given.rows
-    if hasattr(rows, "features"):
+    # Asked of its class, since pandas also offers columns and labels as attributes.
+    if hasattr(type(rows), "with_format"):
         yield from _of_dataset(rows)
-    elif hasattr(rows, "itertuples"):
+    elif hasattr(type(rows), "itertuples"):
         rows = rows.reset_index(allow_duplicates=True) if any(rows.index.names) else rows
         rows = (
             rows.loc[:, ~rows.columns.duplicated("last")] if given.rows.columns.is_unique else rows

@@ -54,11 +54,13 @@ def word_values(sentence: Sentence, name: str, words: int | None) -> list[Any] |
 
 
 def word_labels(sentence: Sentence, name: str, words: int | None) -> Labels | None:
-    if (values := word_values(sentence, name, words)) is None:
-        return None
+    values = word_values(sentence, name, words)
     if plain_name(name) in _SYNONYMS["features"]:
-        # To have no features is one of the combinations.
-        return tuple(str(value or "_") for value in values)
+        # To have no features is one of the combinations, also for all words of a tagged sentence.
+        blank = [None for _ in sentence.upos or sentence.xpos or ()]
+        return tuple(str(value or "_") for value in values or blank) or None
+    if values is None:
+        return None
     return tuple(None if value in _NO_LABEL else as_label(value, name) for value in values)
 
 
@@ -68,6 +70,10 @@ def as_label(value: Any, name: str) -> str:
     if not isinstance(value, str | int):
         raise Malformed(f"expected {name} to hold names or whole numbers, but found {shown(value)}")
     return str(value)
+
+
+def is_feature(sentence: Sentence, name: str) -> bool:
+    return field_of(sentence, name) is None and _feature(sentence, name, None) is not None
 
 
 def _feature(sentence: Sentence, name: str, words: int | None) -> list[str | None] | None:

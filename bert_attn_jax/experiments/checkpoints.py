@@ -1,5 +1,6 @@
 """The models of a comparison: finding them, and making sure that their heads can be matched."""
 
+import dataclasses
 import gc
 import glob
 import os
@@ -63,7 +64,14 @@ def expanded(models: Sequence[ModelSource]) -> list[ModelSource]:
             f"--models takes two or more, joined with commas, but has {len(found)}. Each is"
             " compared with the first"
         )
-    return found
+    # Checkpoints in memory may all have one name.
+    names = [one.name for one in found if isinstance(one, Model)]
+    return [
+        dataclasses.replace(one, name=f"{one.name} (model {number})")
+        if isinstance(one, Model) and names.count(one.name) > 1
+        else one
+        for number, one in enumerate(found, 1)
+    ]
 
 
 def _folders(given: ModelSource) -> Iterator[ModelSource]:

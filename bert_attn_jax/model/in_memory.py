@@ -1,6 +1,7 @@
 """The config and the tokenizer of a transformers model that is in memory."""
 
 import json
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,16 @@ def config_of(network: Any) -> dict[str, Any]:
             " load_model(name).with_weights(state_dict)"
         )
     written = json.loads(network.config.to_json_string(use_diff=False))
-    return written | {"architectures": [type(network).__name__]}
+    # A user's subclass has the head of transformers' class.
+    return written | {"architectures": [kind.__name__ for kind in type(network).__mro__]}
+
+
+def unwrapped(network: Any) -> Any:
+    """Without what `torch.compile` and data parallelism put around it."""
+    for name in ("_orig_mod", "module"):
+        if name in getattr(network, "_modules", ()):
+            return unwrapped(getattr(network, name))
+    return network
 
 
 def name_of(network: Any) -> str:
@@ -44,6 +54,10 @@ def tokenizer_of(network: Any, given: Any, config: EncoderConfig) -> Tokenizer:
             repository = Repository(folder)
             repository.name = name_of(network)
             return load_tokenizer(repository, causal=config.causal)
+    if not isinstance(given, str | os.PathLike | None):
+        raise BertAttnError(
+            f"tokenizer= takes transformers' tokenizer, a name or a folder, not {type(given)}"
+        )
     if given is not None:
         return load_tokenizer(Repository(str(given)), causal=config.causal)
     if not network.name_or_path:

@@ -123,7 +123,7 @@ def load_model(
             lies where the model was loaded from.
     """
     if not isinstance(model, Model | str | os.PathLike):
-        return _from_transformers(model, tokenizer, widen=widen)
+        return _from_transformers(in_memory.unwrapped(model), tokenizer, widen=widen)
     if tokenizer is not None:
         raise BertAttnError("tokenizer= goes with a transformers model. Any other has its own")
     return model if isinstance(model, Model) else _from_files(os.fspath(model), widen=widen)

@@ -29,6 +29,9 @@ def attend(settings: AttendSettings) -> Any:
     """
     text: Any = settings.text
     has_records = isinstance(text, tuple) and any(isinstance(one, Mapping) for one in text)
+    # A Series of strings is one sentence's words, as a list of them is.
+    if is_table(text) and getattr(text, "ndim", 1) == 1 and all(isinstance(w, str) for w in text):
+        text = tuple(text)
     is_corpus = has_records or isinstance(text, InMemory) or is_table(text)
     sentences = list(_read(text, settings)) if is_corpus else [as_sentence(text, settings.pair)]
     model = load_model(settings.model)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
+# Names such as 01 and 1.10, which as numbers would be the same as 1 and 1.1.
+_NO_NUMBER_OF_OURS = r"0\d[\d.]*|\d+\.\d+0"
 
 
 class Results(dict[str, Any]):
@@ -54,9 +56,12 @@ class Results(dict[str, Any]):
             raise BertAttnError(
                 f"these results have no table {name!r}. They have: {', '.join(self._csv) or 'none'}"
             )
-        frame = pandas.read_csv(
-            io.BytesIO(content), keep_default_na=False, na_values=[""], low_memory=False
+        read = functools.partial(
+            pandas.read_csv, keep_default_na=False, na_values=[""], low_memory=False
         )
+        cells = read(io.BytesIO(content), dtype=str).fillna("")
+        names = [name for name in cells if cells[name].str.fullmatch(_NO_NUMBER_OF_OURS).any()]
+        frame = read(io.BytesIO(content), dtype=dict.fromkeys(names, str))
         for column in frame.select_dtypes(exclude=["number", "bool"]):
             frame[column] = frame[column].map(as_written)
         return frame.rename(columns=as_written)

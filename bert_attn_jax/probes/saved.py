@@ -88,6 +88,8 @@ class SavedProbe:
             raise BertAttnError(
                 f"{where} was trained on another model, {self.model}: {model.name} differs in its"
                 f" {' and '.join(differing)}. Use that model, or train a probe for this one"
+                + ". A language-model head counts, which AutoModel leaves out"
+                * model.name.endswith(" in memory")
             )
         if layer is not None and layer != self.layer:
             trained_on = "attention" if self.layer is None else f"layer {self.layer}"

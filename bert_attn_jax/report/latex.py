@@ -1,6 +1,7 @@
 """A table as LaTeX, for the booktabs package."""
 
 import re
+import unicodedata
 
 from markupsafe import Markup
 
@@ -26,7 +27,6 @@ _SPELLINGS = str.maketrans(
         "\xa0": "~",
         "−": "$-$",
         "→": r"$\rightarrow$",
-        "ρ": r"$\rho$",
         "≥": r"$\geq$",
         "≤": r"$\leq$",
         "‖": r"$\|$",
@@ -34,12 +34,20 @@ _SPELLINGS = str.maketrans(
 )
 # TeX would join -- into a dash, and '' or ,, into a quotation mark.
 _LIGATURE = re.compile(r"([-',])(?=\1)")
+# Alone, such a letter is a symbol, which pdfLaTeX has only in mathematics.
+_LONE_GREEK = re.compile(r"(?<![^\W\d_])[α-ξπρσ-ωΓΔΘΛΞΠΣΦΨΩ](?![^\W\d_])")
 
 
 def escaped(text: str) -> str:
     plain = text.striptags() if isinstance(text, Markup) else text
     visible = "".join(c if c.isprintable() or c == "\xa0" else " " for c in plain)
-    return _LIGATURE.sub(r"\1{}", visible.translate(_SPELLINGS))
+    spelled = _LIGATURE.sub(r"\1{}", visible.translate(_SPELLINGS))
+    return _LONE_GREEK.sub(_as_symbol, spelled)
+
+
+def _as_symbol(letter: re.Match[str]) -> str:
+    name = unicodedata.name(letter[0]).split()[-1].lower().replace("lamda", "lambda")
+    return f"$\\{name.capitalize() if letter[0].isupper() else name}$"
 
 
 def table_latex(table: Table) -> str:

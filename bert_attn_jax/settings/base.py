@@ -149,6 +149,11 @@ def _checked_item(setting: Setting, value: Any) -> Any:
 
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if setting.is_path and not isinstance(value, str) and setting.name not in ("model", "models"):
+        raise BertAttnError(
+            f"--{setting.name} takes a path, not a {type(value).__name__}. A store has one as its"
+            " .path, and a result as its .output_dir"
+        )
     if setting.choices and value not in setting.choices:
         raise refusal("one of " + ", ".join(setting.choices))
     if setting.kind is bool and not isinstance(value, bool):

@@ -63,6 +63,8 @@ def corpora_in(flag: str, value: Any) -> tuple[str | InMemory, ...]:
     is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
     items = list(value) if is_list and not is_table(value) else [value]
     if is_list and any(isinstance(item, Mapping | list | tuple) for item in items):
+        if any(isinstance(item, str | os.PathLike) and is_there(str(item)) for item in items):
+            raise BertAttnError(f"{flag} mixes paths with rows. Wrap the rows in corpus()")
         items = [InMemory(items)]
 
     def checked(item: Any, number: int) -> str | InMemory:

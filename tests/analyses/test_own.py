@@ -57,6 +57,27 @@ def test_fields_are_given_and_an_input_without_them_is_counted(run, caplog):
     assert "lacks the field stars" in caplog.text
 
 
+def test_a_sentence_without_a_feature_counts_as_having_none(run, caplog):
+    def negations(seen):
+        return seen.tagged("Polarity", "Neg", "Negg").sum()
+
+    rows = [
+        {"words": ["Go"], "upos": ["VERB"]},
+        {"words": ["It", "is"], "feats": ["Case=Nom", "_"]},
+        {"words": ["Not", "so"], "feats": ["Polarity=Neg", "_"]},
+        {"text": "Never tagged."},
+    ]
+    results = run(rows, negations)
+    assert results["custom_negations"]["means"]["value"] == pytest.approx(1 / 3, abs=1e-5)
+    assert "the inputs that count are: value 3" in results._repr_html_()
+    assert "never Negg" in caplog.text
+
+
+def test_a_pack_has_no_value_for_each_record(run):
+    with pytest.raises(ba.BertAttnError, match="Leave out --pack"):
+        run(SAMPLE_PATH, lambda seen: seen.length, per_input=True, pack=True)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

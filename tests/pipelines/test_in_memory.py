@@ -34,7 +34,7 @@ def from_file(surface, tmp_path_factory):
 @pytest.mark.parametrize(
     "given",
     [
-        pd.DataFrame({"id": [7, 8, None, 9], "Sentence": TEXTS}, index=list("dcba")),
+        pd.DataFrame({"features": [7, 8, None, 9], "Sentence": TEXTS}, index=list("dcba")),
         pd.Series(TEXTS, name="anything"),
         pd.Series([text.split() for text in TEXTS]),
         [{"text": text, "when": pd.Timestamp(0), "score": np.float32(1)} for text in TEXTS],
@@ -53,6 +53,7 @@ def test_a_dataset_has_the_names_of_its_tags(surface, from_file, small_model):
 
     given = datasets.Dataset.from_dict({"text": TEXTS}).with_format("numpy")
     assert surface(given)["surface"]["sep"] == from_file["surface"]["sep"]
+    assert surface(given["text"])["surface"]["sep"] == from_file["surface"]["sep"]
     tags = datasets.List(datasets.ClassLabel(names=["O", "B-PER"]))
     tagged = datasets.Dataset.from_dict(
         {"tokens": [["Ann", "ran", "off"]], "ner_tags": [[1, 0, 0]]}
@@ -79,6 +80,7 @@ def test_an_empty_cell_is_counted(surface):
         (pd.DataFrame({"text": []}), "<input in memory>"),
         ({"train": [], "test": []}, "Choose one of its entries"),
         (7, "a DataFrame"),
+        ([SAMPLE_PATH, [{"text": "One."}]], "mixes paths with rows"),
     ],
 )
 def test_what_is_no_corpus_is_refused_by_its_cause(surface, given, message):
@@ -98,6 +100,24 @@ def test_a_frame_is_its_csv_file(from_file):
     assert frame["sep"].tolist() == pytest.approx(np.ravel(from_file["surface"]["sep"]))
     with pytest.raises(ba.BertAttnError, match=r"They have: .*surface"):
         from_file.frame("syntax")
+
+
+def test_names_that_look_like_numbers_stay_apart():
+    results = ba.Results()
+    results._csv = {"rows": b"item,weight\n1.1,0.5\n1.10,10.0\n01,\n"}
+    frame = results.frame("rows")
+    assert (frame["item"].tolist(), frame["weight"].sum()) == (["1.1", "1.10", "01"], 10.5)
+
+
+def test_what_must_be_a_file_says_so():
+    with pytest.raises(ba.BertAttnError, match="--train takes a path, not a DataFrame"):
+        ba.senses(train=pd.DataFrame({"text": TEXTS}), test="a.xml", sense_index="index.sense")
+
+
+def test_models_of_one_name_are_told_apart(small_model):
+    models = [small_model, small_model.randomized(0), small_model.randomized(1)]
+    results = ba.compare(ba.corpus(TEXTS), models=models, progress=False)
+    assert len(set(results["models"])) == 3
 
 
 def test_the_temporary_folder_goes_with_its_results_and_a_copy_needs_none(surface):
@@ -123,7 +143,7 @@ def test_attend_takes_many_sentences(small_model):
 
 
 def test_attend_warns_of_a_word_that_looks_like_a_sentence(small_model, caplog):
-    ba.attend(["New York", "sleeps"], model=small_model)
+    assert len(ba.attend(pd.Series(["New York", "sleeps"]), model=small_model).word_positions) > 1
     assert not caplog.text
     ba.attend(["The cat sat down.", "It was old."], model=small_model)
     assert "corpus(" in caplog.text
@@ -158,6 +178,18 @@ def test_a_transformers_model_is_the_model_of_its_folder(family, tmp_path):
     folder = write_architecture(family, tmp_path)
     network = network_class(family).from_pretrained(folder)
     assert ba.load_model(network).identity() == ba.load_model(folder).identity()
+
+
+@pytest.mark.torch
+def test_a_wrapped_subclass_keeps_its_head(small_model):
+    import torch
+    from transformers import BertForSequenceClassification
+
+    class Mine(BertForSequenceClassification):
+        pass
+
+    network = torch.compile(torch.nn.DataParallel(Mine.from_pretrained(small_model.name)))
+    assert ba.load_model(network).classifier is not None
 
 
 @pytest.mark.torch

@@ -12,6 +12,7 @@ from bert_attn_jax.report.latex import escaped, table_latex
         ("^^5c~", r"\textasciicircum{}\textasciicircum{}5c\textasciitilde{}"),
         ("[CLS] <s>", r"{[}CLS{]} \textless{}s\textgreater{}"),
         ("a--b ''", "a-{}-b '{}'"),
+        ("λ=2, Δ, λόγος", r"$\lambda$=2, $\Delta$, λόγος"),
         ("two\n\nlines", "two  lines"),
     ],
 )

@@ -17,6 +17,8 @@ def section(result: MeansResult, results: Results) -> Section:
     by_head = list(Custom.statistics(result))
     single, name = _single_numbers(result), CUSTOM_PREFIX + result["name"]
     finding = f"{counted(len(result['means']), 'mean')} over {counted(result['inputs'], 'input')}."
+    if fewer := [f"{key} {n:,}" for key, n in result["counts"].items() if n < result["inputs"]]:
+        finding += f" Some were left out, so the inputs that count are: {', '.join(fewer)}."
     blocks: list[Block] = [f"{finding} {wording.INTERVALS}"]
     if single:
         means = Column("Mean", [Estimate(s.value, s.interval, s.format) for s in single], "")
