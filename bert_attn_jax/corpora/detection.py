@@ -161,6 +161,8 @@ def detect_format(source: Source, settings: ReadSettings) -> str:
         raise NotACorpus(source, "empty", "Expected at least one sentence")
     if asked != "auto":
         return asked
+    if suffix in (".iob", ".iob2", ".bio") and _has_span_tags(rows, settings):
+        return "iob"
     if suffix in (".csv", ".tsv", ".tab", ".psv"):
         # A treebank is tab-separated too, but has no header.
         may_be_treebank = settings.text_column is None and re.search(r"^#|\d", rows[0])
@@ -211,7 +213,9 @@ def _has_span_tags(rows: list[str], settings: ReadSettings) -> bool:
         return False
     width = statistics.mode(map(len, table))
     even = [cells for cells in table if len(cells) == width and " " not in "".join(cells)]
-    tags = (sum(map(bool, map(SPAN_TAG.fullmatch, column))) for column in zip(*even, strict=True))
+    # Lines of prose may all start with "I".
+    columns = (one for one in zip(*even, strict=True) if "O" in one or "-" in "".join(one))
+    tags = (sum(map(bool, map(SPAN_TAG.fullmatch, column))) for column in columns)
     return width > 1 and max(tags, default=0) >= max(2, 0.6 * len(table))
 
 

@@ -15,7 +15,7 @@ from bert_attn_jax.corpora.stream import Documents, Malformed, Stream, shown
 from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.settings.common import ReadSettings
 
-SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
+SPAN_TAG = re.compile(r"[OBI]|[BIESLU]-\S+")
 WORD_TITLES = ("word", "words", "token", "tokens", "form")
 _NEW_DOCUMENT = "-DOCSTART-"
 _CHUNK = re.compile(r"O|.-(NP|VP|PP|ADVP|ADJP|SBAR|PRT|CONJP|INTJ|LST|UCP)")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from bert_attn_jax.corpora.records import plain_name
 from bert_attn_jax.probes import labels
 from bert_attn_jax.probes.devices import Parameters, Predictor
 from bert_attn_jax.probes.examples import Examples, Field
@@ -53,6 +54,11 @@ class LabelSweep:
         train = self._words["train"]
         counts = Counter(train.labels)
         self._classes = sorted(counts, key=lambda name: (-counts[name], name))
+        if plain_name(label).startswith("ner") and not labels.marks_spans(self._classes):
+            probing.run.account.caution(
+                f"the classes of {label}, such as {self._classes[0]}, are not tags such as O and"
+                " B-PER, so there is no F1 over spans. Accuracy mostly counts words in no entity"
+            )
         self._gold, _ = train.numbered(self._classes)
         self._layers = {
             f"{key} {layer}": (key, layer)

@@ -124,7 +124,10 @@ class Words:
             )
             if label is not None
         ]
-        self.sentences, self._places = (np.array([one[n] for one in found], int) for n in (0, 1))
+        self._parts, self._places = (np.array([one[n] for one in found], int) for n in (0, 1))
+        # The words of an input that was split all count for its first part.
+        _, firsts, inputs = np.unique(bank.indices, return_index=True, return_inverse=True)
+        self.sentences = firsts[inputs][self._parts]
         self.forms, self.labels = [one[2] for one in found], [one[3] for one in found]
 
     def __len__(self) -> int:
@@ -147,7 +150,7 @@ class Words:
             # A batch's layers are read one after another.
             @functools.lru_cache(maxsize=at_once)
             def layers(index: int) -> np.ndarray:
-                sentences, places = self.sentences[runs[index]], self._places[runs[index]]
+                sentences, places = self._parts[runs[index]], self._places[runs[index]]
                 starts = [0, *(np.flatnonzero(np.diff(sentences)) + 1).tolist(), len(places)]
                 parts = (
                     states(int(sentences[start]))[:, places[start:end]]
@@ -234,7 +237,9 @@ def marker_of(
     is_new = marker.gold >= len(classes)
     scoring.run.account.note(split, {f"a word's {label} is not in training: a miss": is_new.sum()})
     for name, _, chosen in (one for one in scoring.sets if one.split == split):
-        if (its := is_new[chosen[words.sentences]]).sum() > len(its) / 4:
+        if not len(its := is_new[chosen[words.sentences]]):
+            scoring.run.account.caution(f"no word of {name} has the label {label}")
+        elif its.sum() > len(its) / 4:
             scoring.run.account.caution(
                 f"{its.mean():.0%} of the words of {name} have a class of {label} that the probe"
                 " never saw. Do the two corpora have the same tag set?"

@@ -58,8 +58,11 @@ def task_of(probe: SavedProbe) -> str:
     return probe.details["label"] if probe.kind == "label" else probe.kind
 
 
-def _entry(probe: SavedProbe) -> Any:
-    name = os.path.basename(probe.path).removesuffix(SUFFIX)
+def _entry(probe: SavedProbe, probes: Sequence[SavedProbe]) -> Any:
+    """Named after its file, and after its folder too if another run's probe has that name."""
+    file = os.path.basename(probe.path)
+    is_shared = sum(os.path.basename(one.path) == file for one in probes) > 1
+    name = (probe.path if is_shared else file).removesuffix(SUFFIX)
     return {"name": name, "task": task_of(probe), "layer": probe.layer, "file": probe.path}
 
 
@@ -76,7 +79,7 @@ def _beside(
     theirs: dict[str, BySet] = dict(zip(firsts, systems[len(own) :], strict=True))
     return Entries(
         [
-            _entry(probe) | scored(its, {baseline: theirs[task_of(probe)]})
+            _entry(probe, probes) | scored(its, {baseline: theirs[task_of(probe)]})
             for probe, its in zip(probes, systems, strict=False)
         ],
         [{"name": baseline, "task": t, "layer": None} | scored(its) for t, its in theirs.items()],
@@ -140,7 +143,7 @@ def of_edges(scoring: Scoring, probes: Sequence[SavedProbe]) -> Entries:
         plain = {
             one.name: {"accuracy": scores_on(found, one.name)["accuracy"]} for one in scoring.sets
         }
-        entries.append(_entry(probe) | found | placed(plain))
+        entries.append(_entry(probe, probes) | found | placed(plain))
     return Entries(entries, [])
 
 

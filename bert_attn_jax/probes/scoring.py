@@ -91,14 +91,17 @@ class Scoring:
     def describe(self) -> ProbeResult:
         data, seen = {}, None
         if train := self.treebanks.get("train"):
-            data["train"] = {"sentences": len(train), "words": int(train.sizes.sum())}
+            data["train"] = {"sentences": len(set(train.indices)), "words": int(train.sizes.sum())}
             seen = {sentence.words for sentence in train.sentences}
         for name, split, chosen in self.sets:
-            bank, size = self.treebanks[split], int(chosen.sum())
+            # An input that was split counts once, by its first part.
+            bank = self.treebanks[split]
+            firsts = np.flatnonzero(chosen & (np.array(bank.first_words) == 0))
+            size = len(set(np.array(bank.indices)[chosen]))
             data[name] = {"sentences": size, "words": int(bank.sizes[chosen].sum())}
             if seen is None:
                 continue
-            repeated = sum(bank.sentences[at].words in seen for at in np.flatnonzero(chosen))
+            repeated = sum(bank.sentences[at].words in seen for at in firsts)
             data[name]["also_in_train"] = repeated
             # Some repeats are natural: "Thanks" occurs in every split of a web corpus.
             if repeated > size / 4:

@@ -70,12 +70,12 @@ def open_splits(
 def _names(tests: Sequence[str | InMemory | Named]) -> list[str]:
     """A path is named after its file, with its folder if need be, or else by its number."""
     labels = [one.label for one in tests if isinstance(one, Named)]
-    if taken := set(labels) & set(SPLITS):
+    if taken := {label for label in labels if label.lower() in SPLITS}:
         raise BertAttnError(f"--test: {min(taken)} names a split. Give that set another name")
     names = [one.label if isinstance(one, Named) else "" for one in tests]
     for depth in (1, 2):
         tried = [_ending(one, depth) if isinstance(one, str) else "" for one in tests]
-        others = [*SPLITS, *names, *tried]
+        others = [*SPLITS, *map(str.capitalize, SPLITS), *names, *tried]
         names = [
             old or new * (others.count(new) == 1) for old, new in zip(names, tried, strict=True)
         ]

@@ -56,6 +56,7 @@ class Setting:
     is_numbers: bool
     is_corpus: bool
     has_names: bool
+    is_model: bool
 
     @property
     def required(self) -> bool:
@@ -114,6 +115,7 @@ def _describe(field: dataclasses.Field[Any]) -> Setting:
         is_numbers=Sequence[int] in options[1:],
         is_path=is_path,
         is_corpus=is_path and InMemory in options,
+        is_model=typing.ForwardRef("Model") in options,
         has_names=Mapping[str, Any] in options,
     )
 
@@ -149,7 +151,7 @@ def _checked_item(setting: Setting, value: Any) -> Any:
 
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if setting.is_path and not isinstance(value, str) and setting.name not in ("model", "models"):
+    if setting.is_path and not isinstance(value, str) and not setting.is_model:
         raise BertAttnError(
             f"--{setting.name} takes a path, not a {type(value).__name__}. A store has one as its"
             " .path, and a result as its .output_dir"

@@ -22,6 +22,7 @@ def written(line, head="", between="\n"):
         ("header.tsv", written("{w}\t{t}\n", "Token\tner\n")),
         ("title.txt", written("{w} {t}\n", "My tagged corpus\nword ner\n")),
         ("far title.tsv", written("{w}\t{t}\n", "My corpus\t\n\t\ntoken\tner\n")),
+        ("universal.iob2", written("{n}\t{w}\t{t}\t-\t-\n", "# sent_id = 1\n")),
         ("tag first.bio", written("{t}\t{w}\n")),
         ("comments.iob", written("{w} {t}\n", "# id = 1\n", "\n# id = 2\n")),
     ],
@@ -38,6 +39,11 @@ def test_conll_2003_has_its_columns_and_documents(read):
     first, second = read("a", f"{start}EU NNP B-NP B-ORG\nacts VBZ B-VP O\n\n{start}So RB O O\n")
     assert (first.xpos, first.fields["chunk"], first.line) == (("NNP", "VBZ"), ["B-NP", "B-VP"], 3)
     assert first.document != second.document
+
+
+def test_tags_may_have_no_type_but_prose_is_not_taken_for_them(read):
+    assert read("a.tsv", "p53\tB\ngene\tI\nacts\tO\n")[0].fields["ner"] == ["B", "I", "O"]
+    assert [one.text for one in read("a.txt", "I agree\nI refuse\n")] == ["I agree", "I refuse"]
 
 
 def test_plain_tags_are_read_when_asked_for(read):

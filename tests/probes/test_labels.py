@@ -176,6 +176,19 @@ def test_entities_are_scored_as_spans(small_model, tmp_path):
     assert result["probes"][0]["dev"] == pytest.approx({"accuracy": 4 / 6, "f1": 2 / (2 + 3)})
 
 
+def test_an_input_that_is_split_is_still_one_sentence(small_model):
+    def rows(last):
+        return [{"words": list("abcdefgh"), "ner": ["B-X", *["I-X"] * 6, last]}] * 5
+
+    settings = {"labels": "ner", "layers": 0, "max_length": 7, "long_inputs": "split"}
+    result = ba.probe_labels(
+        train=rows("I-X"), dev=rows("O"), model=small_model, **settings, **PLAIN
+    )
+    by_word = result["baselines"][1]
+    assert (by_word["dev"]["f1"], by_word["intervals"]["dev"]["f1"]) == (0, None)
+    assert result["data"]["dev"]["sentences"] == 5
+
+
 def test_words_without_the_label_are_left_out_and_counted(small_model, caplog):
     rows = [
         {"tokens": ["we", "ran", "and", "run"], "feats": ["_", "Tense=Past", "_", "Tense=Pres"]}

@@ -1,5 +1,8 @@
 """Test sets with names, and saved probes that are scored without training."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 import bert_attn_jax as ba
@@ -60,6 +63,16 @@ def test_a_saved_probe_scores_as_in_training(trained, common):
         for name, scores in new["tests"].items():
             assert scores.items() <= old["tests"][name].items()
     assert r"held \& out" in found.latex(f"probe_scores_{found['probes'][0]['task']}")
+
+
+def test_two_runs_probes_and_long_names_stay_apart(trained, common, tmp_path):
+    first = Path(trained.output_dir, saved(trained)[0]["file"])
+    second = shutil.copy(first, tmp_path)
+    tests = {f"_{'long' * 8}{end}": common["test"] for end in "ab"}
+    found = ba.score_probe(probe=[first, second], test=tests, progress=False)
+    assert len({one["name"] for one in found["probes"]}) == 2
+    (legend,) = found.figure(f"probe_scores_{found['probes'][0]['task']}").legends
+    assert [text.get_text().strip() for text in legend.get_texts()] == list(tests)
 
 
 def test_another_model_is_refused(trained, common, miniature):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         Metric,
         ScoredProbes,
         StructuralProbes,
+        Summary,
     )
 
 _COLUMNS: "dict[str, tuple[probes.Task, Metric]]" = {
@@ -39,10 +40,15 @@ def probe_structure(result: "StructuralProbes", settings: probes.ProbeStructureS
     for split in scored_sets(result):
         print(f"\nOn {printable(split)}" + (f", the mean of {seeds} seeds:" if seeds > 1 else ":"))
         rows = [
-            (*system, *(scores[key][0] for key in columns.values()))
+            (*system, *(_with_spread(scores[key]) for key in columns.values()))
             for system, scores in by_system(result, split).items()
         ]
         print_table(("", "layer", "rank", *columns), rows)
+    print(
+        "\nIn brackets: "
+        + ("the seeds' range; for the chain, " * (seeds > 1))
+        + "the 95% interval."
+    )
     _print_where(settings, "structural_probe")
 
 
@@ -58,7 +64,7 @@ def probe_attention(result: "AttentionProbes", settings: probes.ProbeAttentionSe
     columns = attachment_columns(result)
     print()
     names = [entry["name"] for entry in result["probes"]]
-    scores = ([one[0] for one in column] for column in columns.values())
+    scores = (map(_with_spread, column) for column in columns.values())
     print_table(("probe", *map(printable, columns)), zip(names, *scores, strict=True))
     print()
     for entry in result["probes"]:
@@ -77,7 +83,7 @@ def probe_attention(result: "AttentionProbes", settings: probes.ProbeAttentionSe
     example="bert-attn probe_edges --train=train.conllu --dev=dev.conllu --output_dir=out",
 )
 def probe_edges(result: "EdgeProbes", settings: probes.ProbeEdgesSettings) -> None:
-    from bert_attn_jax.results.probes import edge_baselines, scored_sets, scores_on
+    from bert_attn_jax.results.probes import edge_baselines, scored_sets, summary
 
     titles = {
         "binary": "edge or not",
@@ -85,7 +91,11 @@ def probe_edges(result: "EdgeProbes", settings: probes.ProbeEdgesSettings) -> No
     }
     sets = scored_sets(result)
     rows = [
-        (titles[one["name"]], *(scores_on(one, s)["accuracy"] for s in sets), *edge_baselines(one))
+        (
+            titles[one["name"]],
+            *(_with_spread(summary([one], s, "accuracy")) for s in sets),
+            *edge_baselines(one),
+        )
         for one in result["probes"]
     ]
     header = ("accuracy", *map(printable, sets), "scikit-learn, dev", "commonest class, dev")
@@ -119,6 +129,17 @@ def score_probe(result: "ScoredProbes", settings: probes.ScoreProbeSettings) -> 
         _print_scores(result, f"{task} on", [entry for entry in entries if entry["task"] == task])
     files = "probe_scores.json, probe_scores.csv" + ", report.html" * settings.report
     print(f"\nIn {printable(str(settings.output_dir))}: {files}")
+
+
+def _with_spread(summary: "Summary") -> str | None:
+    from bert_attn_jax.results.wording import interval_text
+
+    score, low, high = summary
+    if score is None:
+        return None
+    return f"{score:.3f}" + (
+        "" if low is None or high is None else f" ({interval_text([low, high])})"
+    )
 
 
 def _print_scores(result: "LabelProbes | ScoredProbes", title: str, entries: list[Any]) -> None:

@@ -55,13 +55,16 @@ def section(result: LabelProbes, results: Results) -> Section:
 def scores(result: LabelProbes) -> list[Score]:
     found = []
     for probe in result["probes"]:
-        place = f"{probe['label']}, layer {probe['layer']}"
+        facts, place = result["labels"][probe["label"]], f"{probe['label']}, layer {probe['layer']}"
+        # Two runs' scores are subtracted only if their titles are the same.
+        alike = f"{place}, penalty {facts['penalty']:g}, {counted(facts['words']['train'], 'word')}"
         for name in scored_sets(result):
             for metric, score in scores_on(probe, name).items():
                 title, interval = METRIC_TITLES[metric], interval_on(probe, name, metric)
-                found.append(Score(f"{title}, {place}, {name}", score, interval=interval))
+                where = place if metric in ("accuracy", "f1") else alike
+                found.append(Score(f"{title}, {where}, {name}", score, interval=interval))
         if "code" in probe:
-            found.append(Score(f"Compression, {place}", probe["code"]["compression"], ".2f"))
+            found.append(Score(f"Compression, {alike}", probe["code"]["compression"], ".2f"))
     return found
 
 
@@ -89,7 +92,8 @@ def _of_label(result: LabelProbes, label: str) -> Iterator[Block]:
     yield Heading(label)
     yield (
         f"{counted(len(facts['classes']), 'class', 'classes')}, learned from"
-        f" {counted(facts['words']['train'], 'word')}."
+        f" {counted(facts['words']['train'], 'word')} with a penalty of {facts['penalty']:g}."
+        " Selectivity and compression depend on both."
     )
     yield Figure(
         stem,

@@ -1,5 +1,6 @@
 """Scores on dev and on each test set, with their intervals: as figures and as tables."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,7 +35,12 @@ def system_title(name: str) -> str:
 
 
 def set_title(name: str) -> str:
-    return name.capitalize() if name in ("dev", "test") else printable(name, 30)
+    return name.capitalize() if name in ("dev", "test") else name
+
+
+def _label(title: str) -> str:
+    """Never cut, since two may differ only in their ends. A legend omits what starts with _."""
+    return " " * title.startswith("_") + textwrap.fill(printable(title, len(title)), 36)
 
 
 def format_of(metric: str) -> str:
@@ -64,7 +70,7 @@ def plot_band(
         axes.fill_between(places, low, high, color=style["color"], alpha=0.2, linewidth=0)
     else:
         axes.vlines(places, low, high, color=style["color"])
-    axes.plot(places, mean, label=label, **style)
+    axes.plot(places, mean, label=_label(label), **style)
 
 
 def plot_layers(axes: Axes, entries: Sequence[Any], sets: Sequence[str], metric: str) -> None:
@@ -87,12 +93,14 @@ def plot_systems(axes: Axes, rows: Mapping[str, Mapping[str, Summary]], metric: 
         mean, low, high = np.array([row[name] for row in rows.values()], float).T
         style: dict[str, Any] = set_style(place) | {"markersize": 4.5}
         axes.hlines(heights, low, high, color=style["color"], linewidth=1.2)
-        axes.plot(mean, heights, linestyle="", label=set_title(name), clip_on=False, **style)
-    axes.set_yticks(range(len(rows)), [printable(title, 44) for title in rows])
+        axes.plot(
+            mean, heights, linestyle="", label=_label(set_title(name)), clip_on=False, **style
+        )
+    axes.set_yticks(range(len(rows)), list(map(_label, rows)))
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.grid(axis="x")
     if format_of(metric).endswith("%"):
-        axes.set_xlim(0, 1)
+        axes.set(xlim=(0, 1), xticks=np.linspace(0, 1, 5 if len(axes.figure.axes) == 1 else 3))
         percent_axis(axes.xaxis)
 
 
@@ -104,7 +112,8 @@ def add_legend(figure: Canvas) -> None:
     """Of all its panels, each label once."""
     found = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
     handles = {label: handle for pairs in found for handle, label in pairs}
-    columns = 4 if max(map(len, handles), default=0) < 20 else 3
+    longest = max(map(len, handles), default=0)
+    columns = 4 if longest < 20 else 3 if longest < 30 else 2
     figure.legend(handles.values(), handles, loc="outside upper left", ncols=columns)
 
 

@@ -18,6 +18,7 @@ from bert_attn_jax.report.probes.common import about_data, learning_curves
 from bert_attn_jax.report.results import Results
 from bert_attn_jax.results.probes import (
     DrawnTree,
+    StructuralProbe,
     StructuralProbes,
     SweepPoint,
     TaskMetric,
@@ -90,8 +91,7 @@ def section(result: StructuralProbes, results: Results) -> blocks.Section:
         is_long = len(table.columns[0].cells) > 20 or split != "dev"
         body.append(blocks.Details(f"All scores on {split}", [table]) if is_long else table)
     chosen = [probe for probe in probes if best[probe["task"]].items() <= probe.items()]
-    gains = [(_title(probe), probe, metric) for probe in chosen for metric in probe["dev"]]
-    body += sets.gains_table("structural_probe", gains, names)
+    body += _gains(result, chosen, has_seeds)
     if result["examples"]:
         body.append(
             blocks.Figure(
@@ -117,6 +117,23 @@ def scores(result: StructuralProbes) -> list[blocks.Score]:
                 label = f"{title}, layer {layer}, rank {rank}, {split}"
                 interval = None if has_seeds or None in bounds else bounds
                 found.append(blocks.Score(label, mean, sets.format_of(metric[1]), interval))
+    return found
+
+
+def _gains(
+    result: StructuralProbes, chosen: list[StructuralProbe], has_seeds: bool
+) -> list[blocks.Block]:
+    rows = [
+        (_title(probe) + f", seed {probe['seed']}" * has_seeds, probe, metric)
+        for probe in chosen
+        for metric in probe["dev"]
+    ]
+    found: list[blocks.Block] = [*sets.gains_table("structural_probe", rows, scored_sets(result))]
+    random = {one["layer"] for one in result["baselines"] if one.get("name") == "random"}
+    if found and random and not random >= {probe["layer"] for probe in chosen}:
+        found.append(
+            "A gain over random weights needs them at the same layer: --random_layers=all."
+        )
     return found
 
 
