@@ -100,8 +100,8 @@ def plot_systems(axes: Axes, rows: Mapping[str, Mapping[str, Summary]], metric: 
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.grid(axis="x")
     if format_of(metric).endswith("%"):
-        axes.set(xlim=(0, 1), xticks=np.linspace(0, 1, 5 if len(axes.figure.axes) == 1 else 3))
         percent_axis(axes.xaxis)
+        axes.set(xlim=(0, 1), xticks=np.linspace(0, 1, 6 if len(axes.figure.axes) == 1 else 3))
 
 
 def systems_height(rows: int, sets: int) -> float:
