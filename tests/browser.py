@@ -74,7 +74,9 @@ def open_file(browser, path, faults, size=LAPTOP, **options):
             faults.append(f"console {message.type}: {message.text}")
 
     def on_request(request):
-        if request.url != url and not request.url.startswith(("data:", "blob:")):
+        if re.split("[?#]", request.url)[0] != url and not request.url.startswith(
+            ("data:", "blob:")
+        ):
             faults.append(f"request: {request.url}")
 
     def on_dialog(dialog):

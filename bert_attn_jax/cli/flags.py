@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -36,6 +37,8 @@ def parse(name: str, command: Command, arguments: Sequence[str]) -> dict[str, An
     except flags.UnrecognizedFlagError as error:
         close = difflib.get_close_matches(error.flagname, settings, n=1)
         advice = f"Did you mean --{close[0]}?" if close else f"See bert-attn {name} --help"
+        if "text" in settings and not re.fullmatch(r"[a-z]\w*", error.flagname, re.IGNORECASE):
+            advice = "If it is text that starts with a dash, pass it as --text=..."
         raise BertAttnError(f"{name} has no flag --{error.flagname}. {advice}") from None
     except flags.Error as error:
         raise BertAttnError(str(error)) from None

@@ -56,6 +56,12 @@ class Head:
     """A table cell that names a head, such as 8-10, and opens its profile."""
 
     name: str
+    # The key of the statistic that its row is about, which then colours the map.
+    statistic: tuple[str, str, str] | None = None
+    # What follows the name in the cell.
+    remark: str = ""
+    # In a comparison: 0 for a head of A, and 1 for one of B.
+    run: int | None = None
 
 
 Cell = str | int | float | Estimate | Change | Head | None

@@ -14,7 +14,7 @@ class Shown:
     # Empty where the cell sorts by its text.
     sort: str = ""
     interval: str = ""
-    is_head: bool = False
+    head: Head | None = None
 
 
 def shown_rows(table: Table) -> list[tuple[Shown, ...]]:
@@ -24,7 +24,7 @@ def shown_rows(table: Table) -> list[tuple[Shown, ...]]:
 
 def _shown(cell: Cell, column: Column) -> Shown:
     if isinstance(cell, Head):
-        return Shown(cell.name, is_head=True)
+        return Shown(cell.name + cell.remark, head=cell)
     if isinstance(cell, str):
         return Shown(cell)
     if isinstance(cell, Change):

@@ -22,7 +22,7 @@ from bert_attn_jax.report.blocks import (
     unfolded,
 )
 from bert_attn_jax.report.cells import shown_rows
-from bert_attn_jax.report.drawing import FORMATS, FigureFiles, file_names
+from bert_attn_jax.report.drawing import Embedded, FigureFiles, file_names
 from bert_attn_jax.report.latex import table_latex
 from bert_attn_jax.report.page import Page, build_page, render_template
 from bert_attn_jax.report.results import reading
@@ -63,11 +63,11 @@ def write_document(
     tables = {_latex_file(one): one for _, one in blocks if isinstance(one, Table) and one.name}
     images = [name for _, one in figures for name in file_names(one)]
     output.require_free([REPORT_FILE, *images, *tables])
-    svgs = {}
+    drawn = {}
     with Progress("Drawing", len(figures), unit="figures", enabled=progress, delay=2) as bar:
         for part, figure in figures:
             with reading(f"{part.anchor}.json"):
-                svgs[figure.name] = files.svg(figure, part.sources)
+                drawn[figure.name] = files.update(figure, part.sources)
             bar.advance()
     files.finish()
     for name, table in tables.items():
@@ -80,7 +80,7 @@ def write_document(
         title=title,
         subtitle=subtitle,
         notes=notes,
-        parts=[(part, _blocks_html(part.section.blocks, svgs)) for part in parts],
+        parts=[(part, _blocks_html(part.section.blocks, drawn)) for part in parts],
     )
     page = build_page(
         title,
@@ -89,6 +89,7 @@ def write_document(
         scripts=[
             "assets/tables.js",
             "assets/scrolling.js",
+            "assets/downloads.js",
             *(script for w in widgets for script in w.scripts),
         ],
         data=data,
@@ -99,11 +100,11 @@ def write_document(
     return Report(page.html, 900, path=output.path_of(REPORT_FILE), findings=findings)
 
 
-def _blocks_html(blocks: Sequence[Block], svgs: dict[str, bytes]) -> Markup:
-    return Markup("\n").join(_block_html(block, svgs) for block in blocks)
+def _blocks_html(blocks: Sequence[Block], drawn: Mapping[str, Embedded]) -> Markup:
+    return Markup("\n").join(_block_html(block, drawn) for block in blocks)
 
 
-def _block_html(block: Block, svgs: dict[str, bytes]) -> Markup:
+def _block_html(block: Block, drawn: Mapping[str, Embedded]) -> Markup:
     match block:
         case str():
             return Markup("<p>{}</p>").format(block)
@@ -116,21 +117,21 @@ def _block_html(block: Block, svgs: dict[str, bytes]) -> Markup:
         case Table():
             return table_html(block)
         case Figure():
-            return _figure_html(block, svgs[block.name])
+            return _figure_html(block, *drawn[block.name])
         case Details(summary, blocks):
-            inside = _blocks_html(blocks, svgs)
+            inside = _blocks_html(blocks, drawn)
             return Markup("<details><summary>{}</summary>{}</details>").format(summary, inside)
         case Widget():
             return render_template(block.template)
 
 
-def _figure_html(figure: Figure, svg: bytes) -> Markup:
+def _figure_html(figure: Figure, svg: bytes, pdf: bytes) -> Markup:
     size = re.search(rb'width="([\d.]+)pt" height="([\d.]+)pt"', svg)
     assert size, "matplotlib gives every SVG its size"
     return render_template(
         "assets/figure.html",
         figure=figure,
-        formats=FORMATS,
+        pdf=base64.b64encode(pdf).decode(),
         width=round(float(size[1])),
         height=round(float(size[2])),
         svg=base64.b64encode(svg).decode(),
@@ -145,7 +146,8 @@ def table_html(table: Table, *, linked: bool = True) -> Markup:
         columns=table.columns,
         rows=[list(zip(table.columns, row, strict=True)) for row in rows],
         with_intervals={i for row in rows for i, cell in enumerate(row) if cell.interval},
-        latex=_latex_file(table) if linked and table.name else "",
+        name=table.name,
+        latex=table_latex(table) if linked and table.name else "",
     )
 
 

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.style
 from matplotlib import font_manager
@@ -215,13 +215,20 @@ def file_names(figure: Figure) -> list[str]:
     return [f"figures/{figure.name}.{format_}" for format_ in FORMATS]
 
 
+class Embedded(NamedTuple):
+    """What a page holds of a figure, so that it can be sent on alone."""
+
+    svg: bytes
+    pdf: bytes
+
+
 class FigureFiles:
     def __init__(self, output: OutputFolder, *, reuse: bool) -> None:
         self._output = output
         self._before = self._read_index() if reuse else {}
         self._now: dict[str, str] = {}
 
-    def svg(self, figure: Figure, sources: str) -> bytes:
+    def update(self, figure: Figure, sources: str) -> Embedded:
         """Brings the figure's files up to date with `sources`, a digest of what it shows."""
         if not _NAME.fullmatch(figure.name) or figure.name in self._now:
             raise ValueError(f"a figure needs a plain name of its own, but got {figure.name!r}")
@@ -235,7 +242,9 @@ class FigureFiles:
                 self._output.write_bytes(name, files[format_])
         self._output.keep(names)
         self._now[figure.name] = self._digest(names, sources)
-        return self._output.read_bytes(f"figures/{figure.name}.svg")
+        return Embedded(
+            *(self._output.read_bytes(f"figures/{figure.name}.{end}") for end in Embedded._fields)
+        )
 
     def finish(self) -> None:
         if self._now:

@@ -19,6 +19,7 @@ MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 # Names of matplotlib's colour maps. The first two are monotonic in lightness.
 ORDERED = "viridis"
 AMOUNT = "Blues"
-DIVERGING = "RdBu_r"
+# With no blue, which in AMOUNT means "high".
+DIVERGING = "PuOr_r"
 # The colours and markers of two things that are compared.
 PAIR = ((BLUE, "o"), (VERMILION, "s"))

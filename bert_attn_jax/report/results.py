@@ -16,7 +16,7 @@ from bert_attn_jax.files import Folder
 from bert_attn_jax.report.attention.default import DefaultSection
 from bert_attn_jax.report.blocks import Score, Section
 from bert_attn_jax.report.provenance import record_of
-from bert_attn_jax.results import ablation, comparison, contrast, geometry, probes, senses
+from bert_attn_jax.results import ablation, comparison, contrast, geometry, probes, reliance, senses
 from bert_attn_jax.results.attention import CUSTOM_PREFIX, HeadResult, means_format
 from bert_attn_jax.results.common import Format
 from bert_attn_jax.results.statistics import Statistic
@@ -48,6 +48,7 @@ _STATISTICS: dict[str, Callable[[Any], Iterator[Statistic]]] = {
     comparison.COMPARE.name: comparison.statistics,
     ablation.ABLATION.name: ablation.statistics,
     contrast.CONTRAST.name: contrast.statistics,
+    probes.ATTENTION_PROBE.name: reliance.statistics,
 }
 
 

@@ -56,7 +56,8 @@ class Setting:
     is_numbers: bool
     is_corpus: bool
     has_names: bool
-    is_model: bool
+    # Such as a model or a store, in place of its path.
+    takes_objects: bool
 
     @property
     def required(self) -> bool:
@@ -115,7 +116,7 @@ def _describe(field: dataclasses.Field[Any]) -> Setting:
         is_numbers=Sequence[int] in options[1:],
         is_path=is_path,
         is_corpus=is_path and InMemory in options,
-        is_model=typing.ForwardRef("Model") in options,
+        takes_objects=any(isinstance(option, typing.ForwardRef) for option in options),
         has_names=Mapping[str, Any] in options,
     )
 
@@ -151,7 +152,7 @@ def _checked_item(setting: Setting, value: Any) -> Any:
 
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if setting.is_path and not isinstance(value, str) and not setting.is_model:
+    if setting.is_path and not isinstance(value, str) and not setting.takes_objects:
         raise BertAttnError(
             f"--{setting.name} takes a path, not a {type(value).__name__}. A store has one as its"
             " .path, and a result as its .output_dir"

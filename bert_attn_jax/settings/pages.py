@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Union
 
 from bert_attn_jax.settings.attention import TextOrWords
 from bert_attn_jax.settings.base import Help, Numbers, PathLike, Paths
 from bert_attn_jax.settings.common import Level, ModelSettings, OutputSettings, ReadSettings
+
+if TYPE_CHECKING:
+    from bert_attn_jax.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,8 @@ class ViewSettings(OutputSettings, ModelSettings, ReadSettings):
     pair: Annotated[TextOrWords | None, Help("A second segment, in the same form.")] = None
     _: KW_ONLY
     input: Annotated[
-        Paths | None, Help("In place of a sentence: a store, a treebank or any other corpus.")
+        Union[Paths, "Store", None],
+        Help("In place of a sentence: a store, a treebank or any other corpus."),
     ] = None
     item: Annotated[
         int | None, Help("Which item of --input, counted from 1. By default, the first.", minimum=1)

@@ -1,3 +1,6 @@
+import copy
+import re
+
 import numpy as np
 import pytest
 
@@ -180,3 +183,43 @@ def test_the_layout_fits(open_atlas, size):
     page = open_atlas(size)
     assert not scrolls_sideways(page)
     assert not overlapping(page, "#labels text, .controls > *, #legend button")
+
+
+@pytest.mark.browser
+def test_the_tooltip_of_a_paragraph_has_the_words_around_the_marked_one(open_page, tmp_path):
+    long = copy.deepcopy(ATLAS)
+    text = "far " * 300 + "left bank right" + " off" * 300
+    long["words"][0]["occurrences"][0] |= {"text": text, "start": 1205, "end": 1209}
+    (tmp_path / "atlas.html").write_text(atlas_page(long), encoding="utf-8")
+    page = open_page(tmp_path / "atlas.html", reduced_motion="reduce")
+    page.mouse.move(*centres(page)[0])
+    assert re.fullmatch(
+        "…( far){10,20} left bank right( off){10,20} …", page.inner_text("#tip .sentence")
+    )
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("chosen", [True, False])
+def test_a_zoomed_map_follows_a_point_through_the_layers(open_atlas, chosen):
+    page = open_atlas()
+    if chosen:
+        page.click("#sentence-5")
+    for _ in range(6):
+        page.click("[aria-label='Zoom in']")
+    box = page.locator("#plot").bounding_box()
+    for _ in LAYERS[1:]:
+        page.press("#layer", "ArrowLeft")
+        places = centres(page) - [box["x"], box["y"]]
+        seen = ((places > 0) & (places < [box["width"], box["height"]])).all(axis=1)
+        assert seen[5] if chosen else seen.any()
+
+
+@pytest.mark.browser
+def test_any_sense_can_be_singled_out(open_atlas):
+    page = open_atlas()
+    page.click("#rarer summary")
+    page.click("#rarer button:has-text('bank%9')")
+    by_button = listed(page)
+    page.click("#clear")
+    page.fill("#search", "BANK%9")
+    assert listed(page) == by_button and len(by_button) == 2

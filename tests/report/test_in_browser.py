@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from bert_attn_jax import make_report
+from bert_attn_jax import make_report, probe_attention
 from bert_attn_jax.results.attention import DIRECTIONS
 from bert_attn_jax.results.common import ends
+from bert_attn_jax.sample import SAMPLE_PATH
 from tests.browser import AWKWARD_WORDS, LAPTOP, PHONE, overlapping, scrolls_sideways
 from tests.report.runs import WORDS, make_run
 
@@ -52,8 +53,19 @@ def selected(page):
 def test_the_real_figures_load(open_page, tmp_path):
     page = open_page(make_report(make_run(tmp_path).path).path)
     assert page.locator("figure img").evaluate_all("i => i.filter(i => i.naturalWidth).length") == 7
-    for link in page.locator(".files a").all():
-        assert (tmp_path / link.get_attribute("href")).stat().st_size > 1000
+
+
+def test_a_report_that_is_sent_on_alone_gives_its_files(open_page, tmp_path):
+    report = make_report(make_run(tmp_path / "run", analyses=["syntax"]).path)
+    report.save(tmp_path / "alone.html")
+    page = open_page(tmp_path / "alone.html")
+    links = page.locator(".files a:visible").all()
+    assert {link.inner_text() for link in links} == {"PDF", "SVG", "LaTeX"}
+    for link in links:
+        with page.expect_download() as download:
+            link.click()
+        (beside,) = (tmp_path / "run").glob(f"*/{download.value.suggested_filename}")
+        assert download.value.path().read_bytes() == beside.read_bytes()
 
 
 @pytest.mark.parametrize("window", [LAPTOP, PHONE])
@@ -199,8 +211,8 @@ def test_inline_in_a_notebook(open_page, tmp_path, drawn):
     frame.locator('nav a[href="#heads"]').click()
     frame.locator('[data-cell="2-1"]').click()
     assert frame.locator("#map-name").inner_text() == "Head 2-1"
-    # These files are out of a notebook's reach, and following a link would lose the page.
-    assert frame.locator(".files a:visible").count() == 0
+    # Following a link would lose the page.
+    assert frame.locator(".files a:not([download])").count() == 0
 
 
 @pytest.mark.parametrize("window", [LAPTOP, PHONE])
@@ -217,6 +229,77 @@ def test_a_click_in_a_comparison_reads_both_runs(window, open_page, tmp_path, dr
         f"Head 3-12 in A: {in_a} Head 3-12 in B: {in_b} Change: {moved} pts"
     )
     assert selected(page) == ["3-12"] * 3 and not scrolls_sideways(page)
+
+
+@pytest.fixture
+def both(open_page, tmp_path, drawn):
+    runs = [make_run(tmp_path / name, 6, 12, seed=seed) for seed, name in enumerate("ab")]
+    return open_page(make_report(*(run.path for run in runs), output_dir=tmp_path / "both").path)
+
+
+def choice(page):
+    return page.locator(".controls option:checked").all_text_contents(), selected(page)[0]
+
+
+@pytest.mark.parametrize("kind", ["opened", "both"])
+def test_the_statistic_and_the_head_are_kept_in_the_address(kind, request):
+    page = request.getfixturevalue(kind)
+    page = page[0] if kind == "opened" else page
+    page.select_option("#statistic", label="obj (direct object)")
+    page.select_option("#variant", label="parent → word")
+    page.locator('[data-cell="3-7"]').first.click()
+    page.wait_for_url("**head=3-7")
+    before = choice(page), page.locator("[data-cell]").all_text_contents()
+    page.goto("about:blank")
+    page.go_back()
+    assert (choice(page), page.locator("[data-cell]").all_text_contents()) == before
+
+
+def test_a_best_head_opens_on_its_rows_relation(opened):
+    page, folder = opened
+    page.select_option("#statistic", label="To the next token")
+    row = folder.read_json("syntax.json")["relations"]["obj"]
+    page.locator("#syntax tr", has_text="obj (direct object)").locator("button.link").click()
+    way = "word → parent" if row["direction"] == DIRECTIONS[0] else "parent → word"
+    assert choice(page) == (["obj (direct object)", way], row["head"])
+    assert f"{row['accuracy']:.1%}" in page.inner_text("#map-value")
+
+
+def test_the_heads_of_a_comparisons_tables_are_links(both):
+    row = both.locator("#heads tbody tr").nth(3)
+    row.locator("button.link").click()
+    assert selected(both) == [row.locator("th").inner_text()] * 3
+    assert row.locator("td").nth(1).inner_text().split()[0] in both.inner_text("#maps-reading")
+    link = both.locator("#syntax tr", has_text="obj (direct object)").locator("button.link").last
+    link.click()
+    (relation, way), head = choice(both)
+    assert (relation, f"{head}, {way}") == ("obj (direct object)", link.inner_text())
+
+
+def test_the_map_of_changes_is_legible_and_has_its_own_colours_and_a_figure(both):
+    sizes = "spans => spans.map(span => parseFloat(getComputedStyle(span).fontSize))"
+    assert min(both.locator(".maps [data-cell] span").evaluate_all(sizes)) >= 10
+    colours = "cells => cells.map(cell => cell.style.background.match(/\\d+/g).map(Number))"
+    amounts, changes = (
+        np.array(both.locator(f"#maps-{name} [data-cell]").evaluate_all(colours))
+        for name in ("a", "change")
+    )
+    darkest = amounts[amounts.sum(axis=1).argmin()]
+    assert darkest[1] > darkest[0] + 15
+    assert not (changes[:, 1] > changes[:, 0] + 15).any()
+    assert both.locator("#figure-compared_heads").count() == 1
+
+
+def test_a_probes_heads_are_on_the_map_under_plain_names(open_page, small_model, tmp_path, drawn):
+    sets = dict.fromkeys(("train", "dev"), SAMPLE_PATH)
+    settings = {"model": small_model, "probes": "attention_words", "epochs": 1, "progress": False}
+    result = probe_attention(**sets, **settings, output_dir=tmp_path)
+    page, first = open_page(tmp_path / "report.html"), result["probes"][0]["heads"][0]
+    text = page.inner_text("#attention_probe")
+    assert "attention_words" not in text and "syntactic head" not in text and "parent" in text
+    page.locator("#attention_probe button.link").first.click()
+    assert choice(page) == (["UAS lost: attention and word vectors", ""], first["head"])
+    assert f"{first['uas_drop']:.1%}" in page.inner_text("#map-value")
 
 
 def test_models_of_different_sizes_have_a_selection_each(open_page, tmp_path, drawn):

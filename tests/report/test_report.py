@@ -129,7 +129,7 @@ def test_a_users_own_analysis_joins_the_report(tmp_path, drawn):
     folder = make_run(tmp_path, analyses=["distances"])
     means = {"lean": [[-1.5, 0], [2, 0.25]], "length": 17.26, "curve": [1, 2, 3], "never": None}
     intervals = {"length": {"low": 16, "high": 18}}
-    own = {"name": "mine", "means": means, "intervals": intervals}
+    own = {"name": "mine", "means": means, "counts": {}, "intervals": intervals}
     folder.write_json("custom_mine.json", folder.read_json("distances.json") | own)
     page = write_report(folder).html
     assert data_of(page, "heads")["statistics"][-1]["values"] == [-1.5, 0, 2, 0.25]

@@ -25,6 +25,13 @@ def test_cells_and_lines_carry_the_heads_weights():
     np.testing.assert_allclose(strengths, weights / weights.max(), atol=1 / 500)
 
 
+def test_words_are_whole_and_a_pair_has_a_boundary():
+    words = ("Donaudampfschifffahrtsgesellschaft", "sank")
+    axes = head_figure(made_up_maps(words, second_segment=1), START._replace(level="word")).axes[0]
+    assert words[0] in [text.get_text() for text in axes.texts]
+    assert "boundary" in [line.get_gid() for line in axes.lines]
+
+
 def test_each_format_is_saved_and_words_stay_text(tmp_path):
     view = AttentionView(made_up_maps(AWKWARD_WORDS), START._replace(level="word"))
     for name, start in (("a.svg", b"<?xml"), ("a.PDF", b"%PDF"), ("a.png", b"\x89PNG")):

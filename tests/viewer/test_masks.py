@@ -5,7 +5,7 @@ import pytest
 
 from bert_attn_jax.report.viewer.figure import head_figure
 from bert_attn_jax.report.viewer.maps import Mask, Tree, shown_map
-from bert_attn_jax.report.viewer.pieces import readable_pieces
+from bert_attn_jax.report.viewer.pieces import readable_input, readable_pieces
 from tests.viewer.made_up import START, made_up_maps
 
 
@@ -52,3 +52,8 @@ def test_a_masked_cell_is_no_measured_zero():
 
 def test_a_window_wider_than_the_input_is_not_mentioned():
     assert "ask" not in shown_map(made_up_maps(mask=Mask(False, (64, None))), START).description
+
+
+def test_a_whole_input_of_bytes_is_readable_and_any_other_stays():
+    assert readable_input(["<s>", "ĠRead", "Ġcaf", "Ã©"]) == ["<s>", "␣Read", "␣caf", "é"]
+    assert readable_input(["[CLS]", "café"]) == ["[CLS]", "café"]

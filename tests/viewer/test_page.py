@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from bert_attn_jax import view
 from bert_attn_jax.report.viewer.corpus import Corpus
 from bert_attn_jax.report.viewer.maps import MASKED, Mask, Tree
 from bert_attn_jax.report.viewer.view import AttentionView
@@ -210,6 +211,50 @@ def test_a_heads_profile_across_a_corpus(open_view, analysis):
     }.items():
         page.select_option("#best-head", label=f"{label}: {head}")
         assert settled(page).inner_text("#head-name") == head
+    row = syntax["relations"]["all"]
+    assert (
+        f"{DIRECTIONS[row['direction']]}: {row['accuracy']:.1%} right, against"
+        f" {row['baseline_accuracy']:.1%}"
+    ) in page.inner_text("#why-best")
+    page.click(".nearest button")
+    assert settled(page).input_value("#best-head") == "" and not page.is_visible("#why-best")
+
+
+@pytest.mark.parametrize("panel", ["heat", "lines"])
+def test_a_saved_picture_has_whole_words(open_view, panel):
+    words = ("demonstrations", "Donaudampfschifffahrtsgesellschaft", *WORDS * 3)
+    page = open_view(made_up_maps(words), WORD_START)
+    picture = ElementTree.parse(saved(page, panel, "svg").path())
+    assert set(words) <= {node.text for node in picture.iter()}
+
+
+@pytest.mark.parametrize("size", [(1280, 800), PHONE])
+@pytest.mark.parametrize("panel", ["heat", "lines"])
+def test_a_chosen_token_of_a_long_input_comes_into_view(open_view, panel, size):
+    page = open_view(made_up_maps([f"w{n}" for n in range(298)], 1, 1), size=size)
+    page.focus(f"#{panel} .frame")
+    for key in ["Shift+ArrowDown"] * 31 + ["Shift+ArrowUp"] * 15:
+        page.keyboard.press(key)
+        for shown in {panel} if size == PHONE else {panel, "lines"}:
+            box = page.locator(f"#{shown} .focus path").first.bounding_box()
+            assert 0 <= box["y"] <= size[1] - box["height"], (shown, key)
+
+
+def test_a_pair_has_a_boundary_without_its_special_tokens(open_view):
+    page = open_view(made_up_maps(second_segment=3), WORD_START._replace(special_tokens=False))
+    cells, line = (
+        page.locator(f"#heat {one}").first.bounding_box() for one in ("image", ".boundary path")
+    )
+    assert line["y"] == pytest.approx(cells["y"] + cells["height"] * 3 / len(WORDS), abs=2)
+    assert page.locator("#lines .boundary path").count() == 2
+    assert open_view(made_up_maps()).locator(".boundary path").count() == 0
+
+
+def test_the_pieces_of_bytes_show_as_text(open_page, architecture, tmp_path):
+    view("café’s 北京", model=architecture("modernbert")).save(tmp_path / "view.html")
+    page = settled(open_page(tmp_path / "view.html"))
+    shown = "".join(texts(page, "#lines .from"))
+    assert "é" in shown and "京" in shown and not set(shown) & set("ĠÃ")
 
 
 def test_words_alone_turn_off_what_they_cannot_show(open_view):

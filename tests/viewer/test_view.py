@@ -214,3 +214,8 @@ def test_notes_are_in_the_terminal_and_on_the_page(cli, tmp_path, small_model, t
         status, _, printed = cli("view", given, *flags, "--overwrite")
         assert (status, printed.count(note)) == (0, 1)
         assert note in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_text_that_starts_with_a_dash_is_told_its_flag(cli):
+    status, _, errors = cli("view", "-5 degrees outside")
+    assert status and "--text=" in errors

@@ -29,7 +29,7 @@ def section(result: attention.CoreferenceResult, results: Results) -> Section:
     if results.get(attention.SYNTAX) is None:
         blocks += figure_five(None, results.get(attention.COREFERENCE_EXAMPLES))
     labels, systems, heads = zip(*_systems(result), strict=True)
-    columns = [Column("System", labels), Column("Head", [Head(h) if h else None for h in heads])]
+    columns = [Column("System", labels), Column("Head", heads)]
     for kind, title in wording.MENTION_TYPES.items():
         cells = [Estimate(system[kind], system["intervals"].get(kind)) for system in systems]
         columns.append(Column(f"{title} ({result['count'][kind]:,})", cells, ".1%"))
@@ -51,12 +51,12 @@ def section(result: attention.CoreferenceResult, results: Results) -> Section:
 
 
 def scores(result: attention.CoreferenceResult) -> list[Score]:
-    keys = {id(result[among]): ("coreference", "all", among) for among in wording.CANDIDATES}
     return [
         Score(
-            *(label, system["all"], ".1%", system["intervals"].get("all"), head),
-            statistic=keys.get(id(system), Score.statistic),
-            head=parse_head(head) if head else None,
+            *(label, system["all"], ".1%", system["intervals"].get("all")),
+            detail=head.name if head else "",
+            statistic=(head and head.statistic) or Score.statistic,
+            head=parse_head(head.name) if head else None,
         )
         for label, system, head in _systems(result)
     ]
@@ -64,10 +64,14 @@ def scores(result: attention.CoreferenceResult) -> list[Score]:
 
 def _systems(
     result: attention.CoreferenceResult,
-) -> Iterator[tuple[str, attention.MentionScores, str]]:
+) -> Iterator[tuple[str, attention.MentionScores, Head | None]]:
     for key, among in wording.CANDIDATES.items():
-        yield f"Best head {among}", result[key], result[key]["head"]
+        yield (
+            f"Best head {among}",
+            result[key],
+            Head(result[key]["head"], ("coreference", "all", key)),
+        )
         if held_out := result[key]["held_out"]:
-            yield f"Best head {among}, held out", held_out, ""
+            yield f"Best head {among}, held out", held_out, None
     for rule, label in _BASELINES.items():
-        yield label, result[rule], ""
+        yield label, result[rule], None

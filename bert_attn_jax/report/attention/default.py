@@ -59,7 +59,7 @@ def highest_heads(statistics: Sequence[Statistic], name: str) -> Table:
     columns = [
         Column("Statistic", [one.label for one in statistics]),
         Column("Mean of all heads", means, ""),
-        Column("Highest head", [Head(one.highest_head) for one in statistics]),
+        Column("Highest head", [Head(one.highest_head, one.key) for one in statistics]),
         Column("Its value", [estimate_at(one, one.highest) for one in statistics], ""),
     ]
     return Table(columns, INTERVALS, name)

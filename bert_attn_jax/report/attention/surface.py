@@ -13,6 +13,7 @@ from bert_attn_jax.report.attention.lines import Panel, draw_panels
 from bert_attn_jax.report.blocks import Block, Details, Figure, Score, Section
 from bert_attn_jax.report.drawing import WIDE, Canvas, layer_axis, new_figure, percent_axis
 from bert_attn_jax.report.results import Results
+from bert_attn_jax.report.viewer.pieces import readable_input
 from bert_attn_jax.results import wording
 from bert_attn_jax.results.attention import (
     SURFACE_EXAMPLES,
@@ -163,7 +164,7 @@ def draw_example_heads(result: SurfaceResult, examples: SurfaceExamples) -> Canv
     example = max(
         examples["examples"], key=lambda one: any(t.endswith((".", ",")) for t in one["tokens"])
     )
-    tokens = example["tokens"]
+    tokens = readable_input(example["tokens"])
     names = wording.targets(result)
     names["sink"] = names["cls"]
     panels = []

@@ -110,9 +110,13 @@ def _draw(rows: Mapping[str, attention.Relation]) -> Canvas:
 def _table(name: str, relations: Mapping[str, attention.Relation], caption: str) -> blocks.Table:
     rows = relations.values()
     directions = [wording.DIRECTIONS[row["direction"]].replace(" ", "\xa0") for row in rows]
+    heads = [
+        blocks.Head(row["head"], ("syntax", relation, row["direction"]))
+        for relation, row in relations.items()
+    ]
     columns = [
         blocks.Column("Relation", [wording.relation_label(name) for name in relations]),
-        blocks.Column("Best head", [blocks.Head(row["head"]) for row in rows]),
+        blocks.Column("Best head", heads),
         blocks.Column("Accuracy", [_accuracy(row) for row in rows], ".1%"),
         blocks.Column("Held out", [_accuracy(row["held_out"]) for row in rows], ".1%"),
         blocks.Column("Baseline", [_baseline(row) for row in rows], ".1%"),

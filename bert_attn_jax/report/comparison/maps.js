@@ -18,16 +18,30 @@
     return headGrid(node(name), layers, heads, (index) => {
       if (matched) chosen.fill(index);
       else chosen[run] = index;
-      show();
+      choose(statistic);
     });
   }
   const grids = [gridFor("a", 0), gridFor("b", 1)];
   const changes = matched ? gridFor("change", 0) : null;
   node("change").parentElement.hidden = !matched;
-  const showInMenu = statisticMenu(node("menu"), data.statistics, (next) => {
-    statistic = next;
-    paint();
+  const showInMenu = statisticMenu(node("menu"), data.statistics, choose);
+
+  function choose(next) {
+    if (next !== statistic) {
+      statistic = next;
+      paint();
+    }
     show();
+    keepInAddress(statistic, grids[0].cells[chosen[0]]);
+  }
+
+  const [kept = statistic, keptHead = chosen[0]] = choiceInAddress(data.statistics, grids[0].cells);
+  statistic = kept;
+  chosen.fill(keptHead, 0, matched ? 2 : 1);
+  linkHeads(data.statistics, (cell) => grids[cell.dataset.run ?? 0], (index, ofRow, grid) => {
+    if (matched) chosen.fill(index);
+    else chosen[grids.indexOf(grid)] = index;
+    choose(ofRow ?? statistic);
   });
 
   function paint() {

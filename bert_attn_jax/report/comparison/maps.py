@@ -2,15 +2,27 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bert_attn_jax.numbering import head_name
 from bert_attn_jax.report.attention.default import estimate_at
-from bert_attn_jax.report.blocks import Block, Change, Column, Note, Section, Table, Widget
+from bert_attn_jax.report.blocks import (
+    Block,
+    Change,
+    Column,
+    Figure,
+    Head,
+    Note,
+    Section,
+    Table,
+    Widget,
+)
 from bert_attn_jax.report.comparison.pairing import Pairing
 from bert_attn_jax.report.comparison.sections import TEST_COLUMNS, are_of_one_kind, paired_cells
+from bert_attn_jax.report.experiments.common import DOTS, Heat, draw_heat
 from bert_attn_jax.report.head_map.section import (
     GRID_SCRIPTS,
     as_shown,
@@ -120,11 +132,20 @@ def maps_section(a: Results, b: Results, pairing: Pairing) -> Section | None:
         finding = "Both runs' heads, and the change in each." if moved else "No head has changed."
         return Section("Maps of heads", blocks, finding)
     (first, second), place = changes[0]
+    q_of_first = tests[first.key]["q"] if first.key in tests else None
     finding = (
         f"Head {head_name(*place)} changed most:"
         f" {change(second.values[place] - first.values[place], first.format)} in {_name(first)}."
     )
-    return Section("Maps of heads", [*blocks, _changes_table(changes, tests)], finding)
+    panel = Heat(_name(first), (second.values - first.values).tolist(), q_of_first)
+    figure = Figure(
+        "compared_heads",
+        partial(draw_heat, [panel], "Change, B − A, in points", signed=True, shares=True),
+        "Each head's change",
+        "Of the statistic in which one head changed most. Orange is a rise, and purple a fall."
+        + f" {DOTS}" * (q_of_first is not None),
+    )
+    return Section("Maps of heads", [*blocks, figure, _changes_table(changes, tests)], finding)
 
 
 def _models(results: Results) -> set[str]:
@@ -167,7 +188,7 @@ def _changes_table(
         )
         q.append(entry(test and test["q"], *at))
     columns = [
-        Column("Head", [head_name(*at) for _, at in changes]),
+        Column("Head", [Head(head_name(*at), a.key) for (a, _), at in changes]),
         Column("What changed", [_name(a) for (a, _), _ in changes]),
         Column("A", [estimate_at(a, at) for (a, _), at in changes], ""),
         Column("B", [estimate_at(b, at) for (_, b), at in changes], ""),

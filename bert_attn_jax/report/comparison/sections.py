@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bert_attn_jax.analyses.surface import Surface
+from bert_attn_jax.numbering import head_name
 from bert_attn_jax.report import blocks, palette
 from bert_attn_jax.report.attention import syntax
 from bert_attn_jax.report.attention.relation_figures import draw_scores
@@ -31,7 +32,7 @@ TEST_COLUMNS = ("low", "high", "p", "q")
 
 # An accuracy is on the same task in any model. A share of attention depends on the pairs that may
 # attend, and a gradient on the loss.
-_ACCURACIES = ("syntax", "coreference")
+_ACCURACIES = ("attention_probe", "syntax", "coreference")
 _UNLIKE = (
     "One model is an encoder and the other a decoder, so these numbers don't mean the same in both,"
     " and are not subtracted."
@@ -138,9 +139,12 @@ def _finding(rows: Sequence[Row]) -> str:
     return f"Largest change: {row.a.label}, from {before} to {after} ({change(by, row.format)})."
 
 
-def _where(score: blocks.Score) -> str | None:
+def _where(score: blocks.Score, run: int) -> blocks.Cell:
     direction = wording.VARIANTS.get(score.direction)
-    return f"{score.detail}, {direction}" if direction else score.detail or None
+    remark = f", {direction}" if direction else ""
+    if score.head and score.detail.endswith(name := head_name(*score.head)):
+        return blocks.Head(name, score.statistic, remark, run)
+    return score.detail + remark or None
 
 
 def _apart(row: Row) -> str | None:
@@ -157,7 +161,7 @@ def _table(name: str, rows: Sequence[Row], of_relations: bool) -> blocks.Table:
         columns.append(blocks.Column(run, _estimates(rows, side), ""))
         if any(row.a.detail or row.b.detail for row in rows):
             columns.append(
-                blocks.Column(f"At, in {run}", [_where(row.scores[side]) for row in rows])
+                blocks.Column(f"At, in {run}", [_where(row.scores[side], side) for row in rows])
             )
     if not rows[0].is_alike:
         return blocks.Table(columns, wording.INTERVALS, name)

@@ -54,7 +54,7 @@ def section(result: AblationResult, results: Results) -> Section:
     title = f"{'Change' if is_measured else 'Estimated change'} in the {loss}"
     q = result["q"] if is_measured else None
     heat = Heat(f"Each head {ablation.treatment(result)}", result["change"], q)
-    colours = "Red is a rise in the loss, and blue a fall."
+    colours = "Orange is a rise in the loss, and purple a fall."
     blocks += [
         Figure(
             "ablation_heads",

@@ -3,22 +3,23 @@
 (function showHeadMap() {
   const data = pageData("heads");
   const node = (name) => document.getElementById(`map-${name}`);
-  let statistic = data.statistics[data.start];
-  let head = statistic.highest;
 
   const actions = {
     chooseHead(index) {
       head = index;
       show();
+      keepInAddress(statistic, grid.cells[head]);
     },
     chooseStatistic(chosen) {
       statistic = chosen;
       paint();
-      show();
+      actions.chooseHead(head);
     },
   };
   const grid = headGrid(node("grid"), data.layers, data.heads, actions.chooseHead);
   const showInMenu = statisticMenu(node("menu"), data.statistics, actions.chooseStatistic);
+  let [statistic = data.statistics[data.start], head = statistic.highest] =
+    choiceInAddress(data.statistics, grid.cells);
 
   function paint() {
     showInMenu(statistic);
@@ -46,17 +47,11 @@
     redraw(node("examples"), headExamples(data, statistic, head));
   }
 
-  // A head's name in any table opens it here.
-  for (const cell of document.querySelectorAll("[data-head]")) {
-    const index = grid.cells.findIndex((other) => other.dataset.cell === cell.dataset.head);
-    if (index < 0 || !data.sections.includes(cell.closest("section").id)) continue;
-    const open = () => {
-      actions.chooseHead(index);
-      node("menu").closest("section").scrollIntoView();
-      grid.cells[index].focus({ preventScroll: true });
-    };
-    cell.replaceChildren(linkButton(cell.dataset.head, open));
-  }
+  const gridOf = (cell) => (data.sections.includes(cell.closest("section").id) ? grid : null);
+  linkHeads(data.statistics, gridOf, (index, ofRow) => {
+    head = index;
+    actions.chooseStatistic(ofRow ?? statistic);
+  });
   paint();
   show();
 })();

@@ -17,15 +17,16 @@ from bert_attn_jax.results.probes import (
     scores_on,
     summary,
 )
+from bert_attn_jax.results.reliance import TITLES
 from bert_attn_jax.results.wording import number
 
-# Each probe's title, and its UAS in Clark et al.'s Table 3.
-_ROWS = {
-    "right_branching": ("The next word", 0.26),
-    "distances_words": ("Distances and word vectors", 0.58),
-    "random_init": ("Untrained attention and word vectors", 0.30),
-    "attention": ("Attention", 0.61),
-    "attention_words": ("Attention and word vectors", 0.77),
+# The UAS in Clark et al.'s Table 3.
+_PUBLISHED = {
+    "right_branching": 0.26,
+    "distances_words": 0.58,
+    "random_init": 0.30,
+    "attention": 0.61,
+    "attention_words": 0.77,
 }
 _HEADS_LISTED = 10
 
@@ -33,8 +34,8 @@ _HEADS_LISTED = 10
 def section(result: AttentionProbes, results: Results) -> blocks.Section:
     probes = result["probes"]
     body: list[blocks.Block] = [
-        "Each probe picks a syntactic head for every word. UAS is the share of words, punctuation"
-        " aside, whose head is right. The model stays frozen: an attention probe only learns how"
+        "Each probe picks a parent for every word. UAS is the share of words, punctuation"
+        " aside, whose parent is right. The model stays frozen: an attention probe only learns how"
         " to weigh its heads.",
         *about_data(result),
     ]
@@ -42,8 +43,8 @@ def section(result: AttentionProbes, results: Results) -> blocks.Section:
         body.append(
             blocks.Note(
                 "This model is a decoder, so of two words only the later attends to the earlier."
-                " The probes read a head that comes first from the word's attention to it, and one"
-                " that follows from its attention to the word. The root's score comes from the"
+                " The probes read a parent that comes first from the word's attention to it, and"
+                " one that follows from its attention to the word. The root's score comes from the"
                 " attention to the opening token. Even untrained maps tell the words' order here,"
                 " so that baseline is far higher than an encoder's."
             )
@@ -61,7 +62,7 @@ def section(result: AttentionProbes, results: Results) -> blocks.Section:
         _scores_table(result),
         *sets.gains_table(
             "attention_probe",
-            [(_ROWS[one["name"]][0], one, "uas") for one in probes if "heads" in one],
+            [(TITLES[one["name"]], one, "uas") for one in probes if "heads" in one],
             scored_sets(result),
         ),
     ]
@@ -76,10 +77,12 @@ def section(result: AttentionProbes, results: Results) -> blocks.Section:
             ),
             _heads_table(ablated),
         ]
-    if histories := {probe["name"]: probe["training"] for probe in probes if "training" in probe}:
+    if histories := {
+        TITLES[probe["name"]]: probe["training"] for probe in probes if "training" in probe
+    }:
         body.append(learning_curves("attention_probe", histories))
     finding = ", ".join(
-        f"{number(probe['dev']['uas'], '.1%')} from {_ROWS[probe['name']][0].lower()}"
+        f"{number(probe['dev']['uas'], '.1%')} from {TITLES[probe['name']].lower()}"
         for probe in ablated or probes
     )
     return blocks.Section("Attention probes", body, f"Dev UAS is {finding}.")
@@ -88,7 +91,7 @@ def section(result: AttentionProbes, results: Results) -> blocks.Section:
 def scores(result: AttentionProbes) -> list[blocks.Score]:
     return [
         blocks.Score(
-            f"{_ROWS[probe['name']][0]}, {split} UAS",
+            f"{TITLES[probe['name']]}, {split} UAS",
             scores_on(probe, split)["uas"],
             interval=interval_on(probe, split, "uas"),
         )
@@ -98,7 +101,8 @@ def scores(result: AttentionProbes) -> list[blocks.Score]:
 
 
 def _scores_table(result: AttentionProbes) -> blocks.Table:
-    titles, published = zip(*(_ROWS[probe["name"]] for probe in result["probes"]), strict=True)
+    titles = [TITLES[probe["name"]] for probe in result["probes"]]
+    published = [_PUBLISHED[probe["name"]] for probe in result["probes"]]
     columns = attachment_columns(result).items()
     scored = (
         blocks.Column(title[0].upper() + title[1:], list(map(sets.cell, uas)), ".1%")
@@ -106,7 +110,7 @@ def _scores_table(result: AttentionProbes) -> blocks.Table:
     )
     return blocks.Table(
         [blocks.Column("Probe", titles), *scored, blocks.Column("Published", published, ".0%")],
-        caption="UAS takes each word's best head on its own; as a tree, the heads must form one."
+        caption="UAS takes each word's best parent on its own; as a tree, the edges must form one."
         f" {sets.INTERVALS} Published figures are Clark et al.'s, for BERT-base on the Penn"
         " Treebank.",
         name="attention_probe",
@@ -115,21 +119,22 @@ def _scores_table(result: AttentionProbes) -> blocks.Table:
 
 def _heads_table(probes: list[AttentionProbe]) -> blocks.Table:
     leading = probes[0]["heads"][:_HEADS_LISTED]
-    columns = [blocks.Column("Head", [blocks.Head(one["head"]) for one in leading])]
+    key = "attention_probe", f"{probes[0]['name']} uas_drop", ""
+    columns = [blocks.Column("Head", [blocks.Head(one["head"], key) for one in leading])]
     for probe in probes:
         drops = {one["head"]: one["uas_drop"] for one in probe["heads"]}
         lost = [drops[one["head"]] for one in leading]
-        columns.append(blocks.Column(f"UAS lost: {probe['name']}", lost, ".1%"))
+        columns.append(blocks.Column(f"UAS lost: {TITLES[probe['name']].lower()}", lost, ".1%"))
     if leading[0]["dependent_to_head"] is not None:
         columns += [
             blocks.Column(
-                "Weight, to the head", [one["dependent_to_head"] for one in leading], "+.1f"
+                "Weight, word → parent", [one["dependent_to_head"] for one in leading], "+.1f"
             ),
-            blocks.Column("From the head", [one["head_to_dependent"] for one in leading], "+.1f"),
+            blocks.Column("Parent → word", [one["head_to_dependent"] for one in leading], "+.1f"),
         ]
     return blocks.Table(
         columns,
-        f"The heads that the {probes[0]['name']} probe misses most.",
+        f"The heads that the probe “{TITLES[probes[0]['name']]}” misses most.",
         "attention_probe_heads",
     )
 
@@ -137,7 +142,7 @@ def _heads_table(probes: list[AttentionProbe]) -> blocks.Table:
 def _draw_scores(result: AttentionProbes) -> Canvas:
     names = scored_sets(result, pooled=False)
     rows = {
-        _ROWS[probe["name"]][0]: {name: summary([probe], name, "uas") for name in names}
+        TITLES[probe["name"]]: {name: summary([probe], name, "uas") for name in names}
         for probe in result["probes"]
     }
     figure = new_figure(WIDE, sets.systems_height(len(rows), len(names)))
@@ -166,6 +171,6 @@ def _draw_reliance(result: AttentionProbes, probes: list[AttentionProbe]) -> Can
         )
         axes.set_xticks(range(1, heads + 1, 1 + heads // 14))
         axes.set_yticks(range(1, layers + 1, 1 + layers // 14))
-        axes.set(title=_ROWS[probe["name"]][0], xlabel="Head", ylabel="Layer")
+        axes.set(title=TITLES[probe["name"]], xlabel="Head", ylabel="Layer")
     percent_axis(figure.colorbar(image, ax=panels, label="UAS lost on dev").ax.yaxis)
     return figure

@@ -37,7 +37,7 @@ def section(result: EdgeProbes, results: Results) -> Section:
     blocks: list[Block] = [
         f"A pair of words is described by the {result['features']:,} weights with which the"
         f" model's heads attend {way}. One linear classifier tells a word's"
-        " syntactic head from a word that it has no edge with; there are as many of each. Another"
+        " parent from a word that it has no edge with; there are as many of each. Another"
         f" tells which of the {count} commonest relations an edge has.",
         *about_data(result),
         *([Note(_ORDER_SHOWS)] if result.get("causal") else []),

@@ -12,6 +12,7 @@ from bert_attn_jax.report.blocks import Change, Column, Estimate, Table
 from bert_attn_jax.report.drawing import Canvas, layer_axis, percent_axis, printable
 from bert_attn_jax.results.common import ends
 from bert_attn_jax.results.probes import METRIC_TITLES, Summary, summary
+from bert_attn_jax.results.reliance import TITLES
 
 INTERVALS = "Small numbers are 95% intervals over sentences."
 _SYSTEMS = {
@@ -20,9 +21,7 @@ _SYSTEMS = {
     "layer0": "Layer 0",
     "decay": "Layer 0, averaged",
     "random": "Random weights",
-    "right_branching": "The next word",
-    "distances_words": "Distances and word vectors",
-    "random_init": "Untrained attention and word vectors",
+    **TITLES,
     "majority": "Commonest class",
     "by_order": "Word order",
     "commonest": "Commonest label",

@@ -62,18 +62,27 @@ class Corpus:
             ],
         }
 
-    def best_heads(self) -> list[tuple[str, str]]:
-        """The name of the best head for each behaviour and relation, and what it is best for."""
+    def best_heads(self) -> list[tuple[str, str, str]]:
+        """The best head for each behaviour and relation: its name, what for, and that in full."""
         best = []
         if surface := SURFACE.among(self.results):
-            labels = _surface_labels(surface).items()
-            best += [(highest_of(surface.get(key))[0], label) for key, label in labels]
+            for key, label in _surface_labels(surface).items():
+                head, value = highest_of(surface.get(key))
+                best.append((head, label, f"{label}: {number(value, '.3f')}"))
         if syntax := SYNTAX.among(self.results):
             for relation, row in syntax["relations"].items():
-                best.append((row["head"], "all relations" if relation == "all" else relation))
+                what = "all relations" if relation == "all" else relation
+                right = _against(row["accuracy"], row["baseline_accuracy"], "the best fixed offset")
+                best.append((row["head"], what, f"{what}, {DIRECTIONS[row['direction']]}: {right}"))
         if coreference := COREFERENCE.among(self.results):
-            best.append((coreference["earlier_words"]["head"], "coreference"))
+            own = coreference["earlier_words"]
+            right = _against(own["all"], coreference["nearest"]["all"], "the nearest mention")
+            best.append((own["head"], "coreference", f"coreference: {right}"))
         return best
+
+
+def _against(accuracy: float | None, baseline: float | None, rival: str) -> str:
+    return f"{number(accuracy, '.1%')} right, against {number(baseline, '.1%')} for {rival}"
 
 
 def _surface_labels(surface: SurfaceResult) -> dict[str, str]:

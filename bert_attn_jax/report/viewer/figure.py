@@ -35,6 +35,9 @@ _MARGIN = 8
 _SCALE_LENGTH = 130
 # Up to here, every token is labelled and every cell is a vector square.
 _MOST_LABELLED = 128
+# In characters: no word is cut, but only such things as a long URL.
+_LONGEST_WORD = 70
+_BOUNDARY: dict[str, Any] = {"color": palette.INK, "linewidth": 0.7, "linestyle": (0, (5, 3))}
 _RAMP = LinearSegmentedColormap.from_list("weight", RAMP).with_extremes(bad=MASKED)
 # Only our own words are bold, and matplotlib complains of fallback fonts that have no bold.
 _BOLD: dict[str, Any] = {"weight": "bold", "family": ["DejaVu Sans", "sans-serif"]}
@@ -92,7 +95,7 @@ def _rows(shown: Shown, *, under_column_labels: bool) -> _Rows:
     step = math.ceil(1.2 * font_size / height)
     # The last token always has its label: in BERT it is a separator, and often the darkest column.
     labelled = [*range(0, count - step, step), count - 1]
-    labels = {row: label(shown.labels[row], 20) for row in labelled}
+    labels = {row: label(shown.labels[row], _LONGEST_WORD) for row in labelled}
     width = max(_width(text, font_size) for text in ["From", *labels.values()])
     return _Rows(38 + (width + 2 if under_column_labels else 0), height, font_size, labels, width)
 
@@ -123,6 +126,9 @@ def _draw_lines(axes: Axes, shown: Shown, rows: _Rows, x: float) -> tuple[float,
         for row, text in rows.labels.items():
             style = {"ha": side, "color": _ink(shown, row)}
             _text(axes, edge, rows.middle(row), text, rows.font_size, **style)
+    if shown.boundary:
+        for edges in ((x, left), (right, right + 4 + rows.label_width)):
+            axes.plot(edges, [rows.middle(shown.boundary - 0.5)] * 2, **_BOUNDARY)
     note = f"A solid line is {shown.top:.3f}."
     if weakest > shown.top / 500 and not is_drawn.all():
         note += f" Only the {len(segments):,} strongest lines are drawn."
@@ -146,7 +152,7 @@ def _draw_tree(axes: Axes, arcs: list[Arc], rows: _Rows, x: float) -> float:
         arrow = [(end, tip), (end - 4, tip - 2), (end - 4, tip + 2)]
         axes.add_artist(Polygon(arrow, color=_colour(arc), linewidth=0))
         if arc.dependent.start in rows.labels:
-            relation = label(arc.relation, 16)
+            relation = label(arc.relation, _LONGEST_WORD)
             _text(axes, end + 2, tip, relation, 7, color=_colour(arc))
             widths.append(_width(relation, 7) + 4)
     return end + max(widths)
@@ -163,6 +169,10 @@ def _draw_heat_map(axes: Axes, shown: Shown, rows: _Rows, x: float) -> float:
         size = (len(arc.parent) * cell, len(arc.dependent) * cell)
         style = {"color": _colour(arc), **_FOUND[arc.found]}
         axes.add_artist(Rectangle(corner, *size, fill=False, **style))
+    if shown.boundary:
+        at = shown.boundary * cell
+        axes.plot([left, left + side], [top + at] * 2, gid="boundary", **_BOUNDARY)
+        axes.plot([left + at] * 2, [top, top + side], **_BOUNDARY)
     ticks = []
     for row, text in rows.labels.items():
         across, down, ink = left + (row + 0.5) * cell, rows.middle(row), _ink(shown, row)

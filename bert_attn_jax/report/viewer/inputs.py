@@ -236,6 +236,7 @@ def _maps(
     return SentenceMaps(
         model=model,
         segments=tuple(" ".join(part) for part in (sentence.words, sentence.words_pair) if part),
+        second_segment=len(sentence.words or ()) if sentence.words_pair else None,
         axes=axes,
         layers=layers,
         heads=heads,

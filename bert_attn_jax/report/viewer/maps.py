@@ -75,6 +75,8 @@ class SentenceMaps:
     notes: tuple[str, ...] = ()
     # What it takes to get the same numbers again.
     made_with: str = ""
+    # Of a pair: the second segment's first word.
+    second_segment: int | None = None
 
     @property
     def weightings(self) -> tuple[str, ...]:
@@ -244,6 +246,8 @@ class Shown(NamedTuple):
     top: float
     arcs: list[Arc]
     description: str
+    # The row with which a pair's second segment starts.
+    boundary: int | None
 
 
 def shown_map(maps: SentenceMaps, display: Display) -> Shown:
@@ -258,6 +262,8 @@ def shown_map(maps: SentenceMaps, display: Display) -> Shown:
     share = f"{maps.special_share(whole, display.level):.3f} of it on average"
     if maps.has_special_tokens and not display.special_tokens:
         description += f" Special tokens, which get {share}, are hidden; the rest is not rescaled."
+    boundary = next((row for row, one in enumerate(word) if one == maps.second_segment), None)
+    description += " A dashed line parts the two segments." * bool(boundary)
     description = f"{description} {maps.about_mask(display.head, display.level)}".strip()
     arcs = []
     if display.arcs and maps.tree:
@@ -272,7 +278,8 @@ def shown_map(maps: SentenceMaps, display: Display) -> Shown:
         description += f" The mask hides the parent from {masked} of them (grey)."
     labels, top = maps.shown_labels(display.level), max(weights.max(), 0.001)
     permitted = maps.permitted(display.head, display.level)[np.ix_(kept, kept)]
-    return Shown([labels[i] for i in kept], word < 0, weights, permitted, top, arcs, description)
+    shown = [labels[i] for i in kept]
+    return Shown(shown, word < 0, weights, permitted, top, arcs, description, boundary)
 
 
 def _arcs(tree: Tree, word: np.ndarray, found: np.ndarray, masked: np.ndarray) -> list[Arc]:

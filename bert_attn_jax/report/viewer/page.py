@@ -90,7 +90,9 @@ def _page(
         notes=[note for note in (*maps.notes, left_out) if note],
         corpus=corpus,
         best_heads=[
-            (position[name], f"{what}: {name}") for name, what in best_heads if name in position
+            (position[name], f"{what}: {name}", f"Head {name} is the corpus's highest for {why}.")
+            for name, what, why in best_heads
+            if name in position
         ],
     )
     data = {
@@ -125,6 +127,7 @@ def _page(
 def _input_data(maps: SentenceMaps) -> dict[str, Any]:
     data: dict[str, Any] = {
         "model": label(maps.model),
+        "secondSegment": maps.second_segment,
         "layers": maps.layers,
         "heads": maps.heads,
         "axes": {

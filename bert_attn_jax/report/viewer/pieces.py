@@ -12,6 +12,14 @@ _OTHERS = sorted(set(range(0x100)) - set(_PRINTABLE))
 _BYTES = {chr(b): b for b in _PRINTABLE} | {chr(0x100 + at): b for at, b in enumerate(_OTHERS)}
 
 
+def readable_input(pieces: Sequence[str]) -> list[str]:
+    """A whole input's pieces, whose words are not known. Only bytes mark a space as Ġ."""
+    if not any(piece.startswith("Ġ") for piece in pieces):
+        return list(pieces)
+    spelled = bytes(_BYTES.get(character, 0) for character in "".join(pieces))
+    return readable_pieces(pieces, spelled.decode(errors="ignore"))
+
+
 def readable_pieces(pieces: Sequence[str], word: str) -> list[str]:
     """One word's pieces. A character that is cut is shown in each piece, with … where it goes on.
 

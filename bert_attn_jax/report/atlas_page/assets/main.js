@@ -20,7 +20,7 @@ function showTip(index) {
   tip.hidden = index === null;
   if (index === null) return;
   const occurrence = state.word.occurrences[index];
-  tip.replaceChildren(sentenceOf(occurrence), element("small", {}, tagsOf(occurrence)));
+  tip.replaceChildren(excerptOf(occurrence), element("small", {}, tagsOf(occurrence)));
   const [[x, y], [width, height]] = [plot.places[index], plot.size];
   const within = (place, limit) => `${Math.max(0, Math.min(limit, place))}px`;
   tip.style.left = within(x - tip.offsetWidth / 2, width - tip.offsetWidth);
@@ -86,6 +86,9 @@ function showColours() {
   state.filter = null;
   byId("legend").replaceChildren(...groups.filter((group) => group.name).map((group) =>
     filterButton(group, markerIcon(group.style), element("bdi", {}, group.name))));
+  const rare = groups.flatMap((group) => group.within ?? []);
+  byId("rarer").hidden = !rare.length;
+  byId("rarer").lastChild.replaceChildren(...rare.map((one) => filterButton(one, element("bdi", {}, one.name))));
   showMatches();
 }
 
@@ -98,7 +101,7 @@ function showLayer() {
   byId("regions").lastChild.replaceChildren(...layer.labels.map((label) =>
     filterButton(regionFilter(label), element("bdi", {}, label.text))));
   if (!layer.labels.length) byId("regions").lastChild.append("No word's sentences lie together here.");
-  plot.show(layer, byId("show-labels").checked);
+  plot.show(layer, byId("show-labels").checked, state.chosen);
   showTip(state.chosen);
 }
 

@@ -3,6 +3,9 @@
 
 const atlas = pageData("atlas");
 
+// Characters on each side of the word, in a tooltip.
+const AROUND = 80;
+
 // Groups differ in shape as well as colour.
 const MARKERS = [
   "M-3.6 0a3.6 3.6 0 1 0 7.2 0a3.6 3.6 0 1 0 -7.2 0",
@@ -34,6 +37,7 @@ function groupsOf(occurrences, field) {
     {
       name: `${rare.length} rarer`,
       members: rare.flatMap(([, members]) => members),
+      within: rare.map(([name, members]) => ({ name, members })),
       style: { d: MARKERS[1], fill: other },
     },
     {
@@ -53,13 +57,23 @@ function sentenceOf({ parts: [before, word, after] }) {
   return element("span", { class: "sentence", dir: "auto" }, before, element("mark", {}, word), after);
 }
 
+/** With only the words around the marked one, since an input may be a whole paragraph. */
+function excerptOf({ parts: [before, word, after] }) {
+  const [left, right] = [Array.from(before), Array.from(after)];
+  const start = left.length > AROUND ? `…${left.slice(-AROUND).join("").replace(/^\S{1,20}\s/, " ")}` : before;
+  const end = right.length > AROUND ? `${right.slice(0, AROUND).join("").replace(/\s\S{1,20}$/, " ")}…` : after;
+  return sentenceOf({ parts: [start, word, end] });
+}
+
 function tagsOf({ sense, pos }) {
   return [pos, sense].filter(Boolean).join(" · ");
 }
 
-/** The indices of the sentences that hold this text, in any case. */
+/** The indices of the sentences that hold this text, in any case, or whose sense it names. */
 function searchSentences(occurrences, query) {
   const folded = (text) => text.normalize("NFKC").toLowerCase();
   const wanted = folded(query);
-  return [...occurrences.keys()].filter((i) => folded(occurrences[i].parts.join("")).includes(wanted));
+  const isSense = (sense) => sense === wanted || (wanted.includes("%") && sense.includes(wanted));
+  const matches = ({ parts, sense }) => folded(parts.join("")).includes(wanted) || isSense(folded(sense ?? ""));
+  return [...occurrences.keys()].filter((i) => matches(occurrences[i]));
 }

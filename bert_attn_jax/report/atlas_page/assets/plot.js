@@ -64,9 +64,15 @@ class Plot {
     this.marks.forEach((mark, index) => mark.classList.toggle("faded", !!kept && !kept.has(index)));
   }
 
-  show(layer, withLabels) {
+  /** While zoomed, the view follows the chosen point, or else the one nearest to its middle. */
+  show(layer, withLabels, chosen) {
+    const follows = this.zoom > 1 && layer !== this.layer;
     Object.assign(this, { layer, withLabels });
-    this.draw(true);
+    if (!follows) return this.draw(true);
+    const middle = this.size.map((side) => side / 2);
+    const index = chosen ?? this.nearest(middle, Infinity);
+    if (index === null) this.draw(true);
+    else this.lookAt(this.zoom, layer.points[index], middle);
   }
 
   draw(animated) {
@@ -143,8 +149,8 @@ class Plot {
     this.lookAt(this.zoom, this.layer.points[index], this.size.map((side) => side / 2));
   }
 
-  nearest([x, y]) {
-    let [best, least] = [null, REACH];
+  nearest([x, y], reach = REACH) {
+    let [best, least] = [null, reach];
     this.places.forEach((place, index) => {
       const distance = Math.hypot(place[0] - x, place[1] - y);
       if (distance < least && (!this.kept || this.kept.has(index))) [best, least] = [index, distance];

@@ -1,6 +1,16 @@
 "use strict";
 // What the chosen head does across a corpus. corpus.py has already written out every number.
 
+/** Says what the head was chosen for. The menu starts over once the head is another. */
+function showWhyBest(head) {
+  const menu = document.getElementById("best-head");
+  if (!menu) return;
+  if (menu.value !== String(head)) menu.selectedIndex = 0;
+  const line = document.getElementById("why-best");
+  line.textContent = menu.selectedOptions[0].dataset.why ?? "";
+  line.hidden = !line.textContent;
+}
+
 function showProfile(head, choose) {
   if (!viewer.profiles) return;
   const name = headName(head);

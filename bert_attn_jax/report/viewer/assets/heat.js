@@ -17,9 +17,11 @@ function heatLayout(n, labelWidth, room, smallestCell) {
 }
 
 /** Fits `room` pixels, unless that would make a cell smaller than `smallestCell`. */
-function heatPicture(map, room, smallestCell = 0) {
+function heatPicture(map, room, smallestCell = 0, wholeWords = false) {
   const { n } = map;
-  const labels = fittedLabels(map.labels, Math.max(72, Math.min(130, room - 34 - n * 20)));
+  const limit = Math.max(72, Math.min(130, room - 34 - n * 20));
+  const labels = fittedLabels(map.labels, wholeWords ? WHOLE_WORD : limit);
+  room += Math.max(0, labels.width - limit);
   const { margin, cell, step, size } = heatLayout(n, labels.width, room, smallestCell);
   const extent = cell * n;
   const at = (index) => margin + index * cell;
@@ -45,6 +47,10 @@ function heatPicture(map, room, smallestCell = 0) {
         width: Math.min(1, cell / 8) * (arc.found ? 2 : 1),
         dash: arc.found ? undefined : [3, 2],
       })),
+    boundary: map.boundary === null ? [] : [
+      lineShape(margin, at(map.boundary), at(n), at(map.boundary), BOUNDARY),
+      lineShape(at(map.boundary), margin, at(map.boundary), at(n), BOUNDARY),
+    ],
     focus: [],
     // Each axis has a white ground, as it stays in place while a large map scrolls under it.
     rows: [

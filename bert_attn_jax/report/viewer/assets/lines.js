@@ -40,12 +40,13 @@ function arcShapes(arc, x, bulge, y) {
 }
 
 /** `focus(from, to)` gives the shapes that single out a row, or else a column. */
-function linesPicture(map, room) {
+function linesPicture(map, room, wholeWords = false) {
   const { n, values, top } = map;
   const rowHeight = Math.max(16, Math.min(28, Math.floor(440 / n)));
-  const labels = fittedLabels(map.labels, Math.min(160, room / (map.arcs.length ? 4.7 : 3.7)));
+  const limit = Math.min(160, room / (map.arcs.length ? 4.7 : 3.7));
+  const labels = fittedLabels(map.labels, wholeWords ? WHOLE_WORD : limit);
   const arcs = stackedArcs(map.arcs);
-  const relations = fittedLabels(arcs.map((arc) => arc.relation), 80);
+  const relations = fittedLabels(arcs.map((arc) => arc.relation), wholeWords ? WHOLE_WORD : 80);
   const highest = Math.max(1, ...arcs.map((arc) => arc.height));
   const arcStep = Math.min(12, (room > 600 ? 130 : 52) / highest);
   const treeEnd = arcs.length ? 0.75 * (10 + arcStep * highest) + 2 : 0;
@@ -66,6 +67,8 @@ function linesPicture(map, room) {
   const heading = { size: 11, fill: MUTED, bold: true };
   const parts = {
     links,
+    boundary: map.boundary === null ? [] : [left - labelWidth, right].map((x) =>
+      lineShape(x, y(map.boundary - 0.5), x + labelWidth, y(map.boundary - 0.5), BOUNDARY)),
     focus: [],
     titles: [
       textShape(left - 5, 10, "From", { ...heading, anchor: "end" }),

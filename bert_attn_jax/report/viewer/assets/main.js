@@ -23,6 +23,7 @@ function describeMap(map) {
   return [
     `${weights} between ${map.level === "word" ? "words" : "pieces"}.`,
     viewer.axes.word.word.includes(-1) && special,
+    map.boundary && "A dashed line parts the two segments.",
     map.maskNote,
     map.arcs.length && parsed,
     masked && `The mask hides the parent from ${masked} of them (grey).`,
@@ -63,8 +64,11 @@ function keepFocus(focus) {
   if (!shownMap) return;
   state.focus = focus;
   showFocus(focus);
-  lines.reveal(focus);
-  heat.reveal(focus);
+  // The window follows the picture in use, and side by side both.
+  const isStacked = lines.root.offsetTop !== heat.root.offsetTop;
+  const [other, used] = heat.root.contains(document.activeElement) ? [lines, heat] : [heat, lines];
+  other.reveal(focus, !isStacked);
+  used.reveal(focus, true);
 }
 
 const stepped = (index, step) =>
@@ -111,6 +115,7 @@ async function update(changes) {
   const request = ++latestRequest;
   byId("detail").setAttribute("aria-busy", true);
   grid.mark(state.head);
+  showWhyBest(state.head);
   const map = await loadMap(state.head, state);
   if (request !== latestRequest) return;
   shownMap = map;
@@ -130,7 +135,7 @@ for (const input of document.querySelectorAll("input[name]")) {
   input.addEventListener("change", () => update({ [input.name]: isSwitch ? input.checked : input.value }));
 }
 byId("best-head")?.addEventListener("change", ({ target }) => {
-  if (target.value) update({ head: Number(target.value) });
+  update(target.value ? { head: Number(target.value) } : {});
 });
 for (const button of document.querySelectorAll("[data-format]")) {
   button.addEventListener("click", () => {

@@ -60,7 +60,9 @@ async function loadMap(head, { level, weighting, special, arcs }) {
   }
   const word = kept.map((i) => axis.word[i]);
   const masks = viewer.masks[viewer.maskOfLayer[Math.floor(head / viewer.heads.length)]];
+  const second = word.indexOf(viewer.secondSegment);
   return {
+    boundary: second > 0 ? second : null,
     head, level, weighting, special, n, values, top, word,
     isMasked: (i, j) => forbids(masks[level], kept[i], kept[j]),
     maskNote: masks[level]?.note ?? "",

@@ -58,15 +58,22 @@ class Panel {
     }
   }
 
-  /** Scrolls just enough to bring a token or a cell into the frame. */
-  reveal({ from, to }) {
+  /** Scrolls just enough to bring a token or a cell into the frame, and that part of it into the window. */
+  reveal({ from, to }, movesWindow = false) {
     if (this.root.hidden || (from === null && to === null)) return;
     const scale = this.svg.getBoundingClientRect().width / this.picture.width;
     const { x, y } = this.picture.place(from, to);
     const before = (this.picture.margin ?? 0) + 30;
-    const within = (scroll, place, length) =>
-      Math.min(Math.max(scroll, place * scale - length + 30), place * scale - before);
+    const within = (scroll, place, start, end) =>
+      Math.min(Math.max(scroll, place * scale - end + 30), place * scale - start);
     const { scrollLeft, scrollTop, clientWidth, clientHeight } = this.frame;
-    this.frame.scrollTo(within(scrollLeft, x, clientWidth), within(scrollTop, y, clientHeight));
+    const top = this.frame.getBoundingClientRect().top;
+    // The readout stays at the window's top, and covers what is under it.
+    const [highest, lowest] = [document.getElementById("readout").offsetHeight + 15, innerHeight - 15];
+    const seen = [Math.max(before, highest - top), Math.min(clientHeight, lowest - top)];
+    const [start, end] = movesWindow && seen[1] - seen[0] > 60 ? seen : [before, clientHeight];
+    this.frame.scrollTo(within(scrollLeft, x, before, clientWidth), within(scrollTop, y, start, end));
+    const place = top + y * scale - this.frame.scrollTop;
+    if (movesWindow) scrollBy(0, place - Math.max(highest, Math.min(lowest, place)));
   }
 }

@@ -36,7 +36,7 @@ function shifted(shape, dx, dy) {
 /** The picture to save. It is laid out for paper, whatever the width of the window. */
 function sheetOf(kind, map, { from, to }, labelEvery) {
   const smallestCell = labelEvery || map.n <= MOST_VECTOR_CELLS ? LABELLED_CELL : 2;
-  const picture = kind === "lines" ? linesPicture(map, 520) : heatPicture(map, 520, smallestCell);
+  const picture = kind === "lines" ? linesPicture(map, 520, true) : heatPicture(map, 520, smallestCell, true);
   const parts = { ...picture.parts };
   let { height, note } = picture;
   if (kind === "heat") {

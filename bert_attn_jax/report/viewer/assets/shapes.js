@@ -3,7 +3,10 @@
 // goes to the screen, to SVG and to PDF.
 
 const { INK, MUTED, GREY, BLUE, GOLD, MASKED, RAMP } = viewer.colours;
+const BOUNDARY = { stroke: INK, width: 1, dash: [5, 3] };
 const FONT = "Helvetica, Arial, sans-serif";
+// In pixels: a saved picture cuts no word, but only such things as a long URL.
+const WHOLE_WORD = 420;
 const ruler = document.createElement("canvas").getContext("2d");
 
 function fontOf({ size = 12, bold = false } = {}) {
@@ -19,7 +22,7 @@ function textWidth(text, style) {
 function fittedLabels(labels, limit) {
   const texts = labels.map((label) => {
     if (textWidth(label) <= limit) return label;
-    const characters = Array.from(label).slice(0, 40);
+    const characters = Array.from(label).slice(0, 160);
     while (textWidth(`${characters.join("")}…`) > limit) characters.pop();
     return `${characters.join("")}…`;
   });
