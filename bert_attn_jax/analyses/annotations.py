@@ -9,10 +9,12 @@ import numpy as np
 from jaxtyping import Float
 
 from bert_attn_jax.corpora.labels import (
+    MOST_LISTED,
     as_label,
     field_of,
     is_feature,
     label_names,
+    listed,
     word_labels,
     word_values,
 )
@@ -22,8 +24,6 @@ from bert_attn_jax.errors import BertAttnError
 from bert_attn_jax.model.tokenization.encoded import SPLIT, TRUNCATED, Encoded
 
 logger = logging.getLogger(__name__)
-
-_MOST_LISTED = 30
 
 
 class Request(NamedTuple):
@@ -121,7 +121,7 @@ def require_answers(
                 continue
             if request.of == "words" and is_feature(sentence, request.name):
                 features.add(request.name)
-            has_room = len(values) < _MOST_LISTED
+            has_room = len(values) < MOST_LISTED
             values |= {one: None for one in found if one and (has_room or one in request.values)}
             if values.keys() >= set(request.values):
                 del seen[request]
@@ -131,16 +131,12 @@ def require_answers(
         asks = f"the analysis {asker} asks for {request.what}, but"
         if not values:
             raise BertAttnError(
-                f"{asks} no input has that. They have: {_listed(names) or 'only text'}"
+                f"{asks} no input has that. They have: {listed(names) or 'only text'}"
             )
         unseen = [one for one in request.values if one not in values]
-        message = f"{asks} that is never {' or '.join(unseen)}. It is: {_listed(values)}"
+        message = f"{asks} that is never {' or '.join(unseen)}. It is: {listed(values)}"
         if len(unseen) == len(request.values):
             raise BertAttnError(message)
         # A small corpus may well lack one tag of several.
         logger.warning("%s", message)
     return frozenset(features)
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(list(names)[:_MOST_LISTED])

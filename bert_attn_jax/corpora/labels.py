@@ -1,5 +1,6 @@
 """A sentence's label for each word, by the name that a user would give it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from bert_attn_jax.corpora.records import plain_name
@@ -21,6 +22,7 @@ _SYNONYMS = {
 }
 # Hugging Face's examples mark a word without a label as -100.
 _NO_LABEL = (None, "", "_", -100)
+MOST_LISTED = 30
 
 
 def field_of(sentence: Sentence, name: str) -> Any:
@@ -93,3 +95,8 @@ def label_names(sentence: Sentence) -> list[str]:
     cells = (pair for cell in sentence.features or () for pair in cell.split("|"))
     features = sorted({pair.partition("=")[0] for pair in cells if "=" in pair})
     return [*tags, *features, *(key for key in sentence.fields if key not in tags)]
+
+
+def listed(names: Iterable[str]) -> str:
+    """The first of them, for a message."""
+    return ", ".join(list(names)[:MOST_LISTED])

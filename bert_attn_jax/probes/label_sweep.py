@@ -60,6 +60,7 @@ class LabelSweep:
                 " B-PER, so there is no F1 over spans. Accuracy mostly counts words in no entity"
             )
         self._gold, _ = train.numbered(self._classes)
+        self._by_word = labels.commonest_by_word(train.forms, self._gold)
         self._layers = {
             f"{key} {layer}": (key, layer)
             for key, store in stores["train"].items()
@@ -230,7 +231,7 @@ class LabelSweep:
 
     def _measure(self, split: str, trained: Mapping[tuple[str, str], Trained]) -> list[Metrics]:
         """The two baselines, and then each layer."""
-        words, train = self._words[split], self._words["train"]
+        words = self._words[split]
         marker = marker_of(self._probing, split, self._label, words, self._classes)
         predictors = [
             Predictor(labels.predicted_labels, one.parameters, {"hidden": field})
@@ -238,10 +239,9 @@ class LabelSweep:
         ]
         found = words.outputs(predictors, self._stores[split], np.arange(len(words)), marker.gold)
         answers = dict(zip(trained, found, strict=True))
-        by_word = labels.commonest_by_word(train.forms, self._gold)
         systems: list[Metrics] = [
             marker.metrics(np.zeros(len(words), int)),
-            marker.metrics(np.array([by_word.get(form, 0) for form in words.forms])),
+            marker.metrics(np.array([self._by_word.get(form, 0) for form in words.forms])),
         ]
         control = self._control(words)
         for field in self._layers:

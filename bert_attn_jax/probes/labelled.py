@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Int
 
 from bert_attn_jax.corpora.corpus import Corpus
-from bert_attn_jax.corpora.labels import Labels, label_names, word_labels
+from bert_attn_jax.corpora.labels import Labels, label_names, listed, word_labels
 from bert_attn_jax.corpora.punctuation import treebank_words
 from bert_attn_jax.corpora.sentence import Sentence, Skipped
 from bert_attn_jax.corpora.stream import Malformed, shown
@@ -32,7 +32,6 @@ from bert_attn_jax.store.store import Store
 RUN = 32
 MOST_CLASSES = 5000
 _PIECE = re.compile(r"\[(CLS|SEP)]|</?s>|(##|[Ġ▁])\w+")
-_MOST_NAMES_LISTED = 30
 
 
 class LabelledCorpus:
@@ -51,7 +50,7 @@ class LabelledCorpus:
                 there = {n: 0 for s in corpus if isinstance(s, Sentence) for n in label_names(s)}
                 raise BertAttnError(
                     f"--{flag}: no word of {corpus.files[0]} has the label {name}. It has:"
-                    f" {', '.join(list(there)[:_MOST_NAMES_LISTED]) or 'only text'}"
+                    f" {listed(there) or 'only text'}"
                 )
 
     def __iter__(self) -> Iterator[Sentence | Skipped]:

@@ -30,9 +30,7 @@ def trained(request, common):
 
 
 def saved(result):
-    probes = result.get("probes") or [result["binary"], result["multiclass"]]
-    probes = probes.values() if isinstance(probes, dict) else probes
-    return sorted((one for one in probes if "file" in one), key=lambda one: one["file"])
+    return sorted((one for one in result["probes"] if "file" in one), key=lambda one: one["file"])
 
 
 def numbers(scores):

@@ -15,7 +15,6 @@ from bert_attn_jax.results.probes import (
     interval_on,
     scored_sets,
     scores_on,
-    summary,
 )
 from bert_attn_jax.results.reliance import TITLES
 from bert_attn_jax.results.wording import number
@@ -54,7 +53,7 @@ def section(result: AttentionProbes, results: Results) -> blocks.Section:
     body += [
         blocks.Figure(
             "attention_probe_uas",
-            lambda: _draw_scores(result),
+            lambda: sets.draw_probes(result, TITLES, "uas"),
             "How much syntax the attention maps hold",
             "Lines are 95% intervals over sentences. Only the probes whose names start with"
             " “Attention” see the trained model's.",
@@ -137,19 +136,6 @@ def _heads_table(probes: list[AttentionProbe]) -> blocks.Table:
         f"The heads that the probe “{TITLES[probes[0]['name']]}” misses most.",
         "attention_probe_heads",
     )
-
-
-def _draw_scores(result: AttentionProbes) -> Canvas:
-    names = scored_sets(result, pooled=False)
-    rows = {
-        TITLES[probe["name"]]: {name: summary([probe], name, "uas") for name in names}
-        for probe in result["probes"]
-    }
-    figure = new_figure(WIDE, sets.systems_height(len(rows), len(names)))
-    sets.plot_systems(axes := figure.subplots(), rows, "uas")
-    axes.set_xlabel("UAS")
-    sets.add_legend(figure)
-    return figure
 
 
 def _draw_reliance(result: AttentionProbes, probes: list[AttentionProbe]) -> Canvas:

@@ -16,7 +16,6 @@ from bert_attn_jax.results.probes import (
     interval_on,
     scored_sets,
     scores_on,
-    summary,
 )
 from bert_attn_jax.results.wording import number
 
@@ -43,7 +42,7 @@ def section(result: EdgeProbes, results: Results) -> Section:
         *([Note(_ORDER_SHOWS)] if result.get("causal") else []),
         Figure(
             "edge_probe_accuracy",
-            lambda: _draw_accuracies(result),
+            lambda: sets.draw_probes(result, _TITLES, "accuracy"),
             "What attention tells of a pair",
             "Lines are 95% intervals over sentences.",
         ),
@@ -114,19 +113,6 @@ def _relations(multiclass: EdgeProbe, name: str, names: list[str]) -> Table:
         Column("F1", [one["f1"] for one in classes], ".1%"),
     ]
     return Table(columns, name=sets.table_name("edge_probe_relations", name, names))
-
-
-def _draw_accuracies(result: EdgeProbes) -> Canvas:
-    names = scored_sets(result, pooled=False)
-    rows = {
-        _TITLES[probe["name"]]: {name: summary([probe], name, "accuracy") for name in names}
-        for probe in result["probes"]
-    }
-    figure = new_figure(WIDE, sets.systems_height(len(rows), len(names)))
-    sets.plot_systems(axes := figure.subplots(), rows, "accuracy")
-    axes.set_xlabel("Accuracy")
-    sets.add_legend(figure)
-    return figure
 
 
 def _draw_relations(classes: list[ClassScores]) -> Canvas:

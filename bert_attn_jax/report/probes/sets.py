@@ -9,9 +9,16 @@ from matplotlib.axes import Axes
 
 from bert_attn_jax.report import palette
 from bert_attn_jax.report.blocks import Change, Column, Estimate, Table
-from bert_attn_jax.report.drawing import Canvas, layer_axis, percent_axis, printable
+from bert_attn_jax.report.drawing import (
+    WIDE,
+    Canvas,
+    layer_axis,
+    new_figure,
+    percent_axis,
+    printable,
+)
 from bert_attn_jax.results.common import ends
-from bert_attn_jax.results.probes import METRIC_TITLES, Summary, summary
+from bert_attn_jax.results.probes import METRIC_TITLES, Summary, scored_sets, summary
 from bert_attn_jax.results.reliance import TITLES
 
 INTERVALS = "Small numbers are 95% intervals over sentences."
@@ -101,6 +108,20 @@ def plot_systems(axes: Axes, rows: Mapping[str, Mapping[str, Summary]], metric: 
     if format_of(metric).endswith("%"):
         percent_axis(axes.xaxis)
         axes.set(xlim=(0, 1), xticks=np.linspace(0, 1, 6 if len(axes.figure.axes) == 1 else 3))
+
+
+def draw_probes(result: Any, titles: Mapping[str, str], metric: str) -> Canvas:
+    """A row for each of a result's probes, under the title of its name."""
+    names = scored_sets(result, pooled=False)
+    rows = {
+        titles[probe["name"]]: {name: summary([probe], name, metric) for name in names}
+        for probe in result["probes"]
+    }
+    figure = new_figure(WIDE, systems_height(len(rows), len(names)))
+    plot_systems(axes := figure.subplots(), rows, metric)
+    axes.set_xlabel(METRIC_TITLES[metric])
+    add_legend(figure)
+    return figure
 
 
 def systems_height(rows: int, sets: int) -> float:
