@@ -1,7 +1,7 @@
-"""Opens our pages in headless Chromium. A test marked `browser` asks for `open_page`.
+"""Opens our pages in headless Chromium and Firefox. A test marked `browser` asks for `open_page`.
 
 Set BERT_ATTN_SCREENSHOTS to a folder to keep a picture of each page as its test left it, and
-BERT_ATTN_CHROMIUM to a browser that is not on PATH.
+BERT_ATTN_CHROMIUM or BERT_ATTN_FIREFOX to a browser that is not on PATH.
 """
 
 import contextlib
@@ -18,15 +18,34 @@ PHONE = (390, 844)
 # Text that a careless page would run, typeset, drop or reorder.
 AWKWARD_WORDS = ("</script>", "<s>", "$x$", "<!--", "a&amp;b", "{{7*7}}", "中文", "العربية", "=1+1")
 
-# Left alone, Chromium calls its maker's servers on every start.
-_FLAGS = (
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-)
+_PROGRAMS = {
+    "chromium": ("chromium", "chromium-browser", "google-chrome"),
+    "firefox": ("firefox-esr", "firefox"),
+}
+
+# Left alone, each browser calls its maker's servers on every start.
+_LAUNCH_OPTIONS = {
+    "chromium": {
+        "args": (
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+        )
+    },
+    "firefox": {
+        # Drives an ordinary Firefox by WebDriver BiDi, in place of Playwright's patched build.
+        "channel": "moz-firefox",
+        "firefox_user_prefs": {
+            "network.dns.disabled": True,
+            "network.captive-portal-service.enabled": False,
+            # BiDi can't pass on a context's `reduced_motion`.
+            "ui.prefersReducedMotion": 1,
+        },
+    },
+}
 
 _OVERLAPS = """elements => {
   const boxes = elements
@@ -44,17 +63,20 @@ class BrowserMissing(Exception):
 
 
 @contextlib.contextmanager
-def launch_chromium():
-    names = (os.environ.get("BERT_ATTN_CHROMIUM"), "chromium", "chromium-browser", "google-chrome")
+def launch(kind, downloads=None):
+    variable = f"BERT_ATTN_{kind.upper()}"
+    names = (os.environ.get(variable), *_PROGRAMS[kind])
     path = next(filter(None, (shutil.which(name) for name in names if name)), None)
     if path is None:
-        raise BrowserMissing("no Chromium on PATH: install it, or set BERT_ATTN_CHROMIUM")
+        raise BrowserMissing(f"no {kind} on PATH: install it, or set {variable}")
     try:
         from playwright.sync_api import sync_playwright
     except ImportError:
         raise BrowserMissing("no Playwright: install this project's [browser] extra") from None
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, headless=True, args=_FLAGS)
+        browser = playwright[kind].launch(
+            executable_path=path, downloads_path=downloads, **_LAUNCH_OPTIONS[kind]
+        )
         with contextlib.closing(browser):
             yield browser
 
@@ -104,12 +126,38 @@ def overlapping(page, selector):
     return page.locator(selector).evaluate_all(_OVERLAPS)
 
 
-# Not for the whole run: Playwright holds the thread's event loop, which Orbax needs too.
 @pytest.fixture(scope="module")
-def chromium():
+def _downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture
+def download(browser, _downloads, tmp_path):
+    """`download(locator)` clicks, and returns the saved file under the name that the page gave."""
+
+    def click(locator):
+        if browser.browser_type.name == "chromium":
+            with locator.page.expect_download() as event:
+                locator.click()
+            return event.value.path().rename(tmp_path / event.value.suggested_filename)
+        # Firefox saves a blob without Playwright's noticing. The file is empty until it is whole.
+        locator.click()
+        for _ in range(600):
+            files = list(_downloads.iterdir())
+            if len(files) == 1 and files[0].suffix != ".part" and files[0].stat().st_size:
+                return files[0].rename(tmp_path / files[0].name)
+            locator.page.wait_for_timeout(100)
+        pytest.fail("nothing was downloaded")
+
+    return click
+
+
+# Not for the whole run: Playwright holds the thread's event loop, which Orbax needs too.
+@pytest.fixture(scope="module", params=_PROGRAMS)
+def browser(request, _downloads):
     with contextlib.ExitStack() as stack:
         try:
-            browser = stack.enter_context(launch_chromium())
+            browser = stack.enter_context(launch(request.param, _downloads))
         except BrowserMissing as missing:
             in_ci = os.environ.get("CI", "").lower() in ("1", "true")
             (pytest.fail if in_ci else pytest.skip)(str(missing))
@@ -117,12 +165,12 @@ def chromium():
 
 
 @pytest.fixture
-def open_page(chromium, request):
+def open_page(browser, request):
     """`open_page(path, size=LAPTOP, **context_options)`. Any fault on a page fails the test."""
     pages, faults = [], []
 
     def open_(path, size=LAPTOP, **options):
-        pages.append(open_file(chromium, path, faults, size, **options))
+        pages.append(open_file(browser, path, faults, size, **options))
         assert not faults
         return pages[-1]
 

@@ -16,11 +16,13 @@ pytestmark = pytest.mark.browser
         ("<link rel=stylesheet href=beside.css>", "request: file:"),
     ],
 )
-def test_faults_are_caught(chromium, tmp_path, body, fault):
+def test_faults_are_caught(browser, tmp_path, body, fault):
+    if "file:" in fault and browser.browser_type.name == "firefox":
+        pytest.skip("Firefox tells only of requests to the network")
     (tmp_path / "beside.css").write_text("")
     (tmp_path / "page.html").write_text(f"<!doctype html>{body}")
     faults = []
-    page = open_file(chromium, tmp_path / "page.html", faults)
+    page = open_file(browser, tmp_path / "page.html", faults)
     page.evaluate("0")
     page.context.close()
     assert [found for found in faults if found.startswith(fault)]

@@ -55,17 +55,16 @@ def test_the_real_figures_load(open_page, tmp_path):
     assert page.locator("figure img").evaluate_all("i => i.filter(i => i.naturalWidth).length") == 7
 
 
-def test_a_report_that_is_sent_on_alone_gives_its_files(open_page, tmp_path):
+def test_a_report_that_is_sent_on_alone_gives_its_files(open_page, download, tmp_path):
     report = make_report(make_run(tmp_path / "run", analyses=["syntax"]).path)
     report.save(tmp_path / "alone.html")
     page = open_page(tmp_path / "alone.html")
     links = page.locator(".files a:visible").all()
     assert {link.inner_text() for link in links} == {"PDF", "SVG", "LaTeX"}
     for link in links:
-        with page.expect_download() as download:
-            link.click()
-        (beside,) = (tmp_path / "run").glob(f"*/{download.value.suggested_filename}")
-        assert download.value.path().read_bytes() == beside.read_bytes()
+        file = download(link)
+        (beside,) = (tmp_path / "run").glob(f"*/{file.name}")
+        assert file.read_bytes() == beside.read_bytes()
 
 
 @pytest.mark.parametrize("window", [LAPTOP, PHONE])

@@ -61,10 +61,9 @@ def point_at_cell(page, row, column, count):
     page.mouse.move(box["x"] + (column + 0.5) * cell, box["y"] + (row + 0.5) * cell)
 
 
-def saved(page, panel, format_):
-    with page.expect_download() as download:
-        page.click(f"#{panel} [data-format={format_}]")
-    return download.value
+@pytest.fixture
+def saved(download):
+    return lambda page, panel, format_: download(page.locator(f"#{panel} [data-format={format_}]"))
 
 
 def test_every_number_is_right_under_every_control(open_view):
@@ -146,27 +145,27 @@ def test_gold_arcs_lie_on_their_cells_and_say_which_the_head_finds(open_view):
     assert settled(page).locator(".arcs path").count() == 0
 
 
-def test_awkward_words_stay_text_on_the_page_and_in_its_files(open_view):
+def test_awkward_words_stay_text_on_the_page_and_in_its_files(open_view, saved):
     page = open_view(made_up_maps((*AWKWARD_WORDS, "a\x00b"), model="<i>$m$"), WORD_START)
     labels = ["<s>", *AWKWARD_WORDS, "a\ufffdb", "</s>"]
     assert texts(page, "#lines .to") == labels
     assert " ".join(AWKWARD_WORDS) in page.inner_text("h1")
     assert "<i>$m$" in page.inner_text("header")
     for panel in ("lines", "heat"):
-        download = saved(page, panel, "svg")
-        assert download.suggested_filename == f"head-1-1-{panel}.svg"
-        svg = ElementTree.parse(download.path())
+        file = saved(page, panel, "svg")
+        assert file.name == f"head-1-1-{panel}.svg"
+        svg = ElementTree.parse(file)
         assert {*labels, "Head 1-1"} <= {text.text for text in svg.iterfind(".//{*}text")}
         assert svg.find(".//{*}image") is None
 
 
-def test_png_and_pdf_are_saved(open_view):
+def test_png_and_pdf_are_saved(open_view, saved):
     page = open_view(made_up_maps((*WORDS[:-1], "中文"), tree=TREE), WORD_START)
-    with Image.open(saved(page, "heat", "png").path()) as image:
+    with Image.open(saved(page, "heat", "png")) as image:
         assert image.width > 1000
         assert (8, 39, 74) in {colour for _, colour in image.convert("RGB").getcolors(2**20)}
 
-    pdf = saved(page, "lines", "pdf").path().read_bytes()
+    pdf = saved(page, "lines", "pdf").read_bytes()
     table = int(re.search(rb"startxref\n(\d+)\n%%EOF\n$", pdf)[1])
     offsets = re.findall(rb"(\d{10}) 00000 n", pdf[table:])
     assert pdf[table:].startswith(b"xref") and len(offsets) == 6
@@ -221,10 +220,10 @@ def test_a_heads_profile_across_a_corpus(open_view, analysis):
 
 
 @pytest.mark.parametrize("panel", ["heat", "lines"])
-def test_a_saved_picture_has_whole_words(open_view, panel):
+def test_a_saved_picture_has_whole_words(open_view, panel, saved):
     words = ("demonstrations", "Donaudampfschifffahrtsgesellschaft", *WORDS * 3)
     page = open_view(made_up_maps(words), WORD_START)
-    picture = ElementTree.parse(saved(page, panel, "svg").path())
+    picture = ElementTree.parse(saved(page, panel, "svg"))
     assert set(words) <= {node.text for node in picture.iter()}
 
 
@@ -327,7 +326,7 @@ def test_a_long_input_keeps_to_its_size_and_its_numbers(open_view, tmp_path, pie
     assert frame["y"] < row["y"] < frame["y"] + frame["height"]
 
 
-def test_a_masked_pair_has_no_number(open_view):
+def test_a_masked_pair_has_no_number(open_view, saved):
     maps = made_up_maps("abcd", tree=Tree((1, -1, 0, 2), ("x",) * 4), mask=Mask(True, (None, 1)))
     offsets = np.subtract.outer(range(6), range(6))
     permitted = np.stack([offsets >= 0, (offsets >= 0) & (offsets <= 1)])
@@ -343,7 +342,7 @@ def test_a_masked_pair_has_no_number(open_view):
     assert page.locator("#readout b").count() == 2
     point_at_cell(page, 0, 1, 4)
     assert page.inner_text("#readout") == "a → b masked"
-    svg = ElementTree.parse(saved(page, "heat", "svg").path())
+    svg = ElementTree.parse(saved(page, "heat", "svg"))
     # Nine cells, and the legend's.
     assert len(svg.findall(f".//*[@fill='{MASKED}']")) == 10
 
