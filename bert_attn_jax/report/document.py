@@ -28,6 +28,9 @@ from bert_attn_jax.report.page import Page, build_page, render_template
 from bert_attn_jax.report.results import reading
 from bert_attn_jax.runs.ownership import REPORT_FILE, OutputFolder
 
+# Characters, above which a cell is a phrase that needs a wider column.
+_WORDY = 20
+
 
 @dataclass(frozen=True, kw_only=True)
 class Report(Page):
@@ -140,12 +143,14 @@ def _figure_html(figure: Figure, svg: bytes, pdf: bytes) -> Markup:
 
 def table_html(table: Table, *, linked: bool = True) -> Markup:
     rows = shown_rows(table)
+    by_column = list(zip(*rows, strict=True))
     return render_template(
         "assets/table.html",
         caption=table.caption,
         columns=table.columns,
         rows=[list(zip(table.columns, row, strict=True)) for row in rows],
-        with_intervals={i for row in rows for i, cell in enumerate(row) if cell.interval},
+        interval_lengths=[max(len(cell.interval) for cell in cells) for cells in by_column],
+        has_sentences=[any(len(cell.text) > _WORDY for cell in cells) for cells in by_column],
         name=table.name,
         latex=table_latex(table) if linked and table.name else "",
     )

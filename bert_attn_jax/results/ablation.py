@@ -246,9 +246,9 @@ def finding(result: AblationResult) -> str:
     if result["q"] is None:
         return f"{text} There are too few inputs for intervals."
     raising = (grid(result["q"]) < FALSE_DISCOVERY_RATE) & (grid(result["change"]) > 0)
-    return (
-        f"{text} The rise is significant for {raising.sum():,} of {counted(raising.size, 'head')}."
-    )
+    but = ", but not for that one" if raising.any() and not raising[top] else ""
+    heads = counted(raising.size, "head")
+    return f"{text} The rise is significant for {raising.sum():,} of {heads}{but}."
 
 
 def agreement(result: AblationResult) -> str | None:

@@ -20,6 +20,7 @@ from bert_attn_jax.engine.reducer import Needs
 from bert_attn_jax.experiments.head_sets import each_head_alone, named_set
 from bert_attn_jax.experiments.losses import loss_of, with_labels
 from bert_attn_jax.model.tokenization.alignment import Aligner
+from bert_attn_jax.results.ablation import finding
 from bert_attn_jax.settings.common import ModelSettings
 from bert_attn_jax.settings.experiments import AblateSettings
 from tests.experiments.conftest import QUIET
@@ -83,6 +84,19 @@ def test_each_heads_change_with_its_paired_test(ablated, losses_with):
     np.testing.assert_allclose(bounds, test.confidence_interval(), atol=1e-4)
     q = stats.false_discovery_control(test.pvalue.ravel())
     np.testing.assert_allclose(np.ravel(result["q"]), q, rtol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("q", "ending"),
+    [
+        ([0.01, 0.01], "2 of 4 heads."),
+        ([0.08, 0.01], "1 of 4 heads, but not for that one."),
+        ([0.08, 0.08], "0 of 4 heads."),
+    ],
+)
+def test_the_top_head_is_not_given_anothers_significance(ablated, q, ending):
+    said = finding({**ablated[0], "change": [[0.3, 0.2], [0, 0]], "q": [q, [1, 1]]})
+    assert said.startswith("Head 1-1 matters most") and said.endswith(ending)
 
 
 def test_the_gradient_against_finite_differences(ablated, losses_with):

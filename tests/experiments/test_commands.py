@@ -10,6 +10,7 @@ import pytest
 from bert_attn_jax import ablate, compare, contrast, make_report
 from bert_attn_jax.cli import flags
 from bert_attn_jax.cli.main import load_command
+from tests.browser import PHONE
 from tests.conftest import ROOT, SMALL_MODEL
 from tests.experiments.conftest import QUIET
 from tests.report.pages import data_of
@@ -177,3 +178,16 @@ def test_the_map_signs_a_change_and_marks_the_significant_heads(all_three, open_
     page.select_option("#statistic", label="Head importance")
     assert not page.locator(".significant").count()
     assert "Loss on" not in page.inner_text("#map-profile")
+
+
+@pytest.mark.browser
+@pytest.mark.usefixtures("drawn")
+def test_on_a_phone_values_line_up_and_text_has_room(all_three, open_page, tmp_path):
+    page = open_page(make_report(all_three[0], output_dir=tmp_path, progress=False).path, PHONE)
+    for table in page.locator("table.sortable:visible").all():
+        starts = table.locator(".interval").evaluate_all(
+            "all => all.map(i => [i.parentNode.cellIndex, Math.round(i.getBoundingClientRect().x)])"
+        )
+        assert len({*map(tuple, starts)}) == len({column for column, _ in starts})
+    cells = page.locator("table.sortable td:visible").filter(has=page.locator("mark")).all()
+    assert cells and all(cell.bounding_box()["width"] > 140 for cell in cells)

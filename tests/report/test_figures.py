@@ -10,11 +10,12 @@ from matplotlib.text import Text
 
 from bert_attn_jax import make_report
 from bert_attn_jax.report import drawing, palette
-from bert_attn_jax.report.attention.lines import MOST_ROWS, shown_rows
+from bert_attn_jax.report.attention.lines import MOST_ROWS, Panel, draw_panels, shown_rows
 from bert_attn_jax.report.attention.relation_figures import figure_five
 from bert_attn_jax.report.attention.surface import draw_targets
 from bert_attn_jax.report.drawing import fitted, new_figure, printable, render, text_width
 from bert_attn_jax.report.labels import label_points
+from bert_attn_jax.report.probes.common import learning_curves
 from tests.browser import AWKWARD_WORDS
 from tests.report.runs import edit, make_run
 
@@ -177,6 +178,18 @@ def test_no_label_covers_another_in_a_comparison(first, second, tmp_path, drawn,
     a, b = make_run(tmp_path / ("$a$" * 30), *first), make_run(tmp_path / "_b", *second, seed=1)
     make_report(a.path, b.path, output_dir=tmp_path / "both")
     assert [label_faults(draw, monkeypatch) for draw in drawn] == [[]] * 3
+
+
+@pytest.mark.parametrize("count", [1, 3, 4])
+def test_learning_curves_have_room_for_their_titles(count, monkeypatch):
+    history = {"train_loss": [3, 2], "dev_loss": [3, 2.5], "best_epoch": 2}
+    histories = {f"Untrained attention and word vectors {n}": history for n in range(count)}
+    assert not label_faults(learning_curves("probe", histories).draw, monkeypatch)
+
+
+def test_a_decoders_opening_token_is_written_whole():
+    panel = Panel("Head 1-1", "", ["<|endoftext|>", "Cats"], np.eye(2))
+    assert "<|endoftext|>" in {text.get_text() for text in draw_panels([panel]).findobj(Text)}
 
 
 @pytest.mark.parametrize("has_a_hit", [True, False])

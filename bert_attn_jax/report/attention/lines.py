@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 
 from bert_attn_jax.report import palette
-from bert_attn_jax.report.drawing import WIDE, Canvas, fitted
+from bert_attn_jax.report.drawing import WIDE, Canvas, fitted, printable, text_width
 
 MOST_ROWS = 22
 _COLUMNS = 3
@@ -20,6 +20,8 @@ _ROW = 0.128
 _TITLE = 0.46
 _LABEL = 0.7
 _FONT_SIZE = 7.5
+# For a longer token, such as <|endoftext|>, before it is cut.
+_LONG_FONT_SIZE = 6.0
 # A fainter line can't be seen, and would only swell the vector files.
 _FAINTEST = 0.01
 
@@ -94,11 +96,13 @@ def _draw_panel(axes: Axes, panel: Panel, rows: list[int | None], x: float, y: f
         ]:
             bold = index in focus or (bool(opposite) and index in panel.answers)
             token = "⋮" if index is None else panel.tokens[index]
+            fits = text_width(printable(token), _FONT_SIZE, bold=bold) <= _LABEL
+            size = _FONT_SIZE if fits else _LONG_FONT_SIZE
             axes.text(
                 edge,
-                height + _FONT_SIZE / 72 * 0.3,
-                fitted(token, _LABEL, _FONT_SIZE, bold=bold),
-                size=_FONT_SIZE,
+                height + size / 72 * 0.3,
+                fitted(token, _LABEL, size, bold=bold),
+                size=size,
                 ha=align,
                 weight="bold" if bold else "normal",
                 color=palette.VERMILION if index in focus else palette.INK,

@@ -21,6 +21,7 @@ from bert_attn_jax.results.attention import (
     SurfaceResult,
     SurfaceStatistic,
 )
+from bert_attn_jax.results.common import Grid
 from bert_attn_jax.results.statistics import grid, uniform_by_layer
 from bert_attn_jax.results.wording import counted, number
 
@@ -67,9 +68,8 @@ def _about_special_tokens(result: SurfaceResult) -> tuple[Figure, str]:
         " attending to it may be a head's way of doing nothing.",
     )
     return figure, (
-        f"{sep_share}. Heads that mostly attend to the next token:"
-        f" {(grid(result['next']) > 0.5).sum()}; to the previous:"
-        f" {(grid(result['previous']) > 0.5).sum()}."
+        f"{sep_share}. The next token takes over half in {_heads_over_half(result['next'])}, and"
+        f" the previous one in {_heads_over_half(result['previous'])}."
     )
 
 
@@ -92,8 +92,12 @@ def _about_sinks(result: SurfaceResult) -> tuple[Block, str]:
         f" attention would give. {share} Resting there may be a head's way of doing nothing. Right:"
         " the shares of the previous token, of the token itself, and of periods and commas.",
     )
-    previous = (grid(result["previous"]) > 0.5).sum()
-    return figure, f"{share} Heads that mostly attend to the previous token: {previous}."
+    previous = _heads_over_half(result["previous"])
+    return figure, f"{share} The previous token takes over half in {previous}."
+
+
+def _heads_over_half(shares: Grid) -> str:
+    return counted(int((grid(shares) > 0.5).sum()), "head")
 
 
 def _over_half(by_layer: np.ndarray) -> str:

@@ -26,7 +26,9 @@ def section(result: Atlas, results: Results) -> Section:
         f"Each point is one occurrence of a word, placed by {projection} from its vector at that"
         " layer. A label is a context word whose sentences lie closer together than chance allows.",
         *about_decoder(result, "Labels come from that text alone."),
-        Link("Explore every word and layer, with the sentences", "atlas.html"),
+        Link(
+            "Every word and layer is in atlas.html, a separate file beside this one", "atlas.html"
+        ),
     ]
     if result["missing"]:
         blocks.append(Note(f"Too few occurrences to map: {', '.join(result['missing'])}."))

@@ -28,7 +28,7 @@
     node("meaning").replaceChildren(
       `${statistic.meaning} Highest: `,
       linkButton(`head ${headName(highest, data.heads)}`, () => actions.chooseHead(highest)),
-      `, ${textOf(values[highest], statistic)}.`,
+      ` at ${textOf(values[highest], statistic)}.`,
       significant ? ` ${SIGNIFICANT}` : "",
     );
   }

@@ -1,5 +1,6 @@
 """What the sections on treebank probes share: their data, and their learning curves."""
 
+import math
 from collections.abc import Mapping
 
 from matplotlib.ticker import MaxNLocator
@@ -44,8 +45,9 @@ def learning_curves(name: str, histories: Mapping[str, LearningCurve]) -> Figure
 
 
 def _draw_curves(histories: Mapping[str, LearningCurve]) -> Canvas:
-    figure = new_figure(min(WIDE, 3.2 * len(histories)), 2.4)
-    panels = figure.subplots(1, len(histories), squeeze=False)[0]
+    rows, columns = math.ceil(len(histories) / 2), min(len(histories), 2)
+    figure = new_figure(min(WIDE, 3.4 * columns), 0.3 + 2.1 * rows)
+    panels = [figure.add_subplot(rows, columns, n + 1) for n in range(len(histories))]
     for axes, (title, history) in zip(panels, histories.items(), strict=True):
         epochs, best = range(1, len(history["dev_loss"]) + 1), history["best_epoch"]
         axes.plot(epochs, history["train_loss"], ".--", color=palette.MUTED, label="Train", lw=1)
@@ -54,6 +56,7 @@ def _draw_curves(histories: Mapping[str, LearningCurve]) -> Canvas:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         axes.set(title=title, xlabel="Epoch")
         axes.grid(axis="y")
-    panels[0].set_ylabel("Loss")
+    for axes in panels[::columns]:
+        axes.set_ylabel("Loss")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=2)
     return figure
