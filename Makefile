@@ -6,14 +6,15 @@ BIN := $(VENV)/bin
 .PHONY: demo test test-extra tpu-check gpu-check lint
 
 demo: $(VENV)/.with-base
-	$(BIN)/bert-attn demo
+	$(BIN)/bert-attn demo $(FLAGS)
 
 test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n auto --maxprocesses=4 --dist=loadfile
 
-# Large models, many processes, PyTorch and the pages. Needs Chromium on the PATH.
+# Large models, many processes, PyTorch and the pages. Needs Chromium and Firefox on the PATH.
 test-extra: $(addprefix $(VENV)/.with-,test browser peers test-adapters test-notebook test-s3 umap)
-	$(BIN)/pytest -q -m '(slow or torch or browser) and not reference'
+	$(BIN)/pytest -q -n auto --maxprocesses=2 --dist=worksteal \
+		-m '(slow or torch or browser) and not reference'
 
 # The TPU's compiler has an environment of its own, where JAX can't mistake it for a device.
 # ISOLATED is a prefix that keeps it off the network, such as `unshare -n`.

@@ -1,0 +1,81 @@
+"""Runs each page as a reader would: its examples in order, in one folder and one Python."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import ROOT
+from tests.docs.pages import PAGES, blocks
+from tests.docs.stand_ins import MODELS, write_corpora, write_model
+from tests.scale.processes import LAUNCHER_VARIABLES
+
+pytestmark = pytest.mark.torch
+
+# A bare `wait` would hide the failure of a background command.
+SHELL = """set -euxo pipefail
+wait() { for job in $(jobs -p); do builtin wait "$job"; done; }
+"""
+
+# The default rank is 128, and the published experiments go up to the real models' width.
+WIDTH, PUBLISHED_WIDTH = 144, 768
+
+
+def steps(page):
+    for language, tag, text in blocks(page):
+        if "." in tag:
+            yield f"__import__('pathlib').Path({tag!r}).write_text({text!r}, 'utf-8')"
+        elif language == "python":
+            yield text
+        elif language == "sh" and not tag:
+            yield f"__import__('subprocess').run(['bash', '-c', {SHELL + text!r}], check=True)"
+
+
+def script(page):
+    return "\n".join(steps(page))
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    return functools.cache(lambda *model: write_model(*model, tmp_path_factory.mktemp("model")))
+
+
+def run(program, folder, stand_in, width=WIDTH):
+    write_corpora(folder)
+    for name in ("configs", "scripts"):
+        (folder / name).symlink_to(ROOT / name)
+    for name in MODELS:
+        if width == WIDTH or name.endswith(("bert/bert-base-uncased", "bert/bert-base-cased")):
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).symlink_to(stand_in(name, width))
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in LAUNCHER_VARIABLES and not name.lower().endswith("_proxy")
+    } | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "JAX_PLATFORMS": "cpu",
+        # A model that has no stand-in fails at once, and is not run at its full size.
+        "HF_HOME": str(folder / "no-hub"),
+        "HF_HUB_OFFLINE": "1",
+    }
+    command = [sys.executable, "-c", program]
+    return subprocess.run(command, cwd=folder, env=environment, timeout=1200).returncode
+
+
+@pytest.mark.parametrize("page", list(filter(script, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run_as_written(page, stand_in, tmp_path):
+    width = PUBLISHED_WIDTH if page.name == "results.md" else WIDTH
+    assert run(script(page), tmp_path, stand_in, width) == 0
+
+
+@pytest.mark.parametrize(
+    "example",
+    ["sh\nfalse\ntrue", "sh\nfalse | true", "sh\n(sleep 0.2; false) &\nwait", "python\nmissing"],
+)
+def test_a_broken_example_fails(example, stand_in, tmp_path):
+    (tmp_path / "page.md").write_text(f"```{example}\n```\n\n```sh\ntrue\n```\n")
+    assert run(script(tmp_path / "page.md"), tmp_path, stand_in) == 1
