@@ -141,6 +141,8 @@ def download(browser, _downloads, tmp_path):
                 locator.click()
             return event.value.path().rename(tmp_path / event.value.suggested_filename)
         # Firefox saves a blob without Playwright's noticing. The file is empty until it is whole.
+        for left_over in _downloads.iterdir():
+            left_over.unlink()
         locator.click()
         for _ in range(600):
             files = list(_downloads.iterdir())

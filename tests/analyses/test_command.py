@@ -153,13 +153,13 @@ def test_a_split_window_scores_the_mentions_within_each_part(run):
 def test_the_documented_analysis_of_ones_own(cli, small_model, tmp_path, monkeypatch):
     from bert_attn_jax import attend
 
-    page = (ROOT / "docs" / "analyses.md").read_text("utf-8")
+    page = ROOT / "docs" / "analyses.md"
     monkeypatch.chdir(tmp_path)
-    Path("mine.py").write_text(re.search(r"```python\n(# mine.py.*?)```", page, re.DOTALL)[1])
+    Path("mine.py").write_text(next(one.text for one in blocks(page) if one.tag == "mine.py"))
     texts = ["a b c", "d e"]
     Path("articles.txt").write_text("\n".join(texts))
-    command = re.search(r"^bert-attn (analyze .*--custom=mine.py.*)$", page, re.MULTILINE)[1]
-    status, out, err = cli(*command.split(), SMALL, "--noreport")
+    command = next(one.text for one in blocks(page) if "--custom=mine.py" in one.text)
+    status, out, err = cli(*command.split()[1:], SMALL, "--noreport", "--output_dir=out")
     assert status == 0, err
 
     def leftward(maps):

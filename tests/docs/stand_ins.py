@@ -29,7 +29,7 @@ MODELS = {
 _CLASSIFIERS = (SST2, "./tuned")
 
 # Those with the whole sample have enough words for a relation's row, and mentions.
-_WHOLE_TREEBANKS = "en_ewt-ud-dev.conllu gum_dev_and_test.conll ontogum_dev.conllu"
+_WHOLE_TREEBANKS = "en_ewt-ud-dev.conllu ontogum_dev.conllu"
 _SHORT_TREEBANKS = (
     "train.conllu dev.conllu fr.conllu de.conllu en_ewt-ud-train.conllu en_ewt-ud-test.conllu"
     " fr_gsd-ud-test.conllu gum_train.conll gum_eval.conll"

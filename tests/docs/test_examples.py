@@ -1,7 +1,9 @@
 """Runs each page as a reader would: its examples in order, in one folder and one Python."""
 
+import contextlib
 import functools
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -43,7 +45,7 @@ def stand_in(tmp_path_factory):
     return functools.cache(lambda *model: write_model(*model, tmp_path_factory.mktemp("model")))
 
 
-def run(program, folder, stand_in, width=WIDTH):
+def stock(folder, stand_in, width):
     write_corpora(folder)
     for name in ("configs", "scripts"):
         (folder / name).symlink_to(ROOT / name)
@@ -51,6 +53,9 @@ def run(program, folder, stand_in, width=WIDTH):
         if width == WIDTH or name.endswith(("bert/bert-base-uncased", "bert/bert-base-cased")):
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).symlink_to(stand_in(name, width))
+
+
+def run(program, folder):
     environment = {
         name: value
         for name, value in os.environ.items()
@@ -63,19 +68,25 @@ def run(program, folder, stand_in, width=WIDTH):
         "HF_HUB_OFFLINE": "1",
     }
     command = [sys.executable, "-c", program]
-    return subprocess.run(command, cwd=folder, env=environment, timeout=1200).returncode
+    with subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True) as reader:
+        try:
+            return reader.wait(timeout=1200)
+        finally:
+            # Whatever a failed example left running.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(reader.pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize("page", list(filter(script, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run_as_written(page, stand_in, tmp_path):
-    width = PUBLISHED_WIDTH if page.name == "results.md" else WIDTH
-    assert run(script(page), tmp_path, stand_in, width) == 0
+    stock(tmp_path, stand_in, PUBLISHED_WIDTH if page.name == "results.md" else WIDTH)
+    assert run(script(page), tmp_path) == 0
 
 
 @pytest.mark.parametrize(
     "example",
     ["sh\nfalse\ntrue", "sh\nfalse | true", "sh\n(sleep 0.2; false) &\nwait", "python\nmissing"],
 )
-def test_a_broken_example_fails(example, stand_in, tmp_path):
+def test_a_broken_example_fails(example, tmp_path):
     (tmp_path / "page.md").write_text(f"```{example}\n```\n\n```sh\ntrue\n```\n")
-    assert run(script(tmp_path / "page.md"), tmp_path, stand_in) == 1
+    assert run(script(tmp_path / "page.md"), tmp_path) == 1

@@ -59,6 +59,14 @@ def test_every_block_is_run_or_is_of_a_kind_that_cannot_be(page):
             assert not tag or "." in tag
 
 
+def test_cluster_recipes_have_valid_flags():
+    recipes = "".join(one.text for page in PAGES for one in blocks(page) if one.tag == "cluster")
+    commands = re.findall("bert-attn analyze (.*)", recipes.replace("\\\n", ""))
+    assert commands
+    for command in commands:
+        flags.parse("analyze", COMMANDS["analyze"], re.sub("['\"]", "", command).split())
+
+
 @each_page
 def test_targets_and_extras_exist(page):
     text = page.read_text("utf-8")

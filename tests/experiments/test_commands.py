@@ -184,7 +184,9 @@ def test_the_map_signs_a_change_and_marks_the_significant_heads(all_three, open_
 @pytest.mark.usefixtures("drawn")
 def test_on_a_phone_values_line_up_and_text_has_room(all_three, open_page, tmp_path):
     page = open_page(make_report(all_three[0], output_dir=tmp_path, progress=False).path, PHONE)
-    for table in page.locator("table.sortable:visible").all():
+    tables = page.locator("table.sortable:visible:has(.interval)").all()
+    assert tables
+    for table in tables:
         starts = table.locator(".interval").evaluate_all(
             "all => all.map(i => [i.parentNode.cellIndex, Math.round(i.getBoundingClientRect().x)])"
         )

@@ -241,6 +241,7 @@ def choice(page):
 
 
 @pytest.mark.parametrize("kind", ["opened", "both"])
+@pytest.mark.usefixtures("browser")
 def test_the_statistic_and_the_head_are_kept_in_the_address(kind, request):
     page = request.getfixturevalue(kind)
     page = page[0] if kind == "opened" else page

@@ -56,7 +56,7 @@ def test_the_words_follow_the_numbers(tmp_path, drawn):
     edit(folder, "importance", by_layer={"sep": [4, 1, 1, 3], "other": [4, 4, 4, 4]})
     text = text_of(write_report(folder).html)
     assert "</s> takes 50% of all attention, and over half in layers 1, 3–4." in text
-    assert "The next token takes over half in 2 heads, and the previous one in 0 heads." in text
+    assert "goes to the next token in 2 heads, and to the previous one in 0 heads." in text
     assert "broadest in layer 2 (2.50 nats) and narrowest in layer 3 (0.40)" in text
     assert "less than half as much as attention to ordinary tokens in layers 2–3." in text
     assert "[SEP]" not in text

@@ -68,8 +68,8 @@ def _about_special_tokens(result: SurfaceResult) -> tuple[Figure, str]:
         " attending to it may be a head's way of doing nothing.",
     )
     return figure, (
-        f"{sep_share}. The next token takes over half in {_heads_over_half(result['next'])}, and"
-        f" the previous one in {_heads_over_half(result['previous'])}."
+        f"{sep_share}. Most attention goes to the next token in {_heads_over_half(result['next'])},"
+        f" and to the previous one in {_heads_over_half(result['previous'])}."
     )
 
 
@@ -93,7 +93,7 @@ def _about_sinks(result: SurfaceResult) -> tuple[Block, str]:
         " the shares of the previous token, of the token itself, and of periods and commas.",
     )
     previous = _heads_over_half(result["previous"])
-    return figure, f"{share} The previous token takes over half in {previous}."
+    return figure, f"{share} Most attention goes to the previous token in {previous}."
 
 
 def _heads_over_half(shares: Grid) -> str:
