@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, ClassVar
@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 from jaxtyping import Array, Bool, Float, Int
 
 from bert_attn_jax.analyses.annotations import Request
@@ -225,6 +226,12 @@ def checked_reducer(
         reads_hidden |= _reads_hidden(traced.jaxpr.jaxpr, shapes)
         calls_python |= bool(_CALLBACK.search(str(traced.jaxpr)))
         digest.update(program.encode())
+        # Newer JAX leaves large constants out of the program's text, and passes them as arguments.
+        for constant in _constants(traced.jaxpr):
+            is_key = jnp.issubdtype(jnp.result_type(constant), jax.dtypes.prng_key)
+            digest.update(
+                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+            )
     if reads_hidden:
         needs = replace(needs, hidden_layers=tuple(range(config.layers + 1)))
     return replace(reducer, needs=needs, digest=digest.hexdigest(), calls_python=calls_python)
@@ -241,6 +248,17 @@ def _with_requests(reducer: CustomReducer) -> CustomReducer:
         except Exception:
             pass
         return reducer
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    """Those of a program and of all the programs in it, such as the branches of a `cond`."""
+    yield from getattr(jaxpr, "consts", ())
+    for equation in getattr(jaxpr, "eqns", ()):
+        for one in equation.invars:
+            if isinstance(one, Literal) and np.ndim(one.val):
+                yield one.val
+        for parameter in jax.tree.leaves(list(equation.params.values())):
+            yield from _constants(parameter)
 
 
 def _reads_hidden(jaxpr: Any, shapes: Activations) -> bool:

@@ -212,9 +212,8 @@ def is_in_indexed_kubernetes_job() -> bool:
 
 def mpi_coordinator(place: Place) -> str | None:
     """Its address, or None if JAX can find that, as it can under Open MPI 4."""
-    from jax._src.clusters import OmpiCluster
-
-    if place.launcher == "ompi" and OmpiCluster.is_env_present():
+    # Newer JAX takes on Open MPI 5 too, but then fails without mpi4py.
+    if place.launcher == "ompi" and "OMPI_MCA_orte_hnp_uri" in os.environ:
         return None
     if place.processes_on_host == place.processes and (job := os.environ.get("PMIX_NAMESPACE")):
         port = _number("JAX_COORDINATOR_PORT") or _PORTS[zlib.crc32(job.encode()) % len(_PORTS)]

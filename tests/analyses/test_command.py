@@ -14,6 +14,7 @@ from bert_attn_jax.cli.flags import parse
 from bert_attn_jax.cli.main import load_command
 from bert_attn_jax.sample import SAMPLE_NOTICE
 from bert_attn_jax.settings.attention import AnalyzeSettings
+from tests.docs.pages import blocks
 
 ROOT = Path(__file__).parents[2]
 SMALL = "--model=google/bert_uncased_L-2_H-128_A-2"
@@ -222,12 +223,32 @@ def test_an_edit_that_shows_only_in_long_inputs_is_noticed(run):
         assert run("a " * 50, custom=up_to(most))["custom_lambda"]["means"]["value"] == most
 
 
-def test_an_edit_deep_in_a_large_constant_is_noticed(run, small_model):
-    weights = np.zeros(small_model.config.vocabulary_size, np.float32)
+@pytest.mark.parametrize(
+    "within",
+    [
+        lambda function: function(),
+        lambda function: jax.jit(function)(),
+        lambda function: jax.lax.cond(jnp.array(True), function, lambda: jnp.float32(0)),
+    ],
+    ids=["itself", "jit", "cond"],
+)
+def test_an_edit_deep_in_a_large_constant_is_noticed(run, small_model, within):
     for value in (1, 2):
+        weights = np.zeros(small_model.config.vocabulary_size, np.float32)
         weights[small_model.tokenizer.backend.token_to_id("cat")] = value
-        result = run("the cat", custom=lambda seen: jnp.array(weights)[seen.ids].sum())
-        assert result["custom_lambda"]["means"]["value"] == value
+
+        def weighed(seen, weights=weights):
+            return within(lambda: jnp.array(weights)[seen.ids].sum())
+
+        assert run("the cat", custom=weighed)["custom_weighed"]["means"]["value"] == value
+
+
+def test_a_function_may_close_over_a_random_key(run):
+    for key in map(jax.random.key, (0, 1)):
+        result = run("the cat", custom=lambda seen, key=key: jax.random.uniform(key))
+        assert result["custom_lambda"]["means"]["value"] == pytest.approx(
+            float(jax.random.uniform(key)), rel=1e-5
+        )
 
 
 def test_a_function_that_calls_back_into_python_is_never_resumed(run):
