@@ -12,8 +12,10 @@ test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n auto --maxprocesses=4 --dist=loadfile
 
 # Large models, many processes, PyTorch and the pages. Needs Chromium and Firefox on the PATH.
+# Idle threads must not spin, as two test processes share the cores.
 test-extra: $(addprefix $(VENV)/.with-,test browser peers test-adapters test-notebook test-s3 umap)
-	$(BIN)/pytest -q -n auto --maxprocesses=2 --dist=worksteal \
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 \
+		$(BIN)/pytest -q -n auto --maxprocesses=2 --dist=worksteal \
 		-m '(slow or torch or browser) and not reference'
 
 # The TPU's compiler has an environment of its own, where JAX can't mistake it for a device.

@@ -41,6 +41,8 @@ _LAUNCH_OPTIONS = {
         "firefox_user_prefs": {
             "network.dns.disabled": True,
             "network.captive-portal-service.enabled": False,
+            # Playwright loses track of a page that Back restores from memory.
+            "browser.sessionhistory.max_total_viewers": 0,
             # BiDi can't pass on a context's `reduced_motion`.
             "ui.prefersReducedMotion": 1,
         },

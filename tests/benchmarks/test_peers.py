@@ -75,7 +75,14 @@ def test_stopping_early_changes_no_map(family, miniature, tmp_path):
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "family",
+    [
+        # Exporting is slow, so CI has only the families whose figures the docs give.
+        name if name in ("gpt2", "modernbert") else pytest.param(name, marks=pytest.mark.reference)
+        for name in FAMILIES
+    ],
+)
 def test_both_peers_give_our_maps_for_each_family(family, architecture, tmp_path):
     import torch
 

@@ -17,8 +17,9 @@ from tests.scale.processes import LAUNCHER_VARIABLES
 
 pytestmark = pytest.mark.torch
 
-# A bare `wait` would hide the failure of a background command.
-SHELL = """set -euxo pipefail
+# Commands are logged with their time. A bare `wait` would hide the failure of a background command.
+SHELL = """PS4='+ $(date +%T) '
+set -euxo pipefail
 wait() { for job in $(jobs -p); do builtin wait "$job"; done; }
 """
 

@@ -48,7 +48,7 @@ def assert_near_scikit_learn(result, model, train, dev):
         assert probe["dev"]["accuracy"] == pytest.approx(expected, abs=0.01)
 
 
-@pytest.mark.slow
+@pytest.mark.reference
 def test_upos_is_within_a_point_of_scikit_learn(small_model, shared, tmp_path):
     paths = [tmp_path / name for name in ("dev.conllu", "test.conllu")]
     for path in paths:
