@@ -233,13 +233,13 @@ def test_an_edit_that_shows_only_in_long_inputs_is_noticed(run):
     ids=["itself", "jit", "cond"],
 )
 def test_an_edit_deep_in_a_large_constant_is_noticed(run, small_model, within):
+    weights = np.zeros(small_model.config.vocabulary_size, np.float32)
+
+    def weighed(seen):
+        return within(lambda: jnp.array(weights)[seen.ids].sum())
+
     for value in (1, 2):
-        weights = np.zeros(small_model.config.vocabulary_size, np.float32)
         weights[small_model.tokenizer.backend.token_to_id("cat")] = value
-
-        def weighed(seen, weights=weights):
-            return within(lambda: jnp.array(weights)[seen.ids].sum())
-
         assert run("the cat", custom=weighed)["custom_weighed"]["means"]["value"] == value
 
 
