@@ -7,7 +7,7 @@ import re
 
 import pandas as pd
 
-from tests.conftest import ROOT
+from bert_attn_jax.sample import SAMPLE_PATH
 from tests.geometry import tagged
 
 BASE = "google-bert/bert-base-uncased"
@@ -57,7 +57,7 @@ def write_corpora(folder):
     def write(name, lines):
         (folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
-    sample = (ROOT / "bert_attn_jax/sample/sample.conllu").read_text("utf-8")
+    sample = SAMPLE_PATH.read_text("utf-8")
     sentences = sample.replace("sent_id = story", "sent_id = reviews").strip().split("\n\n")
     for names, count in ((_WHOLE_TREEBANKS, None), (_SHORT_TREEBANKS, 20)):
         for name in names.split():

@@ -13,7 +13,7 @@ import pytest
 from tests.conftest import ROOT
 from tests.docs.pages import PAGES, blocks
 from tests.docs.stand_ins import MODELS, write_corpora, write_model
-from tests.scale.processes import LAUNCHER_VARIABLES
+from tests.scale.processes import local_environment
 
 pytestmark = pytest.mark.torch
 
@@ -57,16 +57,10 @@ def stock(folder, stand_in, width):
 
 
 def run(program, folder):
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in LAUNCHER_VARIABLES and not name.lower().endswith("_proxy")
-    } | {
+    environment = local_environment() | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "JAX_PLATFORMS": "cpu",
         # A model that has no stand-in fails at once, and is not run at its full size.
         "HF_HOME": str(folder / "no-hub"),
-        "HF_HUB_OFFLINE": "1",
     }
     command = [sys.executable, "-c", program]
     with subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True) as reader:

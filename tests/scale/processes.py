@@ -21,19 +21,18 @@ LAUNCHER_VARIABLES = (
 )
 
 
+def local_environment():
+    """For a process that must find no cluster, no accelerator, no proxy and no hub."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in LAUNCHER_VARIABLES and not name.lower().endswith("_proxy")
+    } | {"JAX_PLATFORMS": "cpu", "HF_HUB_OFFLINE": "1"}
+
+
 class Process:
     def __init__(self, arguments, devices, program, variables):
-        environment = {
-            name: value
-            for name, value in os.environ.items()
-            if name not in LAUNCHER_VARIABLES and not name.lower().endswith("_proxy")
-        }
-        environment |= {
-            "JAX_PLATFORMS": "cpu",
-            "JAX_NUM_CPU_DEVICES": str(devices),
-            "HF_HUB_OFFLINE": "1",
-            **variables,
-        }
+        environment = local_environment() | {"JAX_NUM_CPU_DEVICES": str(devices), **variables}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.popen = subprocess.Popen(
             [sys.executable, *program, *map(str, arguments)],
